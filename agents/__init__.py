@@ -1,0 +1,1 @@
+"""Baselines, policy adapters and training."""

@@ -1,0 +1,1 @@
+"""The runner, statistics, the report and the command line."""

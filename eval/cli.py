@@ -1,0 +1,24 @@
+"""The `olcl` command."""
+
+import sys
+
+import typer
+
+from olcl_gym.errors import OlclError
+
+app = typer.Typer(
+    help="Compare driving policies in open and closed loop.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    """Run a command. Faults that the user can fix are one message and exit status 2."""
+    try:
+        app()
+    except (OlclError, OSError) as error:
+        print(f"olcl: {error}", file=sys.stderr)
+        sys.exit(2)

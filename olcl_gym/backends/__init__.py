@@ -1,0 +1,1 @@
+"""Simulators. Each only moves the world."""

@@ -1,0 +1,1 @@
+"""The Gymnasium shells, single and vector."""

@@ -1,0 +1,1 @@
+"""Pictures from a scenario and a drive."""

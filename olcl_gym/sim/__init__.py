@@ -1,0 +1,1 @@
+"""Compiled kernels: geometry, vehicle, tracker, traffic and observations."""

@@ -1,0 +1,61 @@
+"""The one way that this package compiles a function."""
+
+import functools
+import hashlib
+import importlib.util
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CACHE_ROOT = Path(numba.config.CACHE_DIR or platformdirs.user_cache_path("olcl-gym") / "kernels")
+_IMPORT = re.compile(rb"^from (olcl_gym[\w.]*) import", re.MULTILINE)
+# Reordered sums let loops vectorise. NaN and infinity keep their meaning, unlike under full fastmath.
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` with Numba on first use, without the GIL, and cache it on disk.
+
+    Kernels import one another by name (`from olcl_gym.sim.geometry import wrap_angle`), which is how
+    the cache learns what they depend on.
+    """
+    return _compile(function)
+
+
+def inline(function: Function) -> Function:
+    """Like `kernel`, for a few lines that hot loops call: they are compiled into each caller."""
+    return _compile(function, forceinline=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # Numba's cache misses a change to a callee in another file, so each state of the sources gets a folder.
+    previous = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_CACHE_ROOT / _fingerprint(function.__module__))
+    try:
+        compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options)
+        return cast(Function, compiler(function))
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+@functools.cache
+def _fingerprint(module: str) -> str:
+    """A hash of a module's source, and of every module of ours that it imports, at any depth."""
+    modules = [module]
+    for name in modules:
+        modules += {found.decode() for found in _IMPORT.findall(_source(name))} - set(modules)
+    text = b"".join(_source(name) for name in sorted(modules))
+    return hashlib.sha256(text + str(numba.config.BOUNDSCHECK).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _source(module: str) -> bytes:
+    spec = importlib.util.find_spec(module)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).read_bytes()
