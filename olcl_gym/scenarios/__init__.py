@@ -2,7 +2,10 @@
 
 from olcl_gym.conventions import FeatureKind, LightState, ObjectKind
 from olcl_gym.scenarios.build import Feature, Light, Track, make_scenario
+from olcl_gym.scenarios.check import check_scenario
+from olcl_gym.scenarios.opening import Scenarios, open_scenarios
 from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.scenarios.source import ScenarioSource
 
 __all__ = [
     "Feature",
@@ -11,6 +14,10 @@ __all__ = [
     "LightState",
     "ObjectKind",
     "Scenario",
+    "ScenarioSource",
+    "Scenarios",
     "Track",
+    "check_scenario",
     "make_scenario",
+    "open_scenarios",
 ]

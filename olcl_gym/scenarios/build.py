@@ -1,20 +1,20 @@
 """Build a scenario from tracks, map features and lights."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from olcl_gym.conventions import DT, POLYGONS, START_STEP, Array, FeatureKind, LightState, ObjectKind
-from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
+from olcl_gym.conventions import DT, LANES, START_STEP, Array, FeatureKind, LightState, ObjectKind
+from olcl_gym.errors import ScenarioError
+from olcl_gym.scenarios.assemble import TYPICAL_SIZES, assemble, join_lines, stack_map
+from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
 
-TYPICAL_SIZES = {
-    ObjectKind.VEHICLE: (4.5, 2.0, 1.6),
-    ObjectKind.PEDESTRIAN: (0.8, 0.8, 1.8),
-    ObjectKind.CYCLIST: (1.8, 0.8, 1.8),
-    ObjectKind.OTHER: (0.4, 0.4, 0.8),
-}
+_FEATURE_KINDS = frozenset(FeatureKind)
+_NEAR = 10_000.0  # m: up to here, float32 keeps millimetres without recentring
+_MOVING = 0.05  # m/s: below this, the direction of travel says nothing about the heading
 
 
 @dataclass(frozen=True)
@@ -77,79 +77,110 @@ def make_scenario(
     route: ArrayLike | None = None,
     tags: Sequence[str] = (),
 ) -> Scenario:
-    """Build a scenario in the coordinates given. The route is derived unless supplied."""
+    """Build and check a scenario. The route is derived unless supplied.
+
+    Coordinates stay as given, unless the ego is over 10 km from their origin: then the scene is recentred.
+
+    Raises:
+        ScenarioError: naming the track, feature or light that is wrong.
+    """
     tracks = _stack_tracks([ego, *others])
-    steps = tracks.valid.shape[1]
-    signals = Lights(
-        np.array([light.lane for light in lights], np.int64),
-        _with_z(np.array([_with_z(light.stop_point) for light in lights]).reshape(-1, 3)),
-        np.array([np.broadcast_to(light.states, steps) for light in lights], np.uint8)
-        .reshape(-1, steps)
-        .T.copy(),
-    )
-    if route is None:
-        path = tracks.position[0] - tracks.size[0] * [0, 0, 0.5]
-        heading = tracks.heading[0, -1]
-        route = np.vstack([path, path[-1] + [200 * np.cos(heading), 200 * np.sin(heading), 0]])
-    return Scenario(
+    is_near = not (np.abs(tracks.position[0, START_STEP : START_STEP + 1]) > _NEAR).any()
+    return assemble(
         id,
         tracks,
         _stack_features(features),
-        signals,
-        Route(_with_z(route), "supplied"),
-        np.zeros(3),
-        tuple(tags),
+        _stack_lights(lights, tracks.valid.shape[1]),
+        route=None if route is None else _with_z("the route", route),
+        tags=[tags] if isinstance(tags, str) else tags,
+        origin=np.zeros(3) if is_near else None,
     )
 
 
-def _with_z(points: ArrayLike) -> Array:
-    points = np.asarray(points, np.float32)
-    return np.pad(points, [(0, 0)] * (points.ndim - 1) + [(0, 3 - points.shape[-1])])
+def _points(name: str, points: ArrayLike) -> Array:
+    points = np.atleast_2d(np.asarray(points, np.float64))
+    if points.ndim != 2 or points.shape[1] not in (2, 3):
+        raise ScenarioError(f"{name} must have shape (n, 2) or (n, 3), not {points.shape}")
+    return points
+
+
+def _with_z(name: str, points: ArrayLike) -> Array:
+    points = _points(name, points)
+    return points if points.shape[1] == 3 else np.column_stack([points, np.zeros(len(points))])
+
+
+def _fitted(name: str, values: ArrayLike, *shape: int) -> Array:
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
+        raise ScenarioError(f"{name} has shape {np.shape(values)}, which does not fit {shape}") from None
 
 
 def _stack_tracks(tracks: Sequence[Track]) -> Tracks:
-    columns = []
-    for track in tracks:
-        given = np.asarray(track.position, np.float64)
-        steps = len(given)
-        size = np.broadcast_to(TYPICAL_SIZES[track.kind] if track.size is None else track.size, (steps, 3))
-        position = given if given.shape[1] == 3 else np.column_stack([given, size[:, 2] / 2])
-        velocity = (
-            np.gradient(given[:, :2], DT, axis=0) if track.velocity is None else np.asarray(track.velocity)
-        )
-        heading = np.arctan2(velocity[:, 1], velocity[:, 0]) if track.heading is None else track.heading
-        heading = (np.broadcast_to(heading, steps) + np.pi) % (2 * np.pi) - np.pi
-        columns.append((position, heading, velocity, size, np.broadcast_to(track.valid, steps)))
-    position, heading, velocity, size, valid = (
-        np.array(column, np.float32) for column in zip(*columns, strict=True)
-    )
-    return Tracks(
-        tuple(track.id or str(index) for index, track in enumerate(tracks)),
-        np.array([track.kind for track in tracks], np.uint8),
-        position * valid[..., None],
-        heading * valid,
-        velocity * valid[..., None],
-        size * valid[..., None],
-        valid.astype(bool),
-        np.arange(len(tracks)) == 0,
-    )
+    ids = tuple(str(index if track.id is None else track.id) for index, track in enumerate(tracks))
+    steps = len(_points("the ego's position", tracks[0].position))
+    columns = [_states(f"track {name!r}", track, steps) for name, track in zip(ids, tracks, strict=True)]
+    position, heading, velocity, size, valid = map(np.array, zip(*columns, strict=True))
+    kinds = np.array([track.kind for track in tracks])
+    return Tracks(ids, kinds, position, heading, velocity, size, valid, np.zeros(len(tracks), bool))
+
+
+def _states(name: str, track: Track, steps: int) -> tuple[Array, ...]:
+    """A track's position, heading, velocity, size and validity at every step."""
+    position = _points(f"the position of {name}", track.position)
+    if len(position) != steps:
+        raise ScenarioError(f"{name} has {len(position)} steps, and the ego has {steps}")
+    if track.kind not in TYPICAL_SIZES:
+        raise ScenarioError(f"the kind of {name} must be an ObjectKind, not {track.kind!r}")
+    valid = _fitted(f"valid of {name}", track.valid, steps).astype(bool)
+    size = TYPICAL_SIZES[track.kind] if track.size is None else track.size
+    size = _fitted(f"the size of {name}", size, steps, 3)
+    if position.shape[1] == 2:
+        position = np.column_stack([position, size[:, 2] / 2])
+    velocity = _velocity(position, valid) if track.velocity is None else track.velocity
+    velocity = _fitted(f"the velocity of {name}", velocity, steps, 2)
+    heading = _heading(velocity, valid) if track.heading is None else track.heading
+    return position, _fitted(f"the heading of {name}", heading, steps), velocity, size, valid
+
+
+def _velocity(position: Array, valid: Array) -> Array:
+    velocity = np.zeros((len(position), 2))
+    if valid.sum() > 1:
+        velocity[valid] = np.gradient(position[valid, :2], np.flatnonzero(valid), axis=0) / DT
+    return velocity
+
+
+def _heading(velocity: Array, valid: Array) -> Array:
+    """The direction of travel. At rest, it is the last such direction, or else the first."""
+    moving = valid & (np.hypot(velocity[:, 0], velocity[:, 1]) > _MOVING)
+    latest = np.maximum.accumulate(np.where(moving, np.arange(len(moving)), moving.argmax()))
+    return np.arctan2(velocity[latest, 1], velocity[latest, 0]) * moving.any()
 
 
 def _stack_features(features: Sequence[Feature]) -> RoadMap:
-    lines = [_with_z(np.atleast_2d(feature.points)) for feature in features]
-    lines = [np.vstack([p, p[:1]]) if f.kind in POLYGONS else p for f, p in zip(features, lines, strict=True)]
     ids = [index if feature.id is None else feature.id for index, feature in enumerate(features)]
-    kinds = np.array([feature.kind for feature in features], np.uint8)
-    links = np.array(
-        [(i, ids.index(to)) for i, f in enumerate(features) for to in f.leads_to], np.int32
-    ).reshape(-1, 2)
-    from_sign = kinds[links[:, 0]] == FeatureKind.STOP_SIGN
-    return RoadMap(
-        np.vstack([np.empty((0, 3), np.float32), *lines]),
-        np.cumsum([0, *map(len, lines)], dtype=np.int32),
-        kinds,
-        np.array(ids, np.int64),
-        np.array([feature.speed_limit for feature in features], np.float32),
-        links[~from_sign],
-        links[from_sign],
+    if len(set(ids)) < len(ids):
+        raise ScenarioError(f"two map features have the id {Counter(ids).most_common(1)[0][0]}")
+    lanes = {id for id, feature in zip(ids, features, strict=True) if feature.kind in LANES}
+    lines, links = [], []
+    for id, feature in zip(ids, features, strict=True):
+        if feature.kind not in _FEATURE_KINDS:
+            raise ScenarioError(f"the kind of feature {id} must be a FeatureKind, not {feature.kind!r}")
+        if missing := set(feature.leads_to) - lanes:
+            raise ScenarioError(f"feature {id} leads to {missing.pop()!r}, which is no lane's id")
+        lines.append(_with_z(f"the points of feature {id}", feature.points))
+        links += [(id, target) for target in feature.leads_to]
+    kinds, speed_limits = (
+        [feature.kind for feature in features],
+        [feature.speed_limit for feature in features],
     )
+    return stack_map(*join_lines(lines), kinds, ids, speed_limits, links)
+
+
+def _stack_lights(lights: Sequence[Light], steps: int) -> Lights:
+    stop_points = [_with_z(f"the stop point of lane {light.lane}", light.stop_point)[0] for light in lights]
+    states = [_fitted(f"the states of lane {light.lane}'s light", light.states, steps) for light in lights]
+    if not np.isin(states, list(LightState)).all():
+        raise ScenarioError("a light's states must be LightStates")
+    lanes = np.array([light.lane for light in lights], np.int64)
+    return Lights(lanes, np.reshape(stop_points, (-1, 3)), np.reshape(states, (-1, steps)).T)

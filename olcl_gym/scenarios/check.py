@@ -1,0 +1,204 @@
+"""The check that every scenario passes before compiled code, which has no bounds checks, reads it."""
+
+import numpy as np
+
+from olcl_gym.conventions import LANES, START_STEP, Array, FeatureKind, LightState, ObjectKind
+from olcl_gym.errors import ScenarioError
+from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.limits import MAX_DISTANCE, MAX_SIZE, MAX_SPEED, MAX_TEXT
+from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
+from olcl_gym.sim.jit import kernel
+
+ROUTE_SOURCES = ("supplied", "lanes", "log")
+_MAX_HEADING = np.pi + 1e-6  # pi rounds up in float32
+_OBJECT_CODES, _FEATURE_CODES, _LIGHT_CODES = bytes(ObjectKind), bytes(FeatureKind), bytes(LightState)
+_LANE_CODES, _SIGN_CODE = bytes(LANES), bytes([FeatureKind.STOP_SIGN])
+_STATE_FAULTS = (
+    f"a position that is NaN, infinite or over {MAX_DISTANCE:,.0f} m from the origin",
+    "a heading that is NaN or outside [-pi, pi]",
+    f"a velocity that is NaN, infinite or over {MAX_SPEED:,.0f} m/s",
+    f"a size that is NaN, negative or over {MAX_SIZE:,.0f} m",
+    "values other than 0 although it is not valid",
+)
+
+
+def check_scenario(scenario: Scenario) -> None:
+    """Check shapes, types, values, indices and sizes.
+
+    Raises:
+        ScenarioError: naming the first fault.
+    """
+    _instance("the scenario", scenario, Scenario)
+    if not isinstance(scenario.id, str) or not 0 < len(scenario.id) <= MAX_TEXT:
+        raise ScenarioError(f"the scenario's id must be text of 1 to {MAX_TEXT} characters")
+    if not scenario.id.isprintable():
+        raise ScenarioError(f"the scenario's id {scenario.id!r} holds control characters")
+    _texts("tags", scenario.tags)
+    _layout("origin", scenario.origin, np.float64, 3)
+    _within("origin", scenario.origin, 1e9)
+    check_world(scenario.tracks, scenario.road_map, scenario.lights)
+    check_route(scenario.route)
+
+
+def check_world(tracks: Tracks, road_map: RoadMap, lights: Lights) -> None:
+    """Check the parts that routes and tags are derived from."""
+    _check_tracks(tracks)
+    _check_map(road_map)
+    _check_lights(lights, tracks.valid.shape[1])
+
+
+def check_ego(valid: Array) -> None:
+    """Check that the ego, valid at these steps, has a history and a future."""
+    if len(valid) <= START_STEP + 1:
+        raise ScenarioError(
+            f"the log has no future: it has {len(valid)} steps, and the first {START_STEP + 1} are history "
+            "(WOMD's testing split is like this; use training or validation)"
+        )
+    if not valid[: START_STEP + 2].all():
+        raise ScenarioError(
+            f"the ego is missing at step {valid.argmin()}; it must be valid from step 0 to {START_STEP + 1}"
+        )
+
+
+def check_route(route: Route) -> None:
+    """Check that a route is a polyline that leads somewhere."""
+    _instance("route", route, Route)
+    count, _ = _layout("route.points", route.points, np.float32, -1, 3)
+    limits.at_most(count, limits.MAX_ROUTE_POINTS, "route points")
+    _within("route.points", route.points, 2 * MAX_DISTANCE)
+    if count < 2 or not (route.points[:, 0] != route.points[0, 0]).any():
+        if count < 2 or not (route.points[:, 1] != route.points[0, 1]).any():
+            raise ScenarioError("the route needs at least two different points")
+    if route.source not in ROUTE_SOURCES:
+        raise ScenarioError(f"route.source must be one of {', '.join(ROUTE_SOURCES)}")
+
+
+def _check_tracks(tracks: Tracks) -> None:
+    _instance("tracks", tracks, Tracks)
+    objects, steps = _layout("tracks.valid", tracks.valid, np.bool_, -1, -1)
+    limits.check_log_size(objects, steps)
+    if objects == 0:
+        raise ScenarioError("there is no ego: the scene has no tracks")
+    _layout("tracks.position", tracks.position, np.float32, objects, steps, 3)
+    _layout("tracks.heading", tracks.heading, np.float32, objects, steps)
+    _layout("tracks.velocity", tracks.velocity, np.float32, objects, steps, 2)
+    _layout("tracks.size", tracks.size, np.float32, objects, steps, 3)
+    _layout("tracks.kinds", tracks.kinds, np.uint8, objects)
+    _layout("tracks.scored", tracks.scored, np.bool_, objects)
+    _texts("tracks.ids", tracks.ids)
+    if len(tracks.ids) != objects:
+        raise ScenarioError(f"tracks.ids has {len(tracks.ids)} ids for {objects} tracks")
+    _codes(tracks.kinds, _OBJECT_CODES, "tracks.kinds holds a value that is no ObjectKind")
+    check_ego(tracks.valid[0])
+    fault, track, step = _state_fault(
+        tracks.position, tracks.heading, tracks.velocity, tracks.size, tracks.valid
+    )
+    if fault >= 0:
+        raise ScenarioError(f"track {tracks.ids[track]!r} has, at step {step}, {_STATE_FAULTS[fault]}")
+    if not (tracks.size[0, START_STEP, 0] > 0 and tracks.size[0, START_STEP, 1] > 0):
+        raise ScenarioError("the ego's length and width must be above 0")
+
+
+@kernel
+def _state_fault(
+    position: Array, heading: Array, velocity: Array, size: Array, valid: Array
+) -> tuple[int, int, int]:
+    """The first faulty state: its place in _STATE_FAULTS, or -1, then its track and step."""
+    for n in range(valid.shape[0]):
+        for t in range(valid.shape[1]):
+            # Sums of magnitudes carry a NaN along, and every comparison with NaN fails.
+            place = abs(position[n, t, 0]) + abs(position[n, t, 1]) + abs(position[n, t, 2])
+            angle = abs(heading[n, t])
+            speed = abs(velocity[n, t, 0]) + abs(velocity[n, t, 1])
+            length, width, height = size[n, t, 0], size[n, t, 1], size[n, t, 2]
+            if not valid[n, t]:
+                if place + angle + speed + abs(length) + abs(width) + abs(height) != 0:
+                    return 4, n, t
+            elif not place <= MAX_DISTANCE:
+                return 0, n, t
+            elif not angle <= _MAX_HEADING:
+                return 1, n, t
+            elif not speed <= MAX_SPEED:
+                return 2, n, t
+            elif not (0 <= length <= MAX_SIZE and 0 <= width <= MAX_SIZE and 0 <= height <= MAX_SIZE):
+                return 3, n, t
+    return -1, 0, 0
+
+
+def _check_map(road_map: RoadMap) -> None:
+    _instance("road_map", road_map, RoadMap)
+    starts, kinds = road_map.starts, road_map.kinds
+    points, _ = _layout("road_map.points", road_map.points, np.float32, -1, 3)
+    (features,) = _layout("road_map.kinds", kinds, np.uint8, -1)
+    _layout("road_map.starts", starts, np.int32, features + 1)
+    _layout("road_map.ids", road_map.ids, np.int64, features)
+    _layout("road_map.speed_limits", road_map.speed_limits, np.float32, features)
+    successors, _ = _layout("road_map.successors", road_map.successors, np.int32, -1, 2)
+    stops, _ = _layout("road_map.stop_lanes", road_map.stop_lanes, np.int32, -1, 2)
+    limits.check_map_size(features, points, successors + stops)
+    _within("road_map.points", road_map.points, MAX_DISTANCE)
+    if starts[0] != 0 or starts[-1] != points or np.count_nonzero(starts[1:] <= starts[:-1]):
+        raise ScenarioError(
+            "road_map.starts must rise from 0 to the number of points; no feature may be empty"
+        )
+    _codes(kinds, _FEATURE_CODES, "road_map.kinds holds a value that is no FeatureKind")
+    if np.count_nonzero((road_map.speed_limits <= 0) | (road_map.speed_limits > MAX_SPEED)):
+        raise ScenarioError(
+            f"a speed limit must be above 0 and at most {MAX_SPEED:,.0f} m/s, or NaN if unknown"
+        )
+    for name, links, first in (
+        ("successors", road_map.successors, _LANE_CODES),
+        ("stop_lanes", road_map.stop_lanes, _SIGN_CODE),
+    ):
+        if len(links):
+            if links.view(np.uint32).max() >= features:
+                raise ScenarioError(f"road_map.{name} holds an index that is no feature's")
+            linked = kinds.take(links)
+            _codes(linked[:, 0], first, f"road_map.{name} leads from the wrong kind of feature")
+            _codes(linked[:, 1], _LANE_CODES, f"road_map.{name} leads to a feature that is no lane")
+
+
+def _check_lights(lights: Lights, steps: int) -> None:
+    _instance("lights", lights, Lights)
+    (count,) = _layout("lights.lane_ids", lights.lane_ids, np.int64, -1)
+    limits.check_lights_size(count, steps)
+    _layout("lights.stop_points", lights.stop_points, np.float32, count, 3)
+    _layout("lights.states", lights.states, np.uint8, steps, count)
+    _within("lights.stop_points", lights.stop_points, MAX_DISTANCE)
+    _codes(lights.states, _LIGHT_CODES, "lights.states holds a value that is no LightState")
+
+
+def _instance(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise ScenarioError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def _layout(name: str, array: Array, dtype: type, *shape: int) -> tuple[int, ...]:
+    """Check an array's type and shape, in which -1 is any length, and return the shape."""
+    if type(array) is np.ndarray and array.dtype == dtype:
+        found = array.shape
+        if found == shape:
+            return found
+        if len(found) == len(shape) and all(
+            want in (-1, got) for want, got in zip(shape, found, strict=True)
+        ):
+            return found
+    given = f"{array.dtype} of shape {array.shape}" if type(array) is np.ndarray else type(array).__name__
+    wanted = str(shape).replace("-1", "any")
+    raise ScenarioError(f"{name} must be a {np.dtype(dtype)} array of shape {wanted}, not {given}")
+
+
+def _within(name: str, values: Array, limit: float) -> None:
+    if values.size and not np.abs(values).max() <= limit:
+        raise ScenarioError(f"{name} holds a value that is NaN, infinite or beyond {limit:,.0f} m")
+
+
+def _codes(values: Array, allowed: bytes, fault: str) -> None:
+    if values.tobytes().translate(None, allowed):
+        raise ScenarioError(fault)
+
+
+def _texts(name: str, texts: tuple[str, ...]) -> None:
+    if type(texts) is not tuple or not all(issubclass(kind, str) for kind in set(map(type, texts))):
+        raise ScenarioError(f"{name} must be a tuple of strings")
+    limits.at_most(max(map(len, texts), default=0), MAX_TEXT, f"characters in one of {name}")

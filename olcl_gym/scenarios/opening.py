@@ -1,0 +1,137 @@
+"""From whatever users pass as `scenarios=` to a `ScenarioSource`."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from olcl_gym.errors import ScenarioError
+from olcl_gym.scenarios.check import check_scenario
+from olcl_gym.scenarios.files import file_parts
+from olcl_gym.scenarios.readers.formats import reading
+from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.scenarios.source import Part, ScenarioSource
+
+_One: TypeAlias = str | os.PathLike | Scenario | ScenarioSource
+Scenarios: TypeAlias = _One | Iterable[_One]
+
+BUILTIN_COUNTS = {"test": 200, "train": 2000}
+_BUILTIN = re.compile(r"builtin(?::(train|test)(?::([1-9]\d{0,8})(?::(\d{1,18}))?)?)?")
+
+
+def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
+    """Open scenes for reading. Files are listed now, and read when a scene is asked for.
+
+    Args:
+        scenarios: "builtin" or "builtin:SPLIT[:COUNT[:SEED]]", where the split is test or train; a file,
+            folder, glob or fsspec URL; a `Scenario`; a `ScenarioSource`; or a list of these.
+
+    Raises:
+        ScenarioError: if a path does not exist or holds no scenario files.
+    """
+    if isinstance(scenarios, ScenarioSource):
+        return scenarios
+    parts = list(_parts(scenarios))
+    if not parts:
+        raise ScenarioError("the list of scenarios is empty")
+    return ScenarioSource(parts)
+
+
+def _parts(scenarios: Scenarios) -> Iterator[Part]:
+    if isinstance(scenarios, ScenarioSource):
+        yield from scenarios.parts
+    elif isinstance(scenarios, Scenario):
+        yield _Objects([scenarios])
+    elif isinstance(scenarios, str) and scenarios.partition(":")[0] == "builtin":
+        yield _Builtin.parse(scenarios)
+    elif isinstance(scenarios, str | os.PathLike):
+        yield from file_parts(os.fspath(scenarios))
+    elif isinstance(scenarios, Iterable) and not isinstance(scenarios, bytes | dict):
+        for are_objects, group in itertools.groupby(scenarios, lambda item: isinstance(item, Scenario)):
+            items: list = list(group)
+            yield from [_Objects(items)] if are_objects else itertools.chain(*map(_parts, items))
+    else:
+        raise ScenarioError(
+            f'scenarios must be "builtin", a path, a Scenario or a list of these, not {type(scenarios).__name__}'
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Builtin(Part):
+    """The generated suite. It is imported on first use, since it builds on this package."""
+
+    split: str
+    count: int
+    seed: int
+
+    @classmethod
+    def parse(cls, text: str) -> "_Builtin":
+        match = _BUILTIN.fullmatch(text)
+        if match is None:
+            raise ScenarioError(
+                f"{text!r} names no built-in scenes; write builtin:test or builtin:train, optionally with a "
+                "count and a seed, as in builtin:train:5000:7"
+            )
+        split = match[1] or "test"
+        return cls(split, int(match[2] or BUILTIN_COUNTS[split]), int(match[3] or 0))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, index: int) -> Scenario:
+        from olcl_gym.scenarios import suite
+
+        return suite.generate(index, self.split, self.seed)
+
+    def read_id(self, index: int) -> str:
+        from olcl_gym.scenarios import suite
+
+        return suite.scenario_id(index, self.split, self.seed)
+
+    def locate(self, index: int) -> str:
+        return f"builtin:{self.split}:{self.count}:{self.seed}, scene {index}"
+
+    def stamp(self) -> str:
+        generator = b"".join(map(Path.read_bytes, sorted(Path(__file__).with_name("suite").glob("*.py"))))
+        return f"{self} {hashlib.sha256(generator).hexdigest()}"
+
+
+class _Objects(Part):
+    """Scenarios in memory. Their arrays can be edited, so they are checked at every read."""
+
+    def __init__(self, scenarios: Sequence[Scenario]) -> None:
+        self.scenarios = scenarios
+
+    def __len__(self) -> int:
+        return len(self.scenarios)
+
+    def read(self, index: int) -> Scenario:
+        with reading(self.locate(index)):
+            check_scenario(self.scenarios[index])
+        return self.scenarios[index]
+
+    def read_id(self, index: int) -> str:
+        return self.scenarios[index].id
+
+    def locate(self, index: int) -> str:
+        return f"scenario {self.scenarios[index].id!r}"
+
+    def stamp(self) -> str:
+        digest = hashlib.sha256()
+        for value in itertools.chain(*map(_leaves, self.scenarios)):
+            digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        return digest.hexdigest()
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from _leaves(getattr(value, field.name))
+    else:
+        yield value
