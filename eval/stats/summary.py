@@ -1,0 +1,81 @@
+"""Means per policy and mode: overall, without the expert's faults, by tag, and against time."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import ABILITIES, Array
+from olcl_gym.eval.stats.intervals import bootstrap_intervals, rate_intervals
+from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+
+_COLUMNS = ["policy", "mode", "metric", "mean", "low", "high", "scenes", "episodes", "failed"]
+
+
+def summarize(
+    episodes: Episodes, metrics: Iterable[str] | None = None, *, excuse_expert: bool = False
+) -> pd.DataFrame:
+    """The mean of each metric for each policy and mode, with its 95% interval.
+
+    Args:
+        episodes: The episode table.
+        metrics: Names of metrics. By default, all.
+        excuse_expert: Leave out the scenes in which the logged drive collides or leaves the road.
+
+    Returns:
+        Rows of policy, mode, metric, mean, low, high; scenes (that have a value); episodes (all that were
+        attempted) and failed (those of them that did not run to an end).
+    """
+    table = as_table(episodes)
+    kept = ~table.expert_faults if excuse_expert else np.ones(len(table.scenes), bool)
+    rows = _rows(table, table.metrics if metrics is None else metrics, {"": kept})
+    return pd.DataFrame(rows, columns=["tag", *_COLUMNS])[_COLUMNS]
+
+
+def breakdown(
+    episodes: Episodes, metrics: Iterable[str] | None = None, tags: Iterable[str] | None = None
+) -> pd.DataFrame:
+    """`summarize` within each tag (by default, all), for these metrics (by default, the headline ones).
+
+    Adds the columns tag and ability: whether the tag is one of Bench2Drive's five abilities.
+    """
+    table = as_table(episodes)
+    groups = table.tags if tags is None else {tag: table.tags[tag] for tag in tags if tag in table.tags}
+    rows = _rows(table, table.headlines if metrics is None else metrics, groups)
+    frame = pd.DataFrame(rows, columns=["tag", *_COLUMNS])
+    return frame.assign(ability=frame["tag"].isin(ABILITIES))
+
+
+def snowball(episodes: Episodes) -> pd.DataFrame:
+    """The distance from the log against time: `summarize` of drift_1s, drift_2s..., with `seconds`."""
+    table = as_table(episodes)
+    matches = [re.fullmatch(r"drift_(\d+)s", name) for name in table.metrics]
+    seconds = {match[0]: int(match[1]) for match in matches if match}
+    frame = summarize(table, sorted(seconds, key=seconds.__getitem__))
+    return frame.assign(seconds=frame["metric"].map(seconds)).dropna(subset="mean")
+
+
+def _rows(table: SceneTable, metrics: Iterable[str], groups: Mapping[str, Array]) -> Iterator[tuple]:
+    metrics = metrics if isinstance(metrics, str) else list(metrics)
+    for mode in table.modes:
+        attempts = table.counts(mode)
+        tallies = {
+            tag: (attempts[:, kept].sum(1), table.failed[mode][:, kept].sum(1))
+            for tag, kept in groups.items()
+        }
+        for name in table.names(mode, metrics):
+            values, counts = table.values(mode, name), table.counts(mode, name)
+            rate = is_rate(table, name, values)
+            for tag, kept in groups.items():
+                part, known = values.compress(kept, axis=1), counts.compress(kept, axis=1)
+                bounds = rate_intervals(part, known.sum(1)) if rate else bootstrap_intervals(part)
+                columns = zip(table.policies, *bounds, (known > 0).sum(1), *tallies[tag], strict=True)
+                yield from ((tag, policy, mode, name, *rest) for policy, *rest in columns if rest[-2])
+
+
+def is_rate(table: SceneTable, name: str, values: Array) -> bool:
+    """Whether the metric is a flag, or a score that only ever passes or fails, as many sub-scores do."""
+    metric = table.metrics[name]
+    binary = not metric.unit and bool(((values == 0) | (values == 1) | np.isnan(values)).all())
+    return metric.kind == "flag" or binary

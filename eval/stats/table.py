@@ -1,0 +1,169 @@
+"""The episode table, rearranged so that the scene is the unit and policies line up."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, Array
+from olcl_gym.errors import SettingsError
+from olcl_gym.metrics.registry import METRICS, Metric
+
+REFERENCE = "log_replay"  # sees the logged future, so it is shown but never ranked
+_KEYS = ["policy", "mode", "scenario_id"]
+
+
+class SceneTable:
+    """Each metric as an array [policy, scene] per mode, with the seeds of a scene averaged.
+
+    Args:
+        episodes: One row per episode, as in `Results.episodes`.
+        metrics: What its columns mean. By default, the metrics declared in this process.
+        unit: What the rows' `scenario_id` stands for, in words.
+    """
+
+    def __init__(
+        self, episodes: pd.DataFrame, metrics: Mapping[str, Metric] = METRICS, unit: str = "scene"
+    ) -> None:
+        if missing := [key for key in _KEYS if key not in episodes]:
+            raise SettingsError(f"The episode table has no column {', '.join(missing)}.")
+        self.episodes = episodes
+        self.unit = unit
+        self.metrics = {
+            name: metric for name, metric in metrics.items() if name in episodes and metric.kind != "text"
+        }
+        policy, policies = pd.factorize(episodes["policy"])
+        scene, self.scenes = pd.factorize(episodes["scenario_id"], sort=True)
+        self.policies: list[str] = list(policies)
+        self.competitors = [name for name in self.policies if name != REFERENCE]
+        rows = {mode: np.flatnonzero(episodes["mode"] == mode) for mode in MODES}
+        self._rows = {mode: found for mode, found in rows.items() if found.size}
+        if sum(map(len, rows.values())) < max(len(episodes), 1):
+            raise SettingsError(f"The episode table needs rows, each with a mode among {', '.join(MODES)}.")
+        self.modes = list(self._rows)
+        self.closed_modes = [mode for mode in self.modes if mode in CLOSED_LOOP]
+        self._cells = {mode: (policy * len(self.scenes) + scene)[rows[mode]] for mode in self.modes}
+        self._scene_of_row = scene
+
+    def _totals(self, mode: str, weights: Array | None = None) -> Array:
+        shape = (len(self.policies), len(self.scenes))
+        return np.bincount(self._cells[mode], weights, shape[0] * shape[1]).reshape(shape)
+
+    def _column(self, mode: str, metric: str) -> Array:
+        if metric not in self.metrics:
+            raise SettingsError(f"No metric {metric!r} in the table. It has: {', '.join(self.metrics)}.")
+        if mode not in self.modes:
+            raise SettingsError(f"No mode {mode!r} in the table. It has: {', '.join(self.modes)}.")
+        return self.episodes[metric].to_numpy(float, na_value=np.nan)[self._rows[mode]]
+
+    def values(self, mode: str, metric: str) -> Array:
+        """The metric [policy, scene]. NaN where no episode has a finite value."""
+        column = self._column(mode, metric)
+        known = np.isfinite(column)
+        with np.errstate(invalid="ignore"):
+            return self._totals(mode, np.where(known, column, 0)) / self._totals(mode, known)
+
+    def counts(self, mode: str, metric: str | None = None) -> Array:
+        """Episodes [policy, scene]: all of them, or those with a value of the metric."""
+        known = None if metric is None else np.isfinite(self._column(mode, metric))
+        return self._totals(mode, known).astype(int)
+
+    @cached_property
+    def failed(self) -> dict[str, Array]:
+        """By mode, the episodes [policy, scene] that failed to run."""
+        status = self.episodes.get("status", pd.Series("ok", self.episodes.index))
+        failed = (status != "ok").to_numpy(bool)
+        return {mode: self._totals(mode, failed[rows]).astype(int) for mode, rows in self._rows.items()}
+
+    def contest(self, mode: str, metric: str) -> Array:
+        """The metric [competitor, scene], without the scenes that a competitor failed to run.
+
+        Otherwise a policy could climb the ranking by raising an exception in the hard scenes.
+        """
+        rows = [self.policies.index(name) for name in self.competitors]
+        values = self.values(mode, metric)[rows]
+        lost = np.isnan(values) & (self.failed[mode][rows] > 0)
+        takes_part = ~np.isnan(values).all(1)
+        return np.where(lost[takes_part].any(0), np.nan, values)
+
+    def has(self, mode: str, metric: str) -> bool:
+        """Whether any episode in the mode has a value of the metric."""
+        declared = mode in self.modes and metric in self.metrics and mode in self.metrics[metric].modes
+        return declared and bool(np.isfinite(self._column(mode, metric)).any())
+
+    def names(self, mode: str, chosen: Iterable[str] | None = None) -> list[str]:
+        """The metrics with values in the mode: of those `chosen`, or of all with a better direction."""
+        if chosen is None:
+            chosen = [name for name, metric in self.metrics.items() if metric.better]
+        chosen = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
+        if unknown := [name for name in chosen if name not in self.metrics]:
+            raise SettingsError(f"No metric {unknown[0]!r} in the table. It has: {', '.join(self.metrics)}.")
+        return [name for name in chosen if self.has(mode, name)]
+
+    @property
+    def headlines(self) -> list[str]:
+        """The metrics that summaries show and rank."""
+        return [name for name, metric in self.metrics.items() if metric.headline and metric.better]
+
+    def direction(self, metric: str) -> float:
+        """+1 if higher is better, -1 if lower is, NaN if neither."""
+        return {"higher": 1.0, "lower": -1.0, None: np.nan}[self.metrics[metric].better]
+
+    @cached_property
+    def tags(self) -> dict[str, Array]:
+        """For each tag, which scenes [scene] carry it."""
+        if "tags" not in self.episodes:
+            return {}
+        pairs = pd.DataFrame({"scene": self._scene_of_row, "tag": self.episodes["tags"].array})
+        pairs = pairs.dropna().drop_duplicates()
+        pairs = pairs.assign(tag=pairs["tag"].astype(str).str.split(";")).explode("tag")
+        everything = np.arange(len(self.scenes))
+        return {str(tag): np.isin(everything, found) for tag, found in pairs.groupby("tag")["scene"] if tag}
+
+    @cached_property
+    def plan_sources(self) -> dict[str, str]:
+        """For each policy that ran in open loop, where its plans came from: "trajectory" or "control"."""
+        if "plan_source" not in self.episodes:
+            return {}
+        pairs = self.episodes[["policy", "plan_source"]].dropna().drop_duplicates()
+        return {policy: source for policy, source in pairs.to_numpy() if source}
+
+    @cached_property
+    def expert_faults(self) -> Array:
+        """The scenes [scene] in which the logged drive itself collides or leaves the road."""
+        faulty = np.zeros(len(self.scenes), bool)
+        for mode in self.modes if REFERENCE in self.policies else ():
+            for metric in ("collision", "offroad"):
+                if self.has(mode, metric):
+                    faulty |= self.values(mode, metric)[self.policies.index(REFERENCE)] > 0
+        return faulty
+
+    @cached_property
+    def matched(self) -> "SceneTable":
+        """The table on which open and closed loop are compared.
+
+        That is this one, unless they share no scene, as with Bench2Drive's clips and routes. Then the
+        unit is the scenario type, from the tag "type:NAME".
+        """
+        if OPEN_LOOP not in self.modes or not self.closed_modes:
+            return self
+        planned = self.counts(OPEN_LOOP).any(0)
+        if any((planned & self.counts(mode).any(0)).any() for mode in self.closed_modes):
+            return self
+        types = np.full(len(self.scenes), None)
+        for tag, scenes in self.tags.items():
+            if tag.startswith("type:"):
+                types[scenes] = tag.removeprefix("type:")
+        typed = self.episodes.assign(scenario_id=types[self._scene_of_row]).dropna(subset="scenario_id")
+        if self.unit != "scene" or set(typed["mode"]) != set(self.modes):
+            return self
+        return SceneTable(typed, self.metrics, unit="scenario type")
+
+
+Episodes = pd.DataFrame | SceneTable
+
+
+def as_table(episodes: Episodes) -> SceneTable:
+    """Every analysis takes either form. Building the table once saves time over several."""
+    return episodes if isinstance(episodes, SceneTable) else SceneTable(episodes)
