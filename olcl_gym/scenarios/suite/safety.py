@@ -1,0 +1,44 @@
+"""The check that every log passes before it becomes a scenario."""
+
+import numpy as np
+
+from olcl_gym.conventions import Array
+from olcl_gym.sim.geometry import footprints_overlap, within_reach
+from olcl_gym.sim.jit import kernel
+from olcl_gym.sim.types import STATE
+
+MARGIN = 0.25  # m that any two objects keep between them; the ego keeps half of it from the kerb
+
+
+def is_safe(poses: Array, actors: Array, kerbs: list[Array]) -> bool:
+    """Whether nobody in `poses` (T, N) comes too near anyone else, nor the ego to a kerb."""
+    boxes = _boxes(poses["point"], poses["tangent"], actors["length"] + MARGIN, actors["width"] + MARGIN)
+    starts = np.concatenate([ring[:-1] for ring in kerbs])
+    chords = np.concatenate([ring[1:] for ring in kerbs]) - starts
+    lengths = np.abs(chords)
+    return _all_apart(boxes, _boxes(starts + chords / 2, chords / lengths, lengths, 0.0))
+
+
+def _boxes(centres: Array, tangents: Array, length: Array, width: Array | float) -> Array:
+    boxes = np.empty(centres.shape, STATE)
+    boxes["x"], boxes["y"], boxes["cos"], boxes["sin"] = (
+        centres.real,
+        centres.imag,
+        tangents.real,
+        tangents.imag,
+    )
+    boxes["length"], boxes["width"] = length, width
+    return boxes
+
+
+@kernel
+def _all_apart(boxes: Array, kerbs: Array) -> bool:
+    for step in range(len(boxes)):
+        for index in range(boxes.shape[1]):
+            box = boxes[step, index]
+            # The ego is compared with the kerbs, and everyone else with those before it.
+            others, count = (boxes[step], index) if index else (kerbs, len(kerbs))
+            for other in range(count):
+                if within_reach(box, others[other], 0.0) and footprints_overlap(box, others[other]):
+                    return False
+    return True
