@@ -73,7 +73,7 @@ def assemble(
             course = derive_route(tracks, road_map, [_recentred(path, centre) for path in paths])
         else:
             course = supplied_route(tracks, road_map, _recentred(route, centre))
-    tags = tuple(dict.fromkeys([*tags, *derive_tags(tracks, lights, course)]))
+    tags = tuple(dict.fromkeys([*tags, *derive_tags(tracks, road_map, lights, course)]))
     scenario = Scenario(id, tracks, road_map, lights, course.route, centre, tags)
     check_scenario(scenario)
     return scenario

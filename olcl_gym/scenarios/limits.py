@@ -14,6 +14,7 @@ MAX_LINKS = 500_000  # between lanes, and from stop signs to lanes
 MAX_ROUTE_POINTS = 200_000
 MAX_TEXT = 256  # characters in an id or a tag
 MAX_DISTANCE = 50_000.0  # m from the scene's origin, along each axis
+MAX_DRIVE = 30_000.0  # m that the ego drives
 MAX_SPEED = 1000.0  # m/s; tracking glitches in WOMD reach 125
 MAX_SIZE = 200.0  # m, along one side of a box
 

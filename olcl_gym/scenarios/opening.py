@@ -58,7 +58,7 @@ def _parts(scenarios: Scenarios) -> Iterator[Part]:
             yield from [_Objects(items)] if are_objects else itertools.chain(*map(_parts, items))
     else:
         raise ScenarioError(
-            f'scenarios must be "builtin", a path, a Scenario or a list of these, not {type(scenarios).__name__}'
+            f'scenarios must be "builtin", a path, a Scenario or a list, not {type(scenarios).__name__}'
         )
 
 

@@ -94,7 +94,7 @@ class ScenarioSource:
                         if not thorough:
                             raise  # the file is named after the scene, so its fault is the answer
         raise ScenarioError(
-            f"no scenario has the id {scenario_id!r} among these {len(self):,}; `olcl scenarios list` shows them"
+            f"no scenario has the id {scenario_id!r} among these {len(self):,}; see `olcl scenarios list`"
         )
 
     def locate(self, index: SupportsIndex) -> str:

@@ -1,0 +1,107 @@
+"""Bend a route round parked cars. On narrow streets, lane centres are drawn as if none were there."""
+
+import numpy as np
+
+from olcl_gym.conventions import EDGES, START_STEP, Array, ObjectKind
+from olcl_gym.scenarios.lanes import SAME_LEVEL, SPACING
+from olcl_gym.scenarios.matching import Drive
+from olcl_gym.scenarios.polylines import in_frame, smoothed, tangents, unit_vectors
+from olcl_gym.scenarios.scenario import RoadMap, Tracks
+
+MARGIN = 0.4  # m between the ego's side and a parked car
+_KERB_MARGIN = 0.15  # m
+# A car that needs more than this blocks the lane, as the tail of a queue does, unless the log gets past it.
+_MAX_SHIFT = 1.3  # m
+_SLOPE = 0.08  # m sideways for each metre along
+_STANDING = 1.5  # m from its first position, which a parked car's track never leaves
+_NEAR = 10.0  # m from the route to a car's centre
+
+
+def steer_clear(points: Array, drive: Drive, tracks: Tracks, road_map: RoadMap) -> Array:
+    """Evenly spaced route points, moved sideways as little as clears parked cars and keeps to the road."""
+    directions = tangents(points)
+    normals = directions[:, ::-1] * [-1, 1]
+    least, most = _room_between_cars(points, directions, drive, tracks)
+    moved = np.flatnonzero((_spread(least) > 0) | (-_spread(-most) < 0))
+    if not len(moved):
+        return points
+    half_width = tracks.size[0, START_STEP, 1] / 2 + _KERB_MARGIN
+    right, left = _kerbs(points[moved], normals[moved], road_map)
+    least[moved] = np.maximum(least[moved], np.minimum(right + half_width, 0))
+    most[moved] = np.minimum(most[moved], np.maximum(left - half_width, 0))
+    least, most = _spread(least), -_spread(-most)
+    shift = np.where(least < most, np.clip(0, least, most), (least + most) / 2)
+    return points + np.pad(smoothed(shift[:, None], 3.0) * normals, [(0, 0), (0, 1)])
+
+
+def _room_between_cars(points: Array, directions: Array, drive: Drive, tracks: Tracks) -> tuple[Array, Array]:
+    """For each point, the least and the most that it may move to the left."""
+    least, most = np.full(len(points), -_NEAR), np.full(len(points), _NEAR)
+    ego_length, ego_width, _ = tracks.size[0, START_STEP]
+    for centre, facing, (length, width, height) in zip(*_parked_cars(tracks), strict=True):
+        distances = np.hypot(points[:, 0] - centre[0], points[:, 1] - centre[1])
+        at = distances.argmin()
+        if distances[at] > _NEAR or abs(centre[2] - height / 2 - points[at, 2]) > SAME_LEVEL:
+            continue
+        cos, sin = np.abs(in_frame(facing, directions[at]))
+        along, across = (
+            (length * cos + width * sin + ego_length) / 2,
+            (length * sin + width * cos + ego_width) / 2,
+        )
+        _, aside = in_frame(centre - points[at], directions[at])
+        station = np.hypot(*(drive.points[:, :2] - centre[:2]).T).argmin()
+        logged_ahead, logged_aside = in_frame(centre - drive.points[station], directions[at])
+        is_passed = abs(logged_ahead) < along and across - MARGIN < abs(logged_aside) < _NEAR
+        if not is_passed and across + MARGIN - abs(aside) > _MAX_SHIFT:
+            continue
+        reach = int(along / SPACING) + 1
+        beside = slice(max(at - reach, 0), at + reach + 1)
+        if (logged_aside if is_passed else aside) < 0:
+            least[beside] = np.maximum(least[beside], aside + across + MARGIN)
+        else:
+            most[beside] = np.minimum(most[beside], aside - across - MARGIN)
+    return least, most
+
+
+def _parked_cars(tracks: Tracks) -> tuple[Array, Array, Array]:
+    """The centre, direction and size of each vehicle that is seen for a second or more and never moves."""
+    cars = np.flatnonzero((tracks.kinds == ObjectKind.VEHICLE) & (tracks.valid.sum(axis=1) >= 10))
+    cars = cars[cars > 0]
+    valid, position = tracks.valid[cars], tracks.position[cars]
+    first = position[np.arange(len(cars)), valid.argmax(axis=1), None]
+    strayed = np.hypot(position[..., 0] - first[..., 0], position[..., 1] - first[..., 1]) * valid
+    cars = cars[strayed.max(axis=1) < _STANDING]
+    # Boxes are truest when seen from close by.
+    offsets = tracks.position[cars] - tracks.position[0]
+    steps = np.where(tracks.valid[cars], np.hypot(offsets[..., 0], offsets[..., 1]), np.inf).argmin(axis=1)
+    return tracks.position[cars, steps], unit_vectors(tracks.heading[cars, steps]), tracks.size[cars, steps]
+
+
+def _spread(bounds: Array) -> Array:
+    """Lower bounds, raised so that they fall away no faster than a car can steer."""
+    ramp = _SLOPE * SPACING * np.arange(len(bounds))
+    forwards = np.maximum.accumulate(bounds + ramp) - ramp
+    return np.maximum(forwards, np.maximum.accumulate((bounds - ramp)[::-1])[::-1] + ramp)
+
+
+def _kerbs(points: Array, normals: Array, road_map: RoadMap) -> tuple[Array, Array]:
+    """How far to the left of each point the nearest road edges lie: the right one, then the left."""
+    begins_segment = np.isin(road_map.kinds, EDGES).repeat(np.diff(road_map.starts))
+    begins_segment[road_map.starts[1:] - 1] = False
+    indices = np.flatnonzero(begins_segment)
+    starts, ends = road_map.points.take(indices, axis=0), road_map.points.take(indices + 1, axis=0)
+    low, high = np.minimum(starts, ends).T.copy(), np.maximum(starts, ends).T.copy()
+    kerbs = np.empty((2, len(points)))
+    for batch in np.array_split(np.arange(len(points)), len(points) // 32 + 1):
+        reach = np.array([_NEAR, _NEAR, SAME_LEVEL])
+        above, below = points[batch].min(axis=0) - reach, points[batch].max(axis=0) + reach
+        near = np.flatnonzero(((high > above[:, None]) & (low < below[:, None])).all(axis=0))[:20_000]
+        start_aside, start_off = in_frame(starts[near] - points[batch, None], normals[batch, None])
+        end_aside, end_off = in_frame(ends[near] - points[batch, None], normals[batch, None])
+        crosses = (start_off > 0) != (end_off > 0)
+        aside = start_aside + (end_aside - start_aside) * start_off / np.where(
+            crosses, start_off - end_off, 1
+        )
+        kerbs[0, batch] = aside.max(axis=1, where=crosses & (aside < 0), initial=-_NEAR)
+        kerbs[1, batch] = aside.min(axis=1, where=crosses & (aside >= 0), initial=_NEAR)
+    return kerbs[0], kerbs[1]
