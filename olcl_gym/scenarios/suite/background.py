@@ -9,6 +9,8 @@ from olcl_gym.scenarios.suite.paths import Path
 from olcl_gym.scenarios.suite.roads import Road
 from olcl_gym.scenarios.suite.stage import Stage
 
+QUEUE_HEAD = 1.0  # m from the stop line to the front of a car that stands at it
+
 
 def fill_road(stage: Stage, road: Road, reserved: Collection[Path] = ()) -> None:
     """Add traffic, parked cars, cyclists and pedestrians, except on the paths that the situation uses."""
@@ -47,7 +49,7 @@ def fill_junction(stage: Stage, junction: Junction, reserved: Collection[int] = 
 def obey(stage: Stage, actor: Actor, arm: Arm) -> None:
     """Make a driver stop for the arm's light or sign, if it has one."""
     rng = stage.rng
-    line = -rng.uniform(0.4, 1.1)
+    line = -rng.uniform(0.55, 1.0)
     if arm.has_stop_sign:
         actor.holds.append(Hold(line, dwell=rng.uniform(0.6, 1.1)))
     elif arm.closed and arm.closed[1] > 0:
@@ -79,7 +81,7 @@ def _arrivals(stage: Stage, junction: Junction, side: int, lane: int) -> None:
         distance = rng.choice([0.0, distance / 2, distance])
         speed = slowing(distance, cruising)
     first = stage.add(path, 0.0, speed, cruising, TRAFFIC if turn == Side.AHEAD else CARS)
-    first.station = -distance - first.body.length / 2 - 1.1
+    first.station = -distance - first.body.length / 2 - QUEUE_HEAD
     if arm.has_stop_sign:
         first.holds.append(Hold(-0.8, until=NEVER))  # it is the ego's turn first
     else:

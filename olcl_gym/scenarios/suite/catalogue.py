@@ -71,6 +71,6 @@ def generate(index: int, split: str = "test", seed: int = 0) -> Scenario:
     for _ in range(MAX_DRAWS):
         stage = Stage(rng)
         set_up(stage)
-        if scenario := play(stage, id, (set_up.__name__, *abilities)):
+        if scenario := play(stage, id, (set_up.__name__, *abilities), EMERGENCY_BRAKE in abilities):
             return scenario
     raise RuntimeError(f"Found no safe drive for the built-in scene {id}. This is a bug in olcl-gym.")

@@ -1,7 +1,7 @@
 """Situations at junctions."""
 
 from olcl_gym.scenarios.suite.actors import CYCLIST, Actor, Hold
-from olcl_gym.scenarios.suite.background import fill_junction, obey, slowing, trail
+from olcl_gym.scenarios.suite.background import QUEUE_HEAD, fill_junction, obey, slowing, trail
 from olcl_gym.scenarios.suite.hazards import cross_in_front
 from olcl_gym.scenarios.suite.junctions import TURNS, YELLOW_TIME, Junction, Side
 from olcl_gym.scenarios.suite.paths import Path
@@ -28,8 +28,8 @@ def green_light(stage: Stage) -> None:
     junction = Junction(stage.atlas, rng, rng.choice(LANE_COUNTS), rng.choice([None, None, Side.AHEAD]))
     junction.add_lights(NUM_STEPS, green_from=rng.uniform(2.0, 3.5))
     turn = rng.choice([turn for turn in TURNS if turn in junction.arms])
-    distance = rng.choice([1.1, rng.uniform(4, 12)])
-    _approach(stage, junction, turn, distance, slowing(distance - 1.1, 10.0))
+    distance = rng.choice([QUEUE_HEAD, rng.uniform(4, 12)])
+    _approach(stage, junction, turn, distance, slowing(distance - QUEUE_HEAD, 10.0))
     fill_junction(stage, junction, [Side.AHEAD] if turn == Side.LEFT else [])
     stage.goal = 5.0
 
@@ -41,13 +41,14 @@ def unprotected_left(stage: Stage) -> None:
     junction.add_lights(NUM_STEPS)
     distance = rng.uniform(6, 14)
     ego = _approach(stage, junction, Side.LEFT, distance, slowing(distance + 5, 8.0))
+    ego.style = ego.style._replace(anticipation=0.0)  # it has picked the car that it turns behind
     turning = junction.connector(Side.OWN, Side.LEFT)
     for lane in range(len(junction.arms[Side.AHEAD].entries)):
         point = junction.connector(Side.AHEAD, Side.AHEAD, lane).crossing(turning)
-        car = _priority_car(stage, junction, Side.AHEAD, lane, point, rng.uniform(3.4, 4.8))
-        ego.wait_for(car, 5.5, point, margin=-4.0)
+        car = _priority_car(stage, junction, Side.AHEAD, lane, point, rng.uniform(3.2, 4.6))
+        ego.wait_for(car, 4.5, point, margin=-2.0)
     fill_junction(stage, junction, [Side.AHEAD])
-    stage.goal = 12.0
+    stage.goal = 11.0
 
 
 def t_junction_merge(stage: Stage) -> None:
@@ -112,7 +113,7 @@ def red_light_runner(stage: Stage) -> None:
     stage.add(
         path, path.station_of(point) - running * (arrival + rng.uniform(-0.2, 0.2)), running, blind=True
     )
-    fill_junction(stage, junction, [side])
+    fill_junction(stage, junction, [side, Side.OWN])
 
 
 def turn_across_crosswalk(stage: Stage) -> None:
@@ -132,10 +133,11 @@ def turn_across_crosswalk(stage: Stage) -> None:
 
 
 def _approach(stage: Stage, junction: Junction, turn: int, distance: float, speed: float) -> Actor:
-    """Add the ego, with its front about `distance` from the stop line, and its followers."""
+    """Add the ego, with its front `distance` from the stop line, and its followers."""
     route, arm = junction.path(Side.OWN, turn), junction.arms[Side.OWN]
     limit = min(arm.limit, junction.arms[turn].limit)
     ego = stage.ego(route, -distance - HALF_LENGTH, speed, max(speed, stage.cruising(limit)))
+    ego.station = -distance - ego.body.length / 2
     obey(stage, ego, arm)
     trail(stage, ego, route, arm)
     return ego
@@ -155,5 +157,5 @@ def _priority_car(
     speed = stage.cruising(junction.arms[side].limit)
     car = stage.add(path, path.station_of(point) - speed * time, speed, blind=True)
     stage.add(path, car.after(rng.uniform(2.0, 3.0)), 1.03 * speed)
-    stage.add(path, car.after(-rng.uniform(6.5, 8.0)), speed)
+    stage.add(path, car.after(-rng.uniform(8.5, 10.0)), speed)
     return car

@@ -1,6 +1,6 @@
 """Situations away from junctions in which the ego must brake hard, or make room."""
 
-from olcl_gym.scenarios.suite.actors import TRUCK, VAN, Actor, Change, Hold
+from olcl_gym.scenarios.suite.actors import SUV, VAN, Actor, Change, Hold
 from olcl_gym.scenarios.suite.background import fill_road
 from olcl_gym.scenarios.suite.paths import Path
 from olcl_gym.scenarios.suite.roads import Freeway, Road, street
@@ -48,10 +48,11 @@ def pedestrian_dart(stage: Stage) -> None:
     spot = ego.after(arrival) + ego.body.length / 2
     walk = Path.line(road.kerbs[0].beside(spot, -0.4), lane.beside(spot + rng.uniform(-0.6, 0.6), 0))
     stage.walker(walk, pace, arrival - walk.stations[-1] / pace - 0.3)
-    stage.add(strip, spot - 7, bodies=[VAN, VAN, TRUCK])
-    stage.park(strip, -10, spot - 12, 0.6)
+    stage.add(strip, spot - 5, bodies=[VAN, VAN, SUV])
+    stage.park(strip, -10, spot - 9, 0.6)
     stage.park(strip, spot + 3, spot + 40, 0.6)
     stage.followers(ego, lane)
+    stage.ahead(lane, spot - 5, ego.speed)
     _oncoming_clear_of(stage, road, spot, arrival)
     fill_road(stage, road, [lane, strip, road.oncoming[0], *road.kerbs])
 
@@ -74,6 +75,7 @@ def zebra_crossing(stage: Stage) -> None:
             )
         )
     stage.followers(ego, lane)
+    stage.ahead(lane, spot - 5, ego.speed)
     _oncoming_clear_of(stage, road, spot, arrival - 2)
     fill_road(stage, road, [lane, road.oncoming[0], *road.bike_lanes, road.kerbs[0]])
 
@@ -89,6 +91,7 @@ def parking_cut_in(stage: Stage) -> None:
     car = stage.add(strip.shift(abs(lane.at(0) - strip.at(0)), spot - 2, rng.uniform(14, 17)), spot)
     car.change = Change(sets_off, ego.speed * rng.uniform(0.45, 0.7), rng.uniform(1.4, 2.0))
     stage.park(strip, -10, spot - 4, 0.5)
+    stage.ahead(lane, spot + 10, ego.speed)
     stage.park(strip, spot + 13, spot + 60, 0.5)
     stage.followers(ego, lane)
     fill_road(stage, road, [lane, strip])
@@ -97,20 +100,20 @@ def parking_cut_in(stage: Stage) -> None:
 def invading_turn(stage: Stage) -> None:
     """Oncoming vehicles cut a bend across the centre line, and the ego makes room on the shoulder."""
     rng = stage.rng
-    road = street(stage.atlas, rng, 1, mph=rng.choice([25, 30]), shoulder=1.6, radius=rng.uniform(70, 130))
+    road = street(stage.atlas, rng, 1, mph=rng.choice([25, 30]), shoulder=1.8, radius=rng.uniform(70, 130))
     lane, oncoming = road.lanes[0], road.oncoming[0]
     speed, meeting, meets = stage.cruising(road.limit), stage.cruising(road.limit), rng.uniform(4.5, 5.5)
     spot, length = speed * meets, speed * rng.uniform(2.0, 2.4)
-    aside = lane.swerve(-rng.uniform(1.3, 1.5), spot - 9 - length, spot + 2 * speed, length)
+    aside = lane.swerve(-rng.uniform(1.4, 1.6), spot - 9 - length, spot + 2 * speed, length)
     ego = stage.ego(lane, 0.0, speed, drives=aside)
     ego.change = Change(meets - 3, speed * rng.uniform(0.7, 0.9), 1.2)
-    ego.style = ego.style._replace(anticipation=0.5)  # its swerve is its answer to the sideways drift
     drift = oncoming.swerve(
-        road.width - rng.uniform(1.55, 1.85), -spot - 5 * meeting, 8 - spot, 2.5 * meeting
+        road.width - rng.uniform(1.35, 1.65), -spot - 5 * meeting, 8 - spot, 2.5 * meeting
     )
     first = stage.add(drift, -spot - meeting * meets, meeting, blind=True)
     stage.followers(first, oncoming)
     stage.followers(ego, aside)
+    stage.add(oncoming, first.after(rng.uniform(3, 6)), meeting)
     fill_road(stage, road, [lane, oncoming])
     stage.goal = spot
 
@@ -123,18 +126,18 @@ def emergency_vehicle(stage: Stage) -> None:
     start, length = speed * rng.uniform(1.3, 2.0), speed * rng.uniform(3.0, 3.6)
     ego = stage.ego(road.lanes[1].shift(-road.width, start, length), 0.0, speed)
     faster, catches_up = rng.uniform(7, 10), (start + length) / speed + rng.uniform(0.5, 1.5)
-    ego.change = Change(catches_up - 2, 0.6 * speed, 1.3)
+    ego.change = Change(catches_up - 1.5, 0.6 * speed, 1.3)
     stage.add(road.lanes[1], -6 - faster * catches_up, speed + faster, bodies=[VAN], blind=True)
-    ego.follows = stage.add(road.lanes[0], speed * rng.uniform(1.8, 3.0), speed, 0.8 * speed)
+    ego.follows = stage.add(road.lanes[0], speed * rng.uniform(2.2, 3.2), speed, 0.85 * speed)
     stage.add(road.lanes[0], -6 - speed * rng.uniform(1.0, 1.8), speed).follows = ego
     fill_road(stage, road, road.lanes)
-    stage.goal = start + length
+    stage.goal = start + 0.8 * length
 
 
 def cross_in_front(stage: Stage, walk: Path, point: complex, arrival: float) -> list[Actor]:
     """Add one to three pedestrians, side by side, who get to `point` at about the time `arrival`."""
     rng, walkers = stage.rng, []
-    for left in rng.sample([-1.2, 0.0, 1.2], rng.choice([1, 2, 2, 3])):
+    for left in rng.sample([-1.3, 0.0, 1.3], rng.choice([1, 2, 2, 3])):
         pace = rng.uniform(1.3, 1.7)
         sets_off = arrival - walk.station_of(point) / pace - rng.uniform(0.0, 0.6)
         walker = stage.walker(walk.offset(left), pace, sets_off)

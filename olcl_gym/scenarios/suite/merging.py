@@ -1,6 +1,6 @@
 """Situations in which the ego joins a stream of traffic, or someone joins the ego's."""
 
-from olcl_gym.scenarios.suite.actors import TRAFFIC, Actor, Change, Hold
+from olcl_gym.scenarios.suite.actors import TRAFFIC, Actor, Change
 from olcl_gym.scenarios.suite.background import fill_road
 from olcl_gym.scenarios.suite.paths import Path
 from olcl_gym.scenarios.suite.roads import RAMP_TAPER, Freeway, street
@@ -16,10 +16,13 @@ def on_ramp_merge(stage: Stage) -> None:
     gore, length = speed * rng.uniform(1.0, 2.2), flowing * rng.uniform(3.2, 4.0)
     start = gore + speed * rng.uniform(0.8, 1.5)
     ramp = freeway.on_ramp(gore, start + length + RAMP_TAPER / 2)
-    ego = stage.ego(ramp.beside.shift(road.width, start, length), 0.0, speed, stage.cruising(road.limit))
-    join_stream(stage, ego, road.lanes[0], flowing)
-    if rng.random() < 0.6:
-        stage.behind(ego, ramp.beside, speed).holds.append(Hold(start + length - 20, until=10.0))
+    route = ramp.beside.shift(road.width, start, length)
+    ego = stage.ego(route, 0.0, speed, stage.cruising(road.limit))
+    courteous = join_stream(stage, ego, road.lanes[0], flowing)
+    if rng.random() < 0.5:  # the next car on the ramp takes the gap after
+        stage.add(route, courteous.station - 6 - 0.5 * speed, speed, flowing).follows = courteous
+    else:
+        stage.followers(courteous, road.lanes[0])
     fill_road(stage, road, road.lanes[:1])
     stage.goal = start + 0.8 * length
 
@@ -49,10 +52,12 @@ def lane_change(stage: Stage) -> None:
     road = street(stage.atlas, rng, 2, mph=rng.choice([35, 40, 45]), bike_lanes=rng.random() < 0.4)
     own, target = rng.choice([(0, 1), (1, 0)])
     speed = stage.cruising(road.limit)
-    start, length = speed * rng.uniform(2.2, 3.2), speed * rng.uniform(3.2, 4.0)
+    start, length = speed * rng.uniform(1.8, 2.8), speed * rng.uniform(3.2, 4.0)
     route = road.lanes[own].shift((target - own) * road.width, start, length)
     ego = stage.ego(route, 0.0, speed)
-    join_stream(stage, ego, road.lanes[target], speed * rng.uniform(0.8, 1.0))
+    stage.followers(
+        join_stream(stage, ego, road.lanes[target], speed * rng.uniform(0.85, 1.05)), road.lanes[target]
+    )
     stage.add(road.lanes[own], speed * rng.uniform(2.0, 3.0), speed * rng.uniform(0.85, 1.0))
     stage.followers(ego, road.lanes[own])
     fill_road(stage, road, road.lanes)
@@ -71,6 +76,7 @@ def parking_exit(stage: Stage) -> None:
     ego.wait_for(passing, ego.body.length / 2, lane.at(0), margin=-2.0)
     stage.add(lane, passing.station - speed * rng.uniform(5.0, 6.5), speed).follows = ego
     stage.add(strip, rng.uniform(15.5, 18))
+    stage.ahead(lane, 10.0, speed)
     stage.park(strip, 22, 80, 0.5)
     stage.park(strip, -33, -4, 0.7)
     fill_road(stage, road, [lane, strip])
@@ -93,8 +99,8 @@ def highway_cut_in(stage: Stage) -> None:
     fill_road(stage, road, road.lanes[:1])
 
 
-def join_stream(stage: Stage, ego: Actor, lane: Path, speed: float) -> None:
-    """Fill the lane that the ego moves into, leaving a gap near it that the next driver keeps open."""
+def join_stream(stage: Stage, ego: Actor, lane: Path, speed: float) -> Actor:
+    """Fill the lane that the ego moves into, but for a gap, and return the driver who keeps that open."""
     rng = stage.rng
     closing = ego.speed - speed
     ego.follows = stage.add(lane, ego.station + max(2.0 * closing, 0) + rng.uniform(5, 20), speed)
@@ -102,4 +108,4 @@ def join_stream(stage: Stage, ego: Actor, lane: Path, speed: float) -> None:
     back = ego.station - 6 + min(2.0 * closing, 0) - speed * rng.uniform(0.6, 1.3)
     courteous = stage.add(lane, back, speed, 1.05 * speed)
     courteous.follows = ego
-    stage.followers(courteous, lane)
+    return courteous

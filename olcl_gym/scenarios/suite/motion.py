@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.sim.geometry import norm
+from olcl_gym.sim.geometry import clip, norm
 from olcl_gym.sim.idm import following_acceleration
 from olcl_gym.sim.jit import inline, kernel
 
@@ -107,7 +107,8 @@ def _free_accel(nodes: Array, actor: Record, time: float) -> float:
     while index < actor.last and nodes[index].station <= horizon:
         desired = min(desired, nodes[index + 1].cap)
         index += 1
-    return max(-brake, min(accel, (desired - actor.speed) / RESPONSE_TIME))
+    accel *= 1 - 0.5 * min(actor.speed / desired, 1.0) ** 2
+    return clip((desired - actor.speed) / RESPONSE_TIME, -brake, accel)
 
 
 @kernel
@@ -148,6 +149,8 @@ def _traffic_accel(nodes: Array, actors: Array, nearest: Array, poses: Array, st
         node, seen = nodes[nearest[index, other]], poses[max(step - actor.reaction, 0), other]
         place = (pose.point - node.point) * node.tangent.conjugate()
         facing = pose.tangent * node.tangent.conjugate()
+        if facing.real < -0.7:
+            continue  # braking is no answer to oncoming traffic: holds and swerves are
         ahead = node.station + place.real - own.station
         length, width = actors[other].length, actors[other].width
         gap = ahead - (actor.length + length * abs(facing.real) + width * abs(facing.imag)) / 2
@@ -176,7 +179,7 @@ def _nearest_node(nodes: Array, actor: Record, index: int, pose: Record) -> int:
 
 @kernel
 def _in_the_way(actor: Record, gap: float, left: float, reach: float, facing: complex, seen: Record) -> bool:
-    """Whether something `left` metres beside the path is within `reach` of it, or will be in time to matter."""
+    """Whether something `left` metres beside the path is within `reach` of it, or soon will be."""
     distance = abs(left)
     closing = -math.copysign(1.0, left) * facing.imag * seen.speed
     arrival = gap / max(actor.speed, 0.1)
@@ -184,7 +187,7 @@ def _in_the_way(actor: Record, gap: float, left: float, reach: float, facing: co
         gone = (reach + math.copysign(distance, closing)) / abs(closing)
         if gone + 1.0 < arrival:
             return False
-    horizon = actor.anticipation
+    horizon = min(actor.anticipation, arrival + 1.5)
     if seen.accel < -0.5:
         horizon = min(horizon, seen.speed / (-2 * seen.accel))
     return distance - max(closing, 0.0) * horizon < reach
@@ -201,14 +204,15 @@ def _following_accel(actor: Record, gap: float, speed: float, braking: float) ->
         needed = max(needed, actor.speed**2 / (2 * room + speed**2 / braking))
     if needed > actor.braking:
         return -1.15 * needed
-    return max(wanted, -0.5 * actor.braking - 0.65 * needed)
+    dropping_back = actor.braking * clip(0.25 + 0.15 * closing, 0.0, 0.5)
+    return max(wanted, -dropping_back - 0.65 * needed)
 
 
 @kernel
 def _advance(nodes: Array, actor: Record, wanted: float, last: float) -> float:
     """Move on by one step, with an acceleration as near to `wanted` as smoothness allows, and return it."""
     jerk = EMERGENCY_JERK if wanted < -1.5 * actor.braking else actor.jerk
-    accel = max(last - jerk * DT, min(wanted, last + actor.jerk * DT))
+    accel = clip(wanted, last - jerk * DT, last + actor.jerk * DT)
     accel = max(accel, -HARDEST_BRAKING, -math.sqrt(2 * STOPPING_JERK * actor.speed))
     speed = max(actor.speed + accel * DT, 0.0)
     accel = (speed - actor.speed) / DT

@@ -25,7 +25,7 @@ def accident(stage: Stage) -> None:
     rng = stage.rng
     _, lane, inwards, start = _blocked_lane(stage, 18.0)
     for station in (start + 3, start + rng.uniform(9.5, 11)):
-        centre = lane.beside(station, -0.2 * inwards)
+        centre = lane.beside(station, -0.4 * inwards)
         askew = lane.direction(station) * complex(1, rng.uniform(-0.25, 0.25))
         stage.add(Path.line(centre, centre + askew), 0.0)
     stage.add(lane.offset(-0.8 * inwards), start + rng.uniform(15.5, 18), bodies=[PEDESTRIAN])
@@ -47,6 +47,7 @@ def double_parked(stage: Stage) -> None:
     ego.wait_for(car, start + 5, lane.at(start + 12), margin=-2.0)
     stage.add(oncoming, car.station + meeting * rng.uniform(2.0, 3.0), meeting)
     stage.followers(ego, route)
+    stage.ahead(lane, blocked + 15, meeting)
     fill_road(stage, road, [lane, oncoming])
     stage.goal = blocked - 4
 
@@ -69,6 +70,7 @@ def pass_cyclists(stage: Stage) -> None:
     stage.add(oncoming, -(speed + meeting) * rng.uniform(0.6, 1.0) * start / speed, meeting)
     stage.add(oncoming, -(speed + meeting) * (draws_level + rng.uniform(6.5, 8.0)), meeting)
     stage.followers(ego, lane)
+    stage.ahead(lane, (speed - riding) * draws_level + 20, speed)
     fill_road(stage, road, [lane, oncoming])
     stage.goal = speed * (draws_level + 1)
 
@@ -87,7 +89,7 @@ def slow_truck(stage: Stage) -> None:
     meets = (start + length) / speed + rng.uniform(0.5, 1.5)
     truck = stage.add(road.lanes[0], (speed - slower) * meets + 8, slower, bodies=[TRUCK, TRUCK, BUS])
     truck.change = Change(rng.uniform(2, 5), slower * rng.uniform(0.85, 1.0), 0.6)
-    join_stream(stage, ego, road.lanes[1], speed * rng.uniform(1.0, 1.1))
+    stage.followers(join_stream(stage, ego, road.lanes[1], speed * rng.uniform(1.0, 1.1)), road.lanes[1])
     stage.followers(ego, road.lanes[0])
     fill_road(stage, road, road.lanes[:2])
     stage.goal = start + length
@@ -104,9 +106,10 @@ def _blocked_lane(stage: Stage, extent: float) -> tuple[Road, Path, int, float]:
     own, inwards = rng.choice([(0, 1), (0, 1), (1, -1)])
     lane, speed = road.lanes[own], stage.cruising(road.limit) * 0.9
     start, length = speed * rng.uniform(1.6, 2.4), speed * rng.uniform(3.0, 3.5)
-    blocked = start + length - 2
+    blocked = start + length
     ego = stage.ego(lane.swerve(inwards * road.width, start, blocked + extent, length), 0.0, speed)
-    join_stream(stage, ego, road.lanes[1 - own], speed * rng.uniform(0.85, 1.05))
+    free = road.lanes[1 - own]
+    stage.followers(join_stream(stage, ego, free, speed * rng.uniform(0.85, 1.05)), free)
     fill_road(stage, road, road.lanes)
-    stage.goal = blocked
+    stage.goal = blocked - 3
     return road, lane, inwards, blocked

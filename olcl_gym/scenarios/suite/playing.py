@@ -10,7 +10,7 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.suite.actors import Actor
 from olcl_gym.scenarios.suite.motion import ACTOR, HOLD, NOBODY, NODE, POSE, simulate
 from olcl_gym.scenarios.suite.paths import as_xy
-from olcl_gym.scenarios.suite.safety import is_safe
+from olcl_gym.scenarios.suite.safety import is_gentle, is_safe
 from olcl_gym.scenarios.suite.stage import NUM_STEPS, Stage
 
 REACTION_STEPS = 3
@@ -23,8 +23,8 @@ CLEARANCES = {
 }
 
 
-def play(stage: Stage, id: str, tags: Sequence[str]) -> Scenario | None:
-    """The scenario, or None if this draw is unsafe or its situation does not play out in time."""
+def play(stage: Stage, id: str, tags: Sequence[str], emergency: bool) -> Scenario | None:
+    """The scenario, or None if this draw is unsafe, is harsh without an `emergency`, or falls short."""
     actors = stage.actors
     if not all(actor.path.stations[0] <= actor.station < actor.path.stations[-1] for actor in actors):
         return None
@@ -33,7 +33,7 @@ def play(stage: Stage, id: str, tags: Sequence[str]) -> Scenario | None:
     held = simulate(nodes, records, _pack_holds(actors), np.zeros((len(actors),) * 2, np.int64), poses)
     if not held or poses["station"][-1, 0] < stage.goal:
         return None
-    if not is_safe(poses, records, stage.atlas.kerbs):
+    if not (emergency or is_gentle(poses[:, 0])) or not is_safe(poses, records, stage.atlas.kerbs):
         return None
     points, tangents = poses["point"].T, poses["tangent"].T
     motions = zip(as_xy(points), np.angle(tangents), as_xy(tangents * poses["speed"].T), strict=True)

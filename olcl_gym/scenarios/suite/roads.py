@@ -13,11 +13,11 @@ from olcl_gym.scenarios.suite.paths import SPACING, Path
 # Full throttle from the fastest start does not reach the end of the road within the episode.
 STREET_STATIONS = np.arange(-140.0, 381.0, SPACING)
 FREEWAY_STATIONS = np.arange(-240.0, 561.0, 2 * SPACING)
-PARKING_WIDTH = 2.6  # m
+PARKING_WIDTH = 2.7  # m
 BIKE_LANE_WIDTH = 1.7  # m
 BIKE_LIMIT = 15 * MPH
 RAMP_TAPER = 60.0  # m over which a ramp's lane opens or closes
-RAMP_SHOULDER = 1.2  # m
+RAMP_SHOULDER = 0.9  # m
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Freeway:
         )
         self.road = Road(ours, theirs, width, rng.choice([50, 55, 60, 65]) * MPH, [], [], [])
         self._atlas, self._rng = atlas, rng
-        self._shoulder = rng.uniform(1.5, 2.8)
+        self._shoulder = rng.uniform(1.3, 2.3)
         for side in (ours, theirs):
             paint_dividers(atlas, side, width)
             atlas.line(side[-1].offset(width / 2), FeatureKind.LINE_SOLID_YELLOW)
@@ -134,7 +134,7 @@ class Freeway:
         atlas, lane, width = self._atlas, self.road.lanes[0], self.road.width
         joint = lane.stations[lane.stations.searchsorted(joint)]
         beyond = np.maximum(away * (lane.stations - gore), 0)
-        gap = self._rng.uniform(0.15, 0.22) * (np.hypot(beyond, 70) - 70)
+        gap = self._rng.uniform(0.22, 0.3) * (np.hypot(beyond, 45) - 45)
         opened = lane.ease(joint, away * RAMP_TAPER)
         path, beside = lane.offset(-gap - width * opened), lane.offset(-gap - width)
         nose = lane.stations[np.abs(gap - self._shoulder - RAMP_SHOULDER - 0.8).argmin()]

@@ -1,12 +1,13 @@
-"""The check that every log passes before it becomes a scenario."""
+"""The checks that every log passes before it becomes a scenario."""
 
 import numpy as np
 
-from olcl_gym.conventions import Array
+from olcl_gym.conventions import DT, Array
 from olcl_gym.sim.geometry import footprints_overlap, within_reach
 from olcl_gym.sim.jit import kernel
 from olcl_gym.sim.types import STATE
 
+REAR_AXLE = 1.461  # m behind the centre
 MARGIN = 0.25  # m that any two objects keep between them; the ego keeps half of it from the kerb
 
 
@@ -17,6 +18,15 @@ def is_safe(poses: Array, actors: Array, kerbs: list[Array]) -> bool:
     chords = np.concatenate([ring[1:] for ring in kerbs]) - starts
     lengths = np.abs(chords)
     return _all_apart(boxes, _boxes(starts + chords / 2, chords / lengths, lengths, 0.0))
+
+
+def is_gentle(drive: Array) -> bool:
+    """Whether a drive of poses (T,) stays well inside nuPlan's comfort bounds."""
+    accel, turning = drive["accel"], (drive["tangent"][1:] / drive["tangent"][:-1]).imag / DT
+    # nuPlan moves the acceleration from the rear axle to the centre in a way that adds these terms.
+    felt = accel[1:-1] + REAR_AXLE * (turning[1:] ** 2 + (turning[1:] - turning[:-1]) / DT)
+    swing = np.abs(felt[10:] - felt[:-10])  # in one second
+    return bool(felt.min() > -3.7 and felt.max() < 2.3 and swing.max() < 3.5)
 
 
 def _boxes(centres: Array, tangents: Array, length: Array, width: Array | float) -> Array:

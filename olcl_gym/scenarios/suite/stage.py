@@ -39,15 +39,15 @@ class Stage:
 
     def cruising(self, limit: float) -> float:
         """The speed that a random driver prefers under a limit."""
-        return limit * self.rng.uniform(0.8, 0.97)
+        return limit * self.rng.uniform(0.8, 0.95)
 
     def ego(
         self, route: Path, station: float, speed: float, desired: float = 0.0, drives: Path | None = None
     ) -> Actor:
         """Add the ego, first. It follows the route, or `drives` where that differs, in its own way."""
         rng = self.rng
-        self.route = route.between(station - ROUTE_BEHIND - 1)
-        desired = desired or speed * rng.uniform(0.95, 1.03)
+        self.route = route.between(station - ROUTE_BEHIND - 2)
+        desired = desired or speed * rng.uniform(0.96, 1.01)
         path = _personal_line(rng, drives or route, station, max(speed, desired))
         body = rng.choice([COMPACT, SEDAN, SEDAN, SUV]).varied(rng)
         self.actors.append(Actor(body, path, station, speed, desired, Style.draw(rng, rng.uniform(2.0, 3.0))))
@@ -99,6 +99,11 @@ class Stage:
         while stream[-1].station - (2 + slack / 2) * speed > back:
             stream.append(self.behind(stream[-1], lane, speed * rng.uniform(0.97, 1.08), slack, TRAFFIC))
         return stream
+
+    def ahead(self, lane: Path, station: float, speed: float) -> None:
+        """Usually add a car beyond a station, which drives off at `speed` or more."""
+        if self.rng.random() < 0.7:
+            self.add(lane, station + self.rng.uniform(0, 25), speed * self.rng.uniform(1.0, 1.1))
 
     def park(self, strip: Path, start: float, end: float, share: float) -> None:
         """Park cars in about `share` of the spaces between two stations."""
