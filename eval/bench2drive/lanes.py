@@ -17,6 +17,7 @@ import carla
 
 STEP = 1.0  # metres between waypoints
 LANE_CHANGE_STEPS = 5  # A lane change lands this many waypoints ahead.
+MOST_OFF_LANE = 5.0  # metres; a route further from the lanes was drawn on another map
 MOST_STEPS = 20_000  # Ends the sampling of a lane whose end is never met.
 
 Waypoint = Any  # carla.Waypoint
@@ -106,10 +107,7 @@ class LaneGraph:
         return [waypoint for pair in itertools.pairwise(places) for waypoint in self._leg(*pair)]
 
     def _leg(self, origin: Any, goal: Any) -> Iterator[Waypoint]:
-        current, arrival = self._town.get_waypoint(origin), self._town.get_waypoint(goal)
-        first, last = self._lane_at(current), self._lane_at(arrival)
-        if first is None or last is None:
-            raise TraceError("a waypoint is on no lane of the map")
+        (current, first), (arrival, last) = self._locate(origin), self._locate(goal)
         nodes = [*self._search(first.start, last.start), last.end]
         for index, (node, following) in enumerate(itertools.pairwise(nodes), 2):
             lane, sideways = self._moves(node)[following]
@@ -127,6 +125,13 @@ class LaneGraph:
                 arrived = index == len(nodes) and current.transform.location.distance(goal) < 2 * STEP
                 if arrived or (overshot and _lane_id(current) == _lane_id(arrival)):
                     break
+
+    def _locate(self, place: Any) -> tuple[Waypoint, _Lane]:
+        waypoint = self._town.get_waypoint(place)
+        lane = self._lane_at(waypoint)
+        if lane is None or waypoint.transform.location.distance_2d(place) > MOST_OFF_LANE:
+            raise TraceError("it does not follow the map's lanes")
+        return waypoint, lane
 
     def _lane_at(self, waypoint: Waypoint | None) -> _Lane | None:
         return None if waypoint is None else self._lanes.get(_lane_id(waypoint))

@@ -42,23 +42,27 @@ class Matched:
     repetitions: list[int]
 
 
+def check_routes(name: str, records: Sequence[Record], routes: Sequence[Route]) -> None:
+    """Refuse a route file that is neither the run's own, nor a part or an extension of it."""
+    towns = {route.id: ("", route.town) for route in routes}
+    driven = {record.route_id for record in records}
+    agreed = {record.route_id for record in records if record.town in towns.get(record.route_id, ())}
+    if 2 * len(agreed) < min(len(driven), len(routes)):
+        raise Bench2DriveFileError(
+            f"{name} was run on other routes: by id and town, the route file has only {len(agreed)} of its "
+            f"{len(driven)}, and lacks {listing(sorted(driven - agreed), 3)}. Give the run's own route file."
+        )
+
+
 def match_records(name: str, records: Iterable[Record], routes: Sequence[Route]) -> Matched:
     """Keep one record for each drive: the first that was not interrupted, never the best."""
-    towns = {route.id: route.town for route in routes}
+    ids = {route.id for route in routes}
     drives, unknown = defaultdict(list), set()
     for record in records:
-        if record.route_id in towns:
+        if record.route_id in ids:
             drives[record.route_id, record.repetition].append(record)
         else:
             unknown.add(record.route_id)
-    known = {route_id for route_id, _ in drives}
-    agreed = {route_id for (route_id, _), found in drives.items() if found[0].town in ("", towns[route_id])}
-    if 2 * len(agreed) < min(len(known) + len(unknown), len(routes)):
-        raise Bench2DriveFileError(
-            f"{name} was run on other routes: the route file has only {len(agreed)} of its "
-            f"{len(known) + len(unknown)} routes, by id and town (it lacks "
-            f"{listing(sorted(unknown | (known - agreed)), 3)}). Give the route file that the run used."
-        )
     repetitions = sorted({repetition for _, repetition in drives}) or [0]
     if len(repetitions) > MOST_REPETITIONS:
         raise Bench2DriveFileError(f"{name} has over {MOST_REPETITIONS} repetitions. Score fewer at a time.")

@@ -17,7 +17,15 @@ from olcl_gym.bench2drive.routes import Route, read_routes, select_routes
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.bench2drive import signs
 from olcl_gym.eval.bench2drive.comfort import comfort, motion_files, read_motion
-from olcl_gym.eval.bench2drive.method import HEADLINES, RATES, Drive, Matched, MethodScores, match_records
+from olcl_gym.eval.bench2drive.method import (
+    HEADLINES,
+    RATES,
+    Drive,
+    Matched,
+    MethodScores,
+    check_routes,
+    match_records,
+)
 from olcl_gym.eval.bench2drive.sources import listing, read_sources
 from olcl_gym.eval.stats import correct, paired_test
 
@@ -80,7 +88,7 @@ def score_files(
     left_out = {route.id for route in every_route} - {route.id for route in chosen}
     methods = {}
     for name, records in sources.methods.items():
-        match_records(name, records, every_route)  # A subset must not hide that the route file is wrong.
+        check_routes(name, records, every_route)
         methods[name] = [record for record in records if record.route_id not in left_out]
     scores = score_records(
         methods, chosen, protocol=protocol, version=version, maps=maps, metric_dirs=folders
