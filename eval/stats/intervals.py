@@ -62,12 +62,9 @@ def draw_counts(resamples: int, size: int) -> Array:
     return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
 
 
-@functools.lru_cache(maxsize=4)
-def _design(scenes: int) -> tuple[Array, Array, Array]:
-    """The scenes in random order, where each group of them starts, and counts [group, resample]."""
-    groups = min(scenes, _MOST_GROUPS)
-    order = np.random.default_rng(1).permutation(scenes)
-    return order, np.arange(groups) * scenes // groups, draw_counts(RESAMPLES, groups).T
+@functools.lru_cache(maxsize=64)
+def _group_counts(groups: int) -> Array:
+    return draw_counts(RESAMPLES, groups).T.astype(np.uint8)
 
 
 def resampled_means(values: Array) -> Array:
@@ -75,8 +72,11 @@ def resampled_means(values: Array) -> Array:
 
     Rows of equal length see the same resamples, in one call or several, so they stay paired.
     """
-    order, starts, counts = _design(values.shape[1])
-    values = values.take(order, axis=1)
+    scenes = values.shape[1]
+    groups = min(scenes, _MOST_GROUPS)
+    starts, counts = np.arange(groups) * scenes // groups, _group_counts(groups).astype(float)
+    if groups < scenes:
+        values = values.take(np.random.default_rng(1).permutation(scenes), axis=1)
     known = ~np.isnan(values)
     totals = np.add.reduceat(np.where(known, values, 0), starts, axis=1) @ counts
     with np.errstate(invalid="ignore"):
@@ -120,8 +120,9 @@ def rate_intervals(rates: Array, episodes: Array | int) -> Array:
     """
     rate, scenes = means(rates), (~np.isnan(rates)).sum(1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        gain = rate * (1 - rate) / means((rates - rate[:, None]) ** 2)
-        size = np.clip(scenes * np.nan_to_num(gain, nan=1, posinf=np.inf), scenes, episodes)
+        # A few events say little about how they cluster, so one scene whose seeds all agree is added.
+        gain = (scenes * rate * (1 - rate) + 1) / (scenes * means((rates - rate[:, None]) ** 2) + 1)
+        size = np.clip(scenes * gain, scenes, episodes)
         centre = rate + _Z**2 / (2 * size)
         half = _Z * np.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
         low, high = np.array([centre - half, centre + half]) / (1 + _Z**2 / size)

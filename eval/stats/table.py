@@ -122,6 +122,12 @@ class SceneTable:
         return {str(tag): np.isin(everything, found) for tag, found in pairs.groupby("tag")["scene"] if tag}
 
     @cached_property
+    def types(self) -> dict[str, str]:
+        """The scenario type of each scene that has a tag "type:NAME"."""
+        typed = {tag: scenes for tag, scenes in self.tags.items() if tag.startswith("type:")}
+        return {scene: tag for tag, scenes in typed.items() for scene in self.scenes[scenes]}
+
+    @cached_property
     def plan_sources(self) -> dict[str, str]:
         """For each policy that ran in open loop, where its plans came from: "trajectory" or "control"."""
         if "plan_source" not in self.episodes:
@@ -144,18 +150,15 @@ class SceneTable:
         """The table on which open and closed loop are compared.
 
         That is this one, unless they share no scene, as with Bench2Drive's clips and routes. Then the
-        unit is the scenario type, from the tag "type:NAME".
+        unit is the scenario type.
         """
         if OPEN_LOOP not in self.modes or not self.closed_modes:
             return self
         planned = self.counts(OPEN_LOOP).any(0)
         if any((planned & self.counts(mode).any(0)).any() for mode in self.closed_modes):
             return self
-        types = np.full(len(self.scenes), None)
-        for tag, scenes in self.tags.items():
-            if tag.startswith("type:"):
-                types[scenes] = tag.removeprefix("type:")
-        typed = self.episodes.assign(scenario_id=types[self._scene_of_row]).dropna(subset="scenario_id")
+        types = self.episodes["scenario_id"].map(self.types)
+        typed = self.episodes.assign(scenario_id=types).dropna(subset="scenario_id")
         if self.unit != "scene" or set(typed["mode"]) != set(self.modes):
             return self
         return SceneTable(typed, self.metrics, unit="scenario type")

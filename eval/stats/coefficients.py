@@ -1,0 +1,130 @@
+"""Pearson's, Spearman's and Kendall's coefficients for many columns and many resamples at once.
+
+Each is the cosine between two columns' features: centred values, centred ranks, or the signs of the
+differences between all pairs. A resample only reweights the observations, so nothing is sorted twice.
+"""
+
+from typing import Literal, get_args
+
+import numpy as np
+from scipy import special, stats
+
+from olcl_gym.conventions import Array
+from olcl_gym.errors import SettingsError
+from olcl_gym.eval.stats.intervals import ALPHA, draw_counts
+
+Method = Literal["pearson", "spearman", "kendall"]
+METHODS: tuple[Method, ...] = get_args(Method)
+_CHUNK = 50_000  # weights handled at a time, to stay in cache
+_MOST_PAIRED = 400  # observations up to which all their pairs are quicker than SciPy's sort for Kendall
+
+
+def check_method(method: str) -> None:
+    """Refuse what is not one of the three coefficients."""
+    if method not in METHODS:
+        raise SettingsError(f"Unknown correlation {method!r}. Use one of: {', '.join(METHODS)}.")
+
+
+def varies(values: Array) -> Array:
+    """Whether each row [..., observation] varies by more than rounding."""
+    return np.ptp(values, axis=-1) > 1e-6 * np.abs(values).max(-1)
+
+
+def few(x: Array, y: Array, method: Method) -> Array:
+    """The coefficients [..., a, b] between a handful of observations [..., a, n] and [..., b, n]."""
+    features = []
+    for values in (x, y):
+        if method == "kendall":
+            feature = _pair_signs(values)
+        else:
+            feature = stats.rankdata(values, axis=-1) if method == "spearman" else values
+            feature = feature - feature.mean(-1, keepdims=True)
+        features.append(np.where(varies(values)[..., None], feature, np.nan))
+    return _cosines(*features)
+
+
+def with_intervals(x: Array, y: Array, method: Method) -> Array:
+    """Coefficient, low, high and p [4, a, b] between rows [a, n] and [b, n] that vary and lack nothing.
+
+    The interval is the bootstrap's standard error on Fisher's z scale. That needs few resamples, fewer as
+    n grows, and Student's t allows for their number.
+    """
+    size = x.shape[1]
+    resamples = int(np.clip(400_000 // size, 20, 200))
+    weights = np.vstack([np.ones(size), draw_counts(resamples, size)])
+    values = (_kendall if method == "kendall" else _moments)(x, y, weights, method)
+    # No resample may count as more perfect than one observation out of place would leave it.
+    limit = max(1 - 6 / size**2, np.tanh(1.0))
+    z = np.ma.masked_invalid(np.arctanh(np.clip(values, -limit, limit)))
+    half = special.stdtrit(resamples - 1, 1 - ALPHA / 2) * z[1:].std(0, ddof=1)
+    r = values[0]
+    low, high = np.tanh(z[0] - half).filled(np.nan), np.tanh(z[0] + half).filled(np.nan)
+    return np.array([r, np.minimum(low, r), np.maximum(high, r), _p_values(x, y, r, method)])
+
+
+def _p_values(x: Array, y: Array, r: Array, method: Method) -> Array:
+    """Two-sided p from the mean, variance and skew of the coefficient when one side is shuffled.
+
+    The textbook p ignores the skew. For two rare flags that coincide once in 200 scenes it gives 1e-13,
+    where shuffling gives 0.02, and a table of collisions is full of such pairs.
+    """
+    size = x.shape[1]
+    z = r * np.sqrt(size - 1)
+    if method == "kendall":
+        p = np.array([[stats.kendalltau(a, b, method="asymptotic").pvalue for b in y] for a in x])
+        z = np.sign(r) * np.minimum(-special.ndtri(p / 2), 38)
+    skews = [stats.skew(v if method == "pearson" else stats.rankdata(v, axis=1), axis=1) for v in (x, y)]
+    skew = np.outer(*skews) * np.sqrt(size - 1) / (size - 2)
+    tail = np.maximum(special.ndtr(-np.abs(z)), stats.pearson3.sf(np.abs(z), skew * np.sign(z)))
+    return np.minimum(2 * tail, 1)
+
+
+def _cosines(x: Array, y: Array, weights: Array | float = 1.0) -> Array:
+    weighted = y * weights
+    norms = np.vecdot(x * weights, x)[..., :, None] * np.vecdot(weighted, y)[..., None, :]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.clip(x @ weighted.mT / np.sqrt(norms), -1, 1)
+
+
+def _pair_signs(values: Array) -> Array:
+    first, second = np.triu_indices(values.shape[-1], 1)
+    return np.sign(values[..., first] - values[..., second])
+
+
+def _moments(x: Array, y: Array, weights: Array, method: Method) -> Array:
+    """Pearson's or Spearman's coefficient [resample, a, b]."""
+    rows = np.vstack([x, y])
+    levels = [np.unique(row, return_inverse=True)[1] for row in rows] if method == "spearman" else []
+    parts = []
+    for chunk in np.array_split(weights, min(len(weights), 1 + weights.size // _CHUNK)):
+        if levels:
+            centred = np.stack([_centred_ranks(level, chunk) for level in levels], axis=1)
+        else:
+            # Measured from a value that was drawn, a resample that is constant comes out as exactly 0.
+            centred = rows - rows.T[chunk.argmax(1), :, None]
+            centred -= np.vecdot(centred, chunk[:, None])[..., None] / rows.shape[1]
+        parts.append(_cosines(centred[:, : len(x)], centred[:, len(x) :], chunk[:, None]))
+    return np.concatenate(parts)
+
+
+def _centred_ranks(level: Array, weights: Array) -> Array:
+    """Mid-ranks [resample, n] within each resample, where `level` numbers the distinct values in order."""
+    count = level.max() + 1
+    cells = level + count * np.arange(len(weights))[:, None]
+    drawn = np.bincount(cells.ravel(), weights.ravel()).reshape(-1, count)
+    return (drawn.cumsum(1) - (drawn + level.size) / 2).take(cells)
+
+
+def _kendall(x: Array, y: Array, weights: Array, method: Method) -> Array:
+    """Kendall's tau-b [resample, a, b]."""
+    size = x.shape[1]
+    if size > _MOST_PAIRED:
+        draws = (np.repeat(np.arange(size), counts.astype(int)) for counts in weights)
+        return np.array([[[stats.kendalltau(a[i], b[i]).statistic for b in y] for a in x] for i in draws])
+    first, second = np.triu_indices(size, 1)
+    signs = [_pair_signs(values).astype(np.float32) for values in (x, y)]
+    pairs = (weights[:, first] * weights[:, second]).astype(np.float32)
+    agreement = np.stack([(pairs * row) @ signs[0].T for row in signs[1]], axis=-1).astype(float)
+    untied_x, untied_y = ((pairs @ np.abs(side).T).astype(float) for side in signs)
+    with np.errstate(invalid="ignore"):
+        return agreement / np.sqrt(untied_x[:, :, None] * untied_y[:, None, :])

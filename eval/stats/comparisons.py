@@ -1,0 +1,132 @@
+"""Paired comparisons between policies and between modes, and the rank reversals among them."""
+
+from collections.abc import Iterable
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import OPEN_LOOP, Array
+from olcl_gym.eval.stats.intervals import ALPHA, resampled_means
+from olcl_gym.eval.stats.paired import Correction, Paired, correct, differences, paired_tests
+from olcl_gym.eval.stats.summary import is_rate
+from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+
+_REVERSAL_COLUMNS = ["mode_a", "metric_a", "mode_b", "metric_b", "leader_a", "leader_b"]
+
+
+def compare_policies(
+    episodes: Episodes, metrics: Iterable[str] | None = None, correction: Correction = "holm"
+) -> pd.DataFrame:
+    """Each pair of policies in each mode, on the scenes that both ran. `log_replay` is left out.
+
+    Args:
+        episodes: The episode table.
+        metrics: Names of metrics. By default, the headline ones.
+        correction: How p is corrected for all the rows returned.
+
+    Returns:
+        Rows of mode, metric, first, second; the fields of `Paired`; q (the corrected p); better (the
+        better policy if the evidence shows one, else ""); and mixed_plans (in open loop, whether one's
+        plans are trajectories and the other's are traced from controls).
+    """
+    table = as_table(episodes)
+    metrics = table.headlines if metrics is None else list(metrics)
+    pairs = list(combinations(table.competitors, 2))
+    rows = []
+    for mode in table.modes:
+        for name in table.names(mode, metrics):
+            first, second = _sides(table, mode, name, pairs)
+            tests = paired_tests(first, second, flag=is_rate(table, name, np.array([first, second])))
+            for pair, test in zip(pairs, tests, strict=True):
+                rows.append((mode, name, *pair, *test, mode == OPEN_LOOP and _mixed_plans(table, pair)))
+    columns = ["mode", "metric", "first", "second", *Paired._fields, "mixed_plans"]
+    return _judge(table, pd.DataFrame(rows, columns=columns), correction)
+
+
+def compare_modes(
+    episodes: Episodes, metrics: Iterable[str] | None = None, correction: Correction = "holm"
+) -> pd.DataFrame:
+    """Each pair of modes for each policy, as `compare_policies` compares policies.
+
+    The columns first, second and better name modes, and the column policy replaces mode.
+    """
+    table = as_table(episodes).matched
+    metrics = table.headlines if metrics is None else list(metrics)
+    rows = []
+    for pair in combinations(table.modes, 2):
+        for name in table.names(pair[1], table.names(pair[0], metrics)):
+            sides = np.array([table.values(mode, name) for mode in pair])
+            tests = paired_tests(*sides, flag=is_rate(table, name, sides))
+            rows += [(policy, name, *pair, *test) for policy, test in zip(table.policies, tests, strict=True)]
+    columns = ["policy", "metric", "first", "second", *Paired._fields]
+    return _judge(table, pd.DataFrame(rows, columns=columns), correction)
+
+
+def rank_reversals(episodes: Episodes, comparisons: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The pairs of policies that change places from one mode to another, surest first.
+
+    Each metric is set against itself in the other modes, and each open-loop metric against each
+    closed-loop one.
+
+    Args:
+        episodes: The episode table.
+        comparisons: The result of `compare_policies`, whose metrics are used. By default, the headline ones.
+
+    Returns:
+        Rows of mode_a, metric_a, mode_b, metric_b; leader_a and leader_b (who is ahead in each); lead_a and
+        lead_b (by how much); share (of resamples of the scenes in which both leads hold); confirmed (that
+        share is at least 95%, and both leads pass their corrected tests); and mixed_plans.
+    """
+    table = as_table(episodes).matched
+    comparisons = compare_policies(table) if comparisons is None else comparisons
+    pairs = list(combinations(table.competitors, 2))
+    tests = {(row.mode, row.metric, row.first, row.second): row for row in comparisons.itertuples()}
+    scores = [key for key in dict.fromkeys(key[:2] for key in tests) if table.metrics[key[1]].better]
+    ahead = {  # [pair, resample]: +1 where the first of the pair is better
+        (mode, name): np.sign(resampled_means(differences(*_sides(table, mode, name, pairs))))
+        * table.direction(name)
+        for mode, name in scores
+    }
+    rows = []
+    for (a, b), (index, pair) in product(_contrasts(scores), enumerate(pairs)):
+        test_a, test_b = tests.get((*a, *pair)), tests.get((*b, *pair))
+        if test_a is None or test_b is None:
+            continue
+        lead_a, lead_b = test_a.difference * table.direction(a[1]), test_b.difference * table.direction(b[1])
+        if lead_a * lead_b < 0:
+            share = np.mean((ahead[a][index] * lead_a > 0) & (ahead[b][index] * lead_b > 0))
+            confirmed = bool(test_a.better and test_b.better and share >= 1 - ALPHA)
+            leaders = pair if lead_a > 0 else pair[::-1]
+            rows.append((*a, *b, *leaders, abs(lead_a), abs(lead_b), share, confirmed, test_a.mixed_plans))
+    columns = [*_REVERSAL_COLUMNS, "lead_a", "lead_b", "share", "confirmed", "mixed_plans"]
+    frame = pd.DataFrame(rows, columns=columns).astype({"confirmed": bool, "mixed_plans": bool})
+    return frame.sort_values(["confirmed", "share"], ascending=False, kind="stable", ignore_index=True)
+
+
+def _contrasts(scores: list[tuple[str, str]]) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+    """The pairs of (mode, metric) whose rankings are set against each other. Open loop comes first."""
+    return [
+        (a, b) for a, b in combinations(scores, 2) if a[0] != b[0] and (a[1] == b[1] or a[0] == OPEN_LOOP)
+    ]
+
+
+def _sides(table: SceneTable, mode: str, name: str, pairs: list[tuple[str, str]]) -> tuple[Array, Array]:
+    """The values [pair, scene] of the first and of the second policy of each pair."""
+    values = table.values(mode, name)
+    first, second = ([table.policies.index(pair[side]) for pair in pairs] for side in (0, 1))
+    return values[first], values[second]
+
+
+def _mixed_plans(table: SceneTable, pair: tuple[str, str]) -> bool:
+    return len({table.plan_sources[name] for name in pair if name in table.plan_sources}) > 1
+
+
+def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction) -> pd.DataFrame:
+    """Add q and the better side. Ranks and means can disagree, and then neither side is called better."""
+    tests = tests[tests["scenes"] > 0].reset_index(drop=True)
+    q = correct(tests["p"], correction)
+    lead = tests["difference"].to_numpy(float) * [table.direction(name) for name in tests["metric"]]
+    shown = (q < ALPHA) & (tests["difference"] * tests["effect"] > 0).to_numpy(bool)
+    better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], "")
+    return tests.assign(q=q, better=better)

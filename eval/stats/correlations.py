@@ -1,0 +1,214 @@
+"""Do open-loop metrics predict closed-loop ones? Asked at two levels, which are never mixed."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import permutations, product
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import OPEN_LOOP, Array
+from olcl_gym.eval.stats import coefficients
+from olcl_gym.eval.stats.coefficients import Method
+from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, means, quantiles, resampled_means
+from olcl_gym.eval.stats.paired import correct
+from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+
+FEWEST_POLICIES = 3
+_STRENGTHS = {"strong": 0.5, "moderate": 0.3, "weak": 0.1, "negligible": 0.0}  # Cohen's lower bounds
+_MOST_ENUMERATED = 7  # policies up to which every order is tried
+_POLICY_RESAMPLES = 400
+_RESULTS = ["r", "low", "high", "p"]
+
+
+def scene_correlations(
+    episodes: Episodes,
+    method: Method = "spearman",
+    predictors: Iterable[str] | None = None,
+    outcomes: Iterable[str] | None = None,
+    modes: Iterable[str] | None = None,
+) -> pd.DataFrame:
+    """Within each policy: are the scenes that score badly in open loop those that go badly in closed loop?
+
+    Args:
+        episodes: The episode table. `log_replay` is left out.
+        method: "pearson", "spearman" or "kendall".
+        predictors: Open-loop metrics. By default, all that have a better direction.
+        outcomes: Closed-loop metrics, likewise.
+        modes: Closed-loop modes. By default, those in the table.
+
+    Returns:
+        Rows of policy, predictor, mode, outcome; r with its 95% interval low, high; p, and q (corrected by
+        Benjamini-Hochberg); n (scenes with both values); and agreement (r, signed so that positive means
+        that better goes with better). Where a column is constant the coefficient is undefined: NaN.
+    """
+    table, names, targets = _prepare(episodes, method, predictors, outcomes, modes)
+    frames = [pd.DataFrame(columns=["policy", *_grid([], []), *_RESULTS, "n"])]
+    if names and targets and table.competitors:
+        x = np.stack([table.values(OPEN_LOOP, name) for name in names], axis=1)
+        y = np.stack([table.values(*target) for target in targets], axis=1)
+        frames = []
+        for policy in table.competitors:
+            row = table.policies.index(policy)
+            results = _pairwise(x[row], y[row], method)
+            frames.append(pd.DataFrame({"policy": policy, **_grid(names, targets), **results}))
+    return _finish(table, pd.concat(frames, ignore_index=True))
+
+
+def policy_correlations(
+    episodes: Episodes,
+    method: Method = "spearman",
+    predictors: Iterable[str] | None = None,
+    outcomes: Iterable[str] | None = None,
+    modes: Iterable[str] | None = None,
+) -> pd.DataFrame:
+    """Across policies: does a better open-loop mean go with a better closed-loop mean?
+
+    As `scene_correlations`, without the column policy, and n counts policies. The interval resamples
+    scenes, so it speaks of these policies only; p shuffles the policies, so it speaks of others like them.
+    `log_replay` is left out: perfect on both axes, it would make any metric look like a good predictor.
+    """
+    table, names, targets = _prepare(episodes, method, predictors, outcomes, modes)
+    results = np.full((5, len(names), len(targets)), np.nan)
+    results[4] = 0
+    if names and targets and table.competitors:
+        x = np.stack([_contest_means(table, OPEN_LOOP, name) for name in names], axis=1)
+        y = np.stack([_contest_means(table, *target) for target in targets], axis=1)
+        for rows, columns, known in _blocks(x[0], y[0]):
+            block = np.ix_(rows, columns)
+            results[4][block] = known.sum()
+            if known.sum() >= FEWEST_POLICIES:
+                results[:4, *block] = _across(x[:, rows][..., known], y[:, columns][..., known], method)
+    if len(table.scenes) < FEWEST_SCENES:
+        results[1:3] = np.nan
+    return _finish(table, pd.DataFrame({**_grid(names, targets), **_columns(results)}))
+
+
+def rank_predictors(correlations: pd.DataFrame) -> pd.DataFrame:
+    """For each closed-loop outcome, its predictors from strong to negligible.
+
+    Args:
+        correlations: The result of `scene_correlations` or of `policy_correlations`.
+
+    Returns:
+        Rows of mode, outcome, predictor; agreement (the median over policies, if there is one row for
+        each), lowest and highest; strength (of that median, or "undefined"); defined, supported and opposed
+        (how many rows have a coefficient, and how many are significant the right and the wrong way); and
+        wrong_way (the median is negative, and more rows oppose than support).
+    """
+    significant = correlations["q"] < ALPHA
+    marked = correlations.assign(
+        supported=significant & (correlations["agreement"] > 0),
+        opposed=significant & (correlations["agreement"] < 0),
+    )
+    ranked = marked.groupby(["mode", "outcome", "predictor"], sort=False, as_index=False).agg(
+        agreement=("agreement", "median"),
+        lowest=("agreement", "min"),
+        highest=("agreement", "max"),
+        defined=("agreement", "count"),
+        supported=("supported", "sum"),
+        opposed=("opposed", "sum"),
+    )
+    ranked["strength"] = ranked["agreement"].map(strength)
+    ranked["wrong_way"] = (ranked["agreement"] < 0) & (ranked["opposed"] > ranked["supported"])
+    outcome = ranked.groupby(["mode", "outcome"], sort=False).ngroup()
+    return ranked.iloc[np.lexsort([-ranked["agreement"].abs(), outcome])].reset_index(drop=True)
+
+
+def strength(r: float) -> str:
+    """A coefficient's size in a word."""
+    return next((word for word, bound in _STRENGTHS.items() if abs(r) >= bound), "undefined")
+
+
+def shuffled_p(x: Array, y: Array, method: Method) -> Array:
+    """Two-sided permutation p [a, b] between rows [a, n] and [b, n]: exact for a handful of policies."""
+    observed = np.abs(coefficients.few(x, y, method))
+    orders = _orders(x.shape[1])
+    p = np.empty_like(observed)
+    for column, row in enumerate(y):
+        shuffled = np.abs(coefficients.few(x, row[orders], method))
+        p[:, column] = (shuffled >= observed[:, [column]] - 1e-9).mean(1)
+    return np.where(np.isnan(observed), np.nan, p)
+
+
+@functools.lru_cache(maxsize=4)
+def _orders(size: int) -> Array:
+    """Every order of `size` items, or for many items, their own order and a sample of others."""
+    if size <= _MOST_ENUMERATED:
+        return np.array(list(permutations(range(size))))
+    orders = np.tile(np.arange(size), (10_000, 1))
+    np.random.default_rng(0).permuted(orders[1:], axis=1, out=orders[1:])
+    return orders
+
+
+def _prepare(
+    episodes: Episodes,
+    method: Method,
+    predictors: Iterable[str] | None,
+    outcomes: Iterable[str] | None,
+    modes: Iterable[str] | None,
+) -> tuple[SceneTable, list[str], list[tuple[str, str]]]:
+    coefficients.check_method(method)
+    table = as_table(episodes).matched
+    outcomes = None if outcomes is None else list(outcomes)
+    modes = table.closed_modes if modes is None else modes
+    targets = [(mode, name) for mode in modes for name in table.names(mode, outcomes)]
+    return table, table.names(OPEN_LOOP, predictors), targets
+
+
+def _blocks(x: Array, y: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Rows of x, rows of y, and the observations they all have: rows with equal gaps are done together."""
+    groups = []
+    for values in (x, y):
+        by_gaps = defaultdict(list)
+        for index, row in enumerate(np.isnan(values)):
+            by_gaps[row.tobytes()].append(index)
+        groups.append([np.array(rows) for rows in by_gaps.values()])
+    for rows, columns in product(*groups):
+        yield rows, columns, ~np.isnan(x[rows[0]] + y[columns[0]])
+
+
+def _pairwise(x: Array, y: Array, method: Method) -> dict[str, Array]:
+    results = np.full((5, len(x), len(y)), np.nan)
+    for rows, columns, known in _blocks(x, y):
+        results[4][np.ix_(rows, columns)] = known.sum()
+        if known.sum() < FEWEST_SCENES:
+            continue
+        a, b = x[rows].compress(known, axis=1), y[columns].compress(known, axis=1)
+        use_a, use_b = coefficients.varies(a), coefficients.varies(b)
+        if use_a.any() and use_b.any():
+            block = np.ix_(rows[use_a], columns[use_b])
+            results[:4, *block] = coefficients.with_intervals(a[use_a], b[use_b], method)
+    return _columns(results)
+
+
+def _contest_means(table: SceneTable, mode: str, name: str) -> Array:
+    """Each competitor's mean [1 + resample, competitor]: as measured, then in resamples of the scenes."""
+    values = table.contest(mode, name)
+    # Rounded, so that equal rates stay tied whatever the order of their sums.
+    return np.vstack([means(values), resampled_means(values).T[:_POLICY_RESAMPLES]]).astype(np.float32)
+
+
+def _across(x: Array, y: Array, method: Method) -> Array:
+    x, y = x.astype(float), y.astype(float)
+    values = coefficients.few(x, y, method)
+    bounds = quantiles(values[1:].reshape(len(values) - 1, -1).T, np.array([ALPHA / 2, 1 - ALPHA / 2]))
+    low, high = bounds.T.reshape(2, *values.shape[1:])
+    r = values[0]
+    return np.array([r, np.minimum(low, r), np.maximum(high, r), shuffled_p(x[0], y[0], method)])
+
+
+def _grid(names: list[str], targets: list[tuple[str, str]]) -> dict[str, list[str]]:
+    cells = [(name, *target) for name, target in product(names, targets)]
+    return {key: [cell[i] for cell in cells] for i, key in enumerate(["predictor", "mode", "outcome"])}
+
+
+def _columns(results: Array) -> dict[str, Array]:
+    return {**dict(zip(_RESULTS, results.reshape(5, -1), strict=False)), "n": results[4].ravel().astype(int)}
+
+
+def _finish(table: SceneTable, frame: pd.DataFrame) -> pd.DataFrame:
+    directions = {name: table.direction(name) for name in table.metrics}
+    sign = frame["predictor"].map(directions).astype(float) * frame["outcome"].map(directions).astype(float)
+    return frame.assign(q=correct(frame["p"], "bh"), agreement=frame["r"].astype(float) * sign)
