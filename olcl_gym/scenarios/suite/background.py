@@ -63,9 +63,9 @@ def trail(stage: Stage, leader: Actor, path: Path, arm: Arm) -> None:
         obey(stage, follower, arm)
 
 
-def slowing(distance: float, cruising: float) -> float:
-    """The speed of a driver who is going to stop gently after `distance`."""
-    return min(cruising, math.sqrt(2 * 1.6 * distance))
+def slowing(distance: float, cruising: float, braking: float = 1.6) -> float:
+    """The speed of a driver who is going to stop after `distance`."""
+    return min(cruising, math.sqrt(2 * braking * distance))
 
 
 def _arrivals(stage: Stage, junction: Junction, side: int, lane: int) -> None:

@@ -14,11 +14,11 @@ HALF_LENGTH = 2.5  # m, about the ego's
 def red_light(stage: Stage) -> None:
     """The light turns red before the ego can get to it."""
     rng = stage.rng
-    junction = Junction(stage.atlas, rng, rng.choice(LANE_COUNTS), rng.choice([None, None, Side.LEFT]))
+    junction = Junction(stage.atlas, rng, rng.choice(LANE_COUNTS), rng.choice([None, None, Side.RIGHT]))
     speed, yellow_from = stage.cruising(junction.arms[Side.OWN].limit), rng.uniform(-1.5, 1.5)
     junction.add_lights(NUM_STEPS, yellow_from=yellow_from)
     arrival = max(yellow_from + YELLOW_TIME + rng.uniform(0.2, 0.8), 1.5 + speed / 4.5)
-    _approach(stage, junction, rng.choice([Side.AHEAD, Side.AHEAD, Side.RIGHT]), speed * arrival, speed)
+    _approach(stage, junction, rng.choice([Side.AHEAD, Side.AHEAD, Side.LEFT]), speed * arrival, speed)
     fill_junction(stage, junction)
 
 
@@ -62,7 +62,7 @@ def t_junction_merge(stage: Stage) -> None:
         for lane in range(len(junction.arms[side].entries)):
             through = junction.connector(side, Side.AHEAD, lane)
             point = through.at(through.station_of(ego.path.at(0)))
-            car = _priority_car(stage, junction, side, lane, point, rng.uniform(3.8, 5.6))
+            car = _priority_car(stage, junction, side, lane, point, rng.uniform(4.0, 5.8))
             ego.wait_for(car, -0.4, point, margin=-8.0)
     fill_junction(stage, junction, [Side.LEFT] if turn == Side.RIGHT else [Side.LEFT, Side.RIGHT])
 
@@ -144,9 +144,9 @@ def _approach(stage: Stage, junction: Junction, turn: int, distance: float, spee
 
 
 def _approach_stop_sign(stage: Stage, junction: Junction, turn: int) -> Actor:
-    distance = stage.rng.uniform(7, 14)
-    stage.goal = 0.0
-    return _approach(stage, junction, turn, distance, slowing(distance, 10.0))
+    distance = stage.rng.uniform(13, 16)  # the policy takes over well before the sign
+    stage.goal = 2.5
+    return _approach(stage, junction, turn, distance, slowing(distance, 10.0, stage.rng.uniform(1.8, 2.2)))
 
 
 def _priority_car(

@@ -41,7 +41,7 @@ def highway_exit(stage: Stage) -> None:
     last = stage.add(ramp.path, (speed - crawl) * rng.uniform(6.0, 7.5) + 10, crawl + 3, crawl)
     stage.add(ramp.path, last.station + rng.uniform(25, 35), crawl + 2, crawl, TRAFFIC)
     stage.followers(ego, rng.choice([route, road.lanes[0]]))
-    stage.add(road.lanes[0], speed * rng.uniform(1.8, 3.0), speed, bodies=TRAFFIC)
+    stage.add(road.lanes[0], 10 + speed * rng.uniform(1.8, 3.0), speed, bodies=TRAFFIC)
     fill_road(stage, road, road.lanes[:1])
     stage.goal = opens + RAMP_TAPER
 

@@ -11,8 +11,8 @@ from olcl_gym.scenarios.suite.atlas import MPH, Atlas
 from olcl_gym.scenarios.suite.paths import SPACING, Path
 
 # Full throttle from the fastest start does not reach the end of the road within the episode.
-STREET_STATIONS = np.arange(-140.0, 381.0, SPACING)
-FREEWAY_STATIONS = np.arange(-240.0, 561.0, 2 * SPACING)
+STREET_STATIONS = np.arange(-200.0, 381.0, SPACING)
+FREEWAY_STATIONS = np.arange(-320.0, 561.0, 2 * SPACING)
 PARKING_WIDTH = 2.7  # m
 BIKE_LANE_WIDTH = 1.7  # m
 BIKE_LIMIT = 15 * MPH
