@@ -4,6 +4,7 @@ from olcl_gym.conventions import FeatureKind, LightState, ObjectKind
 from olcl_gym.scenarios.build import Feature, Light, Track, make_scenario
 from olcl_gym.scenarios.check import check_scenario
 from olcl_gym.scenarios.opening import Scenarios, open_scenarios
+from olcl_gym.scenarios.packing import pack_scenarios
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.source import ScenarioSource
 
@@ -20,4 +21,5 @@ __all__ = [
     "check_scenario",
     "make_scenario",
     "open_scenarios",
+    "pack_scenarios",
 ]

@@ -12,6 +12,7 @@ MAX_FEATURES = 100_000
 MAX_MAP_POINTS = 2_000_000
 MAX_LINKS = 500_000  # between lanes, and from stop signs to lanes
 MAX_ROUTE_POINTS = 200_000
+MAX_PATHS = 1000  # that a record offers for the ego; WOMD has 45
 MAX_TEXT = 256  # characters in an id or a tag
 MAX_DISTANCE = 50_000.0  # m from the scene's origin, along each axis
 MAX_DRIVE = 30_000.0  # m that the ego drives

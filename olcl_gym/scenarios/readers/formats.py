@@ -1,14 +1,64 @@
 """Tell a file's format from its first bytes, and turn any failure to read it into a named error."""
 
+import codecs
 import contextlib
+import struct
 from collections.abc import Iterator
+from enum import Enum
 
+import google_crc32c
 import numpy as np
 
 from olcl_gym.errors import ScenarioError
 
-# Raise this whenever the same file gives a different Scenario: caches and resumed runs follow it.
+# Raise this whenever the same file gives a different Scenario: packed stores and resumed runs follow it.
 READER_VERSION = 1
+HEAD_BYTES = 256  # enough to tell any format
+STORE_MAGIC = b"OLCLPACK"
+RECORD_HEADER = struct.Struct("<QI")  # of a TFRecord: the payload's length, and that length's checksum
+
+Format = Enum("Format", "TFRECORD STORE PICKLE JSON OTHER")
+_HINTS: dict[bytes | tuple[bytes, ...], str] = {
+    b"version https://git-lfs": "this is a Git LFS pointer and not the data; run `git lfs pull`",
+    b"\x1f\x8b": "the file is compressed with gzip; unpack it first",
+    b"PK\x03\x04": "this is a zip archive; unpack it first",
+    b"<": "this is HTML or XML, perhaps an error page that was saved in place of a download",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "this is UTF-16 text; save it as UTF-8",
+}
+
+
+def masked_crc(data: bytes) -> int:
+    """TFRecord's checksum."""
+    crc = google_crc32c.value(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def record_length(header: bytes) -> int | None:
+    """The payload length in a TFRecord header, or None if this is no such header."""
+    if len(header) < RECORD_HEADER.size:
+        return None
+    length, crc = RECORD_HEADER.unpack_from(header)
+    return length if crc == masked_crc(header[:8]) else None
+
+
+def format_of(head: bytes) -> Format:
+    """The format of the file that starts with these bytes."""
+    if record_length(head) is not None:
+        return Format.TFRECORD
+    if head.startswith(STORE_MAGIC):
+        return Format.STORE
+    if head.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        return Format.PICKLE
+    return Format.JSON if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else Format.OTHER
+
+
+def unknown_format(head: bytes) -> ScenarioError:
+    """Why a file that starts with these bytes cannot be read."""
+    hints = (
+        [hint for start, hint in _HINTS.items() if head.startswith(start)] if head else ["the file is empty"]
+    )
+    default = "its start is not that of a TFRecord, a ScenarioNet pickle, GPUDrive JSON or a packed store"
+    return ScenarioError([*hints, default][0])
 
 
 @contextlib.contextmanager
@@ -23,5 +73,5 @@ def reading(place: str) -> Iterator[None]:
         raise ScenarioError(f"{place}: cannot be read: {error.strerror or error}") from error
     except KeyError as error:
         raise ScenarioError(f"{place}: the field {error} is missing") from error
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ScenarioError(f"{place}: a field has the wrong type or shape ({error!s:.200})") from error

@@ -1,0 +1,113 @@
+"""Files on this machine or behind an fsspec URL, and the files that a path, glob or URL stands for."""
+
+import glob
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from olcl_gym.errors import ScenarioError
+
+CLIP_MARK = "anno"  # a folder that holds this one is a Bench2Drive clip, and counts as one file
+
+
+class File(NamedTuple):
+    """A place to read from. It holds nothing open, so it can be pickled and used from any thread."""
+
+    path: str  # absolute
+    system: Any = None  # an fsspec file system, or None for this machine's
+    is_clip: bool = False
+
+    def __str__(self) -> str:
+        if self.system is not None:
+            return str(self.system.unstrip_protocol(self.path))
+        return self.path.encode(errors="backslashreplace").decode()  # a name need not be valid text
+
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return os.path.basename(self.path)
+
+    def open(self) -> BinaryIO:
+        """The file, without read-ahead: readers take just the bytes that they need."""
+        if self.system is None:
+            return open(self.path, "rb", buffering=0)
+        return self.system.open(self.path, "rb", cache_type="none")
+
+    def read(self, start: int, size: int) -> bytes:
+        """Up to `size` bytes."""
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(size)
+
+    def size(self) -> int:
+        """In bytes."""
+        return os.stat(self.path).st_size if self.system is None else self.system.size(self.path)
+
+    def stamp(self) -> str:
+        """Text that changes when the file is written to or replaced."""
+        try:
+            if self.system is not None:
+                return f"{self} {self.system.ukey(self.path)}"
+            status = os.stat(os.path.join(self.path, CLIP_MARK) if self.is_clip else self.path)
+        except OSError:
+            return f"{self} unreadable"
+        return f"{self} {status.st_size} {status.st_mtime_ns}"
+
+
+def expand(location: str) -> tuple[list[File], bool]:
+    """The files at a location, sorted and without hidden ones, and whether it names a single file."""
+    if not location:
+        raise ScenarioError('the scenario path is empty; give a file, a folder or "builtin"')
+    if "://" in location:
+        return _expand_url(location)
+    path = os.path.expanduser(location)
+    if os.path.isfile(path):
+        return [File(os.path.abspath(path))], True
+    matches = [path] if os.path.isdir(path) else sorted(glob.glob(path, recursive=True))
+    if not matches:
+        raise _missing(location)
+    folders: set[str] = set()
+    files = (file for match in matches for file in _walk(os.path.abspath(match), folders))
+    return list(dict.fromkeys(files)), False
+
+
+def _walk(path: str, visited: set[str]) -> Iterator[File]:
+    if os.path.isdir(os.path.join(path, CLIP_MARK)):
+        yield File(path, is_clip=True)
+    elif os.path.isfile(path):
+        yield File(path)
+    elif os.path.isdir(path) and os.path.realpath(path) not in visited:  # links may lead in a circle
+        visited.add(os.path.realpath(path))
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        except OSError as error:
+            raise ScenarioError(f"{path}: the folder cannot be read: {error.strerror}") from error
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                yield from [File(entry.path)] if entry.is_file() else _walk(entry.path, visited)
+    elif not os.path.exists(path):
+        yield File(path)  # a broken link is reported when it is read
+
+
+def _expand_url(url: str) -> tuple[list[File], bool]:
+    import fsspec
+
+    try:
+        system, path = fsspec.url_to_fs(url)
+        if system.isfile(path):
+            return [File(path, system)], True
+        matches = [path] if system.isdir(path) else system.glob(path, detail=True)
+        folders = {match for match in matches if match == path or matches[match]["type"] == "directory"}
+        paths = {*matches, *(found for folder in folders for found in system.find(folder))} - folders
+    except (ImportError, ValueError, OSError) as error:
+        raise ScenarioError(f"{url}: {error}") from error
+    if not matches:
+        raise _missing(url)
+    return [
+        File(found, system) for found in sorted(paths) if not os.path.basename(found).startswith(".")
+    ], False
+
+
+def _missing(location: str) -> ScenarioError:
+    cause = "no file matches this pattern" if glob.has_magic(location) else "no such file or folder"
+    return ScenarioError(f"{location}: {cause}")
