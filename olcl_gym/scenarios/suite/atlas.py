@@ -9,7 +9,6 @@ from olcl_gym.conventions import Array, FeatureKind
 from olcl_gym.scenarios.build import Feature, Light
 from olcl_gym.scenarios.suite.paths import Path, as_xy
 
-MPH = 0.44704  # m/s
 CROSSWALK_WIDTH = 3.0  # m
 
 

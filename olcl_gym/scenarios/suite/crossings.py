@@ -18,8 +18,12 @@ def red_light(stage: Stage) -> None:
     speed, yellow_from = stage.cruising(junction.arms[Side.OWN].limit), rng.uniform(-1.5, 1.5)
     junction.add_lights(NUM_STEPS, yellow_from=yellow_from)
     arrival = max(yellow_from + YELLOW_TIME + rng.uniform(0.2, 0.8), 1.5 + speed / 4.5)
-    _approach(stage, junction, rng.choice([Side.AHEAD, Side.AHEAD, Side.LEFT]), speed * arrival, speed)
-    fill_junction(stage, junction)
+    turn = rng.choice([Side.AHEAD, Side.AHEAD, Side.LEFT])
+    ego = _approach(stage, junction, turn, speed * arrival, speed)
+    if yellow_from > 0:  # the car in front may still get through
+        leader = stage.add(junction.path(Side.OWN, Side.AHEAD), ego.after(rng.uniform(2.2, 3.2)), speed)
+        obey(stage, leader, junction.arms[Side.OWN])
+    fill_junction(stage, junction, [Side.OWN])
 
 
 def green_light(stage: Stage) -> None:

@@ -10,7 +10,8 @@ from random import Random
 import numpy as np
 
 from olcl_gym.conventions import DT, FeatureKind, LightState
-from olcl_gym.scenarios.suite.atlas import MPH, Atlas
+from olcl_gym.scenarios.assemble import MPH
+from olcl_gym.scenarios.suite.atlas import Atlas
 from olcl_gym.scenarios.suite.paths import SPACING, Path
 from olcl_gym.scenarios.suite.roads import carriageway, paint_dividers
 

@@ -17,6 +17,8 @@ NOBODY = -1
 HARDEST_BRAKING = 5.6  # m/s²
 STOPPING_JERK = 4.0  # m/s³ with which the brake is let off in the last moment of a stop
 EMERGENCY_JERK = 9.0  # m/s³
+REACTION_STEPS = 3  # by which drivers' sense of others' speed and braking lags
+SIGHT = 90.0  # m ahead, in a cone of 90°
 RESPONSE_TIME = 0.8  # s in which a driver closes a small difference in speed
 YELLOW_BRAKING = 3.2  # m/s²: whoever would need more drives through a yellow light
 
@@ -24,7 +26,7 @@ YELLOW_BRAKING = 3.2  # m/s²: whoever would need more drives through a yellow l
 NODE = np.dtype([("point", "c16"), ("tangent", "c16"), ("station", "f8"), ("cap", "f8")])
 # The path is nodes[first:last + 1], and the actor is `along` metres past `node`. The rest: see `Actor`.
 ACTOR = np.dtype(
-    [(name, "i8") for name in ("first", "last", "node", "follows", "reaction")]
+    [(name, "i8") for name in ("first", "last", "node", "follows")]
     + [(name, "f8") for name in ("along", "speed", "desired", "length", "width", "clearance")]
     + [(name, "f8") for name in ("headway", "min_gap", "acceleration", "braking", "jerk", "cornering")]
     + [(name, "f8") for name in ("anticipation", "sway", "phase", "change_at", "change_to", "change_rate")]
@@ -69,8 +71,15 @@ def _size(vector: complex) -> float:
     return norm(vector.real, vector.imag)
 
 
+@inline
+def _seen_from(origin: Record, pose: Record) -> complex:
+    """How far a pose is ahead of a node or another pose (real), and to its left (imaginary)."""
+    return (pose.point - origin.point) * origin.tangent.conjugate()
+
+
 @kernel
 def _cap_speeds(nodes: Array, actor: Record) -> None:
+    """Work back from the path's end, so that each bend is reached with unhurried braking."""
     nodes[actor.last].cap = 1e3
     for index in range(actor.last - 1, actor.node - 1, -1):
         node, ahead = nodes[index], nodes[index + 1]
@@ -107,17 +116,18 @@ def _free_accel(nodes: Array, actor: Record, time: float) -> float:
     while index < actor.last and nodes[index].station <= horizon:
         desired = min(desired, nodes[index + 1].cap)
         index += 1
-    accel *= 1 - 0.5 * min(actor.speed / desired, 1.0) ** 2
+    accel *= 1 - 0.5 * min(actor.speed / desired, 1.0) ** 2  # ease off near the desired speed
     return clip((desired - actor.speed) / RESPONSE_TIME, -brake, accel)
 
 
 @kernel
 def _is_held(hold: Record, actor: Record, now: Array, time: float) -> bool:
+    """Whether a hold still applies. Standing at its line uses up its `dwell`."""
     if time < hold.start:
         return False
     room = hold.line - now[hold.actor].station - actor.length / 2
     if hold.start > 0 and time - hold.start < DT and actor.speed**2 > 2 * YELLOW_BRAKING * room:
-        hold.until = 0.0
+        hold.until = 0.0  # too late to stop
     if actor.speed == 0 and room < 1:
         hold.dwell -= DT
     waiting = hold.other != NOBODY and now[hold.other].station < hold.clear
@@ -142,12 +152,12 @@ def _traffic_accel(nodes: Array, actors: Array, nearest: Array, poses: Array, st
         return wanted
     for other in range(len(actors)):
         pose = poses[step, other]
-        apart = (pose.point - own.point) * own.tangent.conjugate()
-        if other == index or (other != actor.follows and not abs(apart.imag) - 10 < apart.real < 90):
+        apart = _seen_from(own, pose)
+        if other == index or (other != actor.follows and not abs(apart.imag) - 10 < apart.real < SIGHT):
             continue
         nearest[index, other] = _nearest_node(nodes, actor, max(nearest[index, other], actor.node), pose)
-        node, seen = nodes[nearest[index, other]], poses[max(step - actor.reaction, 0), other]
-        place = (pose.point - node.point) * node.tangent.conjugate()
+        node, seen = nodes[nearest[index, other]], poses[max(step - REACTION_STEPS, 0), other]
+        place = _seen_from(node, pose)
         facing = pose.tangent * node.tangent.conjugate()
         if facing.real < -0.7:
             continue  # braking is no answer to oncoming traffic: holds and swerves are
@@ -165,14 +175,9 @@ def _traffic_accel(nodes: Array, actors: Array, nearest: Array, poses: Array, st
 
 @kernel
 def _nearest_node(nodes: Array, actor: Record, index: int, pose: Record) -> int:
-    while (
-        index < actor.last and ((pose.point - nodes[index].point) * nodes[index].tangent.conjugate()).real > 0
-    ):
+    while index < actor.last and _seen_from(nodes[index], pose).real > 0:
         index += 1
-    while (
-        index > actor.first
-        and ((pose.point - nodes[index].point) * nodes[index].tangent.conjugate()).real < 0
-    ):
+    while index > actor.first and _seen_from(nodes[index], pose).real < 0:
         index -= 1
     return index
 
@@ -185,10 +190,10 @@ def _in_the_way(actor: Record, gap: float, left: float, reach: float, facing: co
     arrival = gap / max(actor.speed, 0.1)
     if abs(closing) > 0.7:
         gone = (reach + math.copysign(distance, closing)) / abs(closing)
-        if gone + 1.0 < arrival:
+        if gone + 1.0 < arrival:  # it will have crossed with a second to spare
             return False
     horizon = min(actor.anticipation, arrival + 1.5)
-    if seen.accel < -0.5:
+    if seen.accel < -0.5:  # it may be stopping short of the path
         horizon = min(horizon, seen.speed / (-2 * seen.accel))
     return distance - max(closing, 0.0) * horizon < reach
 
@@ -200,10 +205,11 @@ def _following_accel(actor: Record, gap: float, speed: float, braking: float) ->
     wanted = following_acceleration(actor, actor.speed, gap, speed)
     room = max(gap - 0.7 * actor.min_gap, 0.5)
     needed = max(closing, 0.0) ** 2 / (2 * room)
-    if braking > 0.5:
+    if braking > 0.5:  # stop behind the place where the leader will stop
         needed = max(needed, actor.speed**2 / (2 * room + speed**2 / braking))
     if needed > actor.braking:
         return -1.15 * needed
+    # IDM alone stamps on the brake when someone cuts in. People drop back gradually.
     dropping_back = actor.braking * clip(0.25 + 0.15 * closing, 0.0, 0.5)
     return max(wanted, -dropping_back - 0.65 * needed)
 

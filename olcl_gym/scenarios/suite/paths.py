@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from olcl_gym.conventions import Array
+from olcl_gym.scenarios.polylines import arc_lengths
 
 SPACING = 2.0  # m between the points of a road
 BEND_SPACING = 0.75  # m between the points of a tight bend
@@ -119,12 +120,7 @@ class Path:
         cubic, square = first * 3 + last * 3 - 2 * (end - start), 3 * (end - start) - 6 * first - 3 * last
         points = start + share * (3 * first + share * (square + share * cubic))
         tangents = 3 * first + share * (2 * square + share * 3 * cubic)
-        return Path(points, tangents / np.abs(tangents), distances_along(points))
-
-
-def distances_along(points: Array) -> Array:
-    """The length of a polyline of complex points, up to each of them."""
-    return np.concatenate([[0.0], np.abs(points[1:] - points[:-1])]).cumsum()
+        return Path(points, tangents / np.abs(tangents), arc_lengths(as_xy(points)))
 
 
 def as_xy(points: Array | complex) -> Array:

@@ -13,7 +13,6 @@ from olcl_gym.scenarios.suite.paths import as_xy
 from olcl_gym.scenarios.suite.safety import is_gentle, is_safe
 from olcl_gym.scenarios.suite.stage import NUM_STEPS, Stage
 
-REACTION_STEPS = 3
 # Metres that drivers want between their side and each kind of object, or else they brake for it.
 CLEARANCES = {
     ObjectKind.VEHICLE: 0.25,
@@ -57,7 +56,7 @@ def _pack(actors: list[Actor]) -> tuple[Array, Array]:
         follows = actors.index(actor.follows) if actor.follows else NOBODY
         rows.append(
             (
-                *(first, first + end - start - 1, first, follows, REACTION_STEPS),
+                *(first, first + end - start - 1, first, follows),
                 *(actor.station - stations[start], actor.speed, actor.desired),
                 *(actor.body.length, actor.body.width, CLEARANCES[actor.body.kind]),
                 *actor.style,

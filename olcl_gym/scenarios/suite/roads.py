@@ -7,7 +7,8 @@ from random import Random
 import numpy as np
 
 from olcl_gym.conventions import FeatureKind
-from olcl_gym.scenarios.suite.atlas import MPH, Atlas
+from olcl_gym.scenarios.assemble import MPH
+from olcl_gym.scenarios.suite.atlas import Atlas
 from olcl_gym.scenarios.suite.paths import SPACING, Path
 
 # Full throttle from the fastest start does not reach the end of the road within the episode.

@@ -135,6 +135,6 @@ def _personal_line(rng: Random, path: Path, start: float, speed: float) -> Path:
     points = np.convolve(np.interp(stations, path.stations, path.points), window / window.sum(), "valid")
     eased = Path.through(points, stations[half_window:-half_window])
     curvature = np.convolve((eased.tangents[1:] / eased.tangents[:-1]).imag, window / window.sum())
-    cut = rng.uniform(-1.0, 4.0) * curvature[half_window - 1 : half_window + len(points) - 1]
+    cut = rng.uniform(-1.0, 3.0) * curvature[half_window - 1 : half_window + len(points) - 1]
     weave = np.sin(eased.stations * (rng.uniform(0.5, 0.9) / speed) + rng.uniform(0, 2 * np.pi))
     return eased.offset(rng.uniform(-0.18, 0.18) + rng.uniform(0.03, 0.14) * weave + cut)
