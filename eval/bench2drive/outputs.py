@@ -15,7 +15,7 @@ from olcl_gym.eval.bench2drive.method import HEADLINES, MethodScores
 from olcl_gym.eval.bench2drive.notes import labels, method_notes
 from olcl_gym.eval.bench2drive.scores import Scores
 
-FORMAT = {"format": "olcl-bench2drive-scores", "format_version": 1}
+FORMAT: dict[str, Any] = {"format": "olcl-bench2drive-scores", "format_version": 1}
 _COLUMNS = ["method", "ability", "score", "at_least", "at_most", "ci_low", "ci_high", "routes_run", "routes"]
 
 
@@ -75,7 +75,7 @@ def write_scores(scores: Scores, folder: str | Path) -> tuple[Path, Path]:
     """
     folder = Path(folder).expanduser()
     results, breakdown = folder / "results.json", folder / "ability_breakdown.csv"
-    _refuse_foreign(results, str(FORMAT["format"]))
+    _refuse_foreign(results, FORMAT["format"])
     _refuse_foreign(breakdown, ",".join(_COLUMNS))
     document = summarize(scores)
     summaries = document.get("methods") or {document["method"]: document}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -65,18 +66,18 @@ def score_files(
     *,
     subset: str | Iterable[str | int] | None = None,
     repeats: bool = False,
-    protocol: str = "bench2drive",
-    version: str = "0.0.4",
-    maps: str | Path | None = None,
     metric_dirs: Iterable[str | Path] = (),
+    **settings: Any,
 ) -> Scores:
-    """Score result files and folders. The last four arguments are those of `score_records`.
+    """Score result files and folders.
 
     Args:
         results: Result files or folders, each as `PATH` or `NAME=PATH`.
         routes: The route file of the run.
         subset: Score only these routes; see `select_routes`.
         repeats: Take different drives of the same route as repetitions by one method.
+        metric_dirs: As in `score_records`, but a folder without any saved drive is refused.
+        **settings: `protocol`, `version` and `maps`, as in `score_records`.
     """
     folders = [Path(folder).expanduser() for folder in metric_dirs]
     for folder in folders:
@@ -90,9 +91,7 @@ def score_files(
     for name, records in sources.methods.items():
         check_routes(name, records, every_route)
         methods[name] = [record for record in records if record.route_id not in left_out]
-    scores = score_records(
-        methods, chosen, protocol=protocol, version=version, maps=maps, metric_dirs=folders
-    )
+    scores = score_records(methods, chosen, metric_dirs=folders, **settings)
     return replace(scores, notes=sources.notes + scores.notes)
 
 

@@ -22,6 +22,7 @@ INTERRUPTED = {
 MAX_SPEED_PERCENT = 1000  # Efficiency discards faster checkpoints: the traffic was standing.
 
 _ROUTE_ID = re.compile(r"(?:RouteScenario_)?(.+?)(?:_rep(\d{1,9}))?")
+_STATUS = re.compile(r"Perfect|Completed|Started|Failed.*", re.DOTALL)
 _PERCENT = re.compile(r"(?<![\d.])\d+(?:\.\d*)?(?:e[+-]\d\d)?(?=%)")
 
 
@@ -110,13 +111,14 @@ def parse_record(entry: Any, source: str = "") -> Record:
     if not match:
         raise Bench2DriveFileError(f"{source} has a record without a 'route_id'. Correct or remove it.")
     try:
-        if not isinstance(entry.get("status"), str):
-            raise ValueError("it has no 'status'")
+        status = entry.get("status")
+        if not isinstance(status, str) or not _STATUS.fullmatch(status):
+            raise ValueError(f"'status' is {status!r}, not Perfect, Completed, Started or Failed")
         infractions = _infractions(entry)
         return Record(
             route_id=match[1],
             repetition=int(match[2] or 0),
-            status=entry["status"],
+            status=status,
             completion=_score(entry, "score_route", 100),
             penalty=_score(entry, "score_penalty", 1),
             score=_score(entry, "score_composed", 100),

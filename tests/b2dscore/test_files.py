@@ -87,6 +87,7 @@ def test_bad_route_files(tmp_path, text, message):
         ({"scores": {"score_route": 100, "score_penalty": 1, "score_composed": 101}}, "from 0 to 100"),
         ({"infractions": {"red_light": 1}}, "list of messages"),
         ({"infractions": {"min_speed_infractions": ["slow"]}}, "no percentage"),
+        ({"status": "completed"}, "'status' is 'completed'"),
         ({"route_id": None}, "without a 'route_id'"),
     ],
 )
