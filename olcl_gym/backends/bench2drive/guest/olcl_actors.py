@@ -1,0 +1,87 @@
+"""CARLA's actors as boxes, in the form that the data set's annotations have."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+RANGE = 100.0  # m from the ego
+HEIGHT_RANGE = 20.0  # m: scenarios keep their actors far underground until they are needed
+
+
+def xyz(vector: Any) -> list[float]:
+    return [vector.x, vector.y, vector.z]
+
+
+def angles(rotation: Any) -> list[float]:
+    return [rotation.pitch, rotation.roll, rotation.yaw]
+
+
+class Actors:
+    """Reads the ego, the objects around it, and the lights and stop signs along its route."""
+
+    def __init__(self, ego: Any, route: np.ndarray, margin: float) -> None:
+        self._ego, self._world = ego, ego.get_world()
+        self._signals = []
+        for actor in self._world.get_actors():
+            if actor.type_id in ("traffic.traffic_light", "traffic.stop"):
+                box = _signal_box(actor)
+                if np.linalg.norm(route - box["trigger_volume_location"], axis=1).min() < margin:
+                    self._signals.append((actor, box))
+
+    def boxes(self) -> list[dict[str, Any]]:
+        """The present boxes, the ego's first."""
+        here = self._ego.get_transform().location
+        boxes = [_object_box(self._ego, "ego_vehicle")]
+        for actor in self._world.get_actors():
+            category = _category(actor)
+            if category and actor.id != self._ego.id:
+                there = actor.get_transform().location
+                if there.distance(here) < RANGE and abs(there.z - here.z) < HEIGHT_RANGE:
+                    boxes.append(_object_box(actor, category))
+        for actor, box in self._signals:
+            boxes.append({**box, "state": int(actor.state)} if box["class"] == "traffic_light" else box)
+        return boxes
+
+
+def _category(actor: Any) -> str | None:
+    """The data set's class of a solid object, which files cones and barriers under signs."""
+    type_id = actor.type_id
+    if type_id.startswith(("vehicle.", "static.prop.mesh")):  # meshes are the parked cars
+        return "vehicle"
+    if type_id.startswith("walker."):
+        return "walker"
+    return "traffic_sign" if type_id.startswith("static.prop.") else None
+
+
+def _object_box(actor: Any, category: str) -> dict[str, Any]:
+    pose, box = actor.get_transform(), actor.bounding_box
+    return {
+        "class": category,
+        "id": str(actor.id),
+        "type_id": actor.type_id,
+        "base_type": actor.attributes.get("base_type", ""),
+        "location": xyz(pose.location),
+        "rotation": angles(pose.rotation),
+        "center": _to_world(pose, box.location),
+        "extent": xyz(box.extent),
+        "speed": actor.get_velocity().dot(pose.get_forward_vector()),
+    }
+
+
+def _signal_box(actor: Any) -> dict[str, Any]:
+    pose, volume = actor.get_transform(), actor.trigger_volume
+    return {
+        "class": "traffic_sign" if actor.type_id == "traffic.stop" else "traffic_light",
+        "id": str(actor.id),
+        "type_id": actor.type_id,
+        "location": xyz(pose.location),
+        "trigger_volume_location": _to_world(pose, volume.location),
+        "trigger_volume_extent": xyz(volume.extent),
+    }
+
+
+def _to_world(pose: Any, point: Any) -> list[float]:
+    # Transform.transform would change the point in place, and with it the actor's own box.
+    return np.dot(pose.get_matrix(), [*xyz(point), 1.0])[:3].tolist()

@@ -1,0 +1,219 @@
+"""Closed loop: the official evaluator and CARLA move the world."""
+
+import contextlib
+import copy
+import functools
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.error import ResetNeeded
+
+from olcl_gym.backends.bench2drive import rig
+from olcl_gym.backends.bench2drive.base import Bench2DriveBackend, Options
+from olcl_gym.backends.bench2drive.episode import LiveEpisode
+from olcl_gym.backends.bench2drive.evaluator import (
+    SIMULATION_CRASHED,
+    EvaluatorSettings,
+    RouteRun,
+    unscored_record,
+)
+from olcl_gym.backends.bench2drive.installation import DEFAULT_ROUTES, Installation, absolute, find_checkout
+from olcl_gym.backends.bench2drive.pedals import PedalController, Pedals
+from olcl_gym.backends.bench2drive.processes import ProcessError
+from olcl_gym.backends.bench2drive.server import Server
+from olcl_gym.bench2drive.records import parse_record
+from olcl_gym.bench2drive.routes import Route, read_routes, select_routes
+from olcl_gym.conventions import Array
+from olcl_gym.envs.actions import ACTIONS
+from olcl_gym.envs.settings import Settings
+from olcl_gym.sim.external import place_traffic
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE
+from olcl_gym.sim.world import ENDED
+
+if TYPE_CHECKING:
+    from olcl_gym.envs.simulator import Simulator
+
+_OUT_OF_TIME = ("Failed - TickRuntime", "Failed - Agent timed out")
+_FRONT_CAMERA = rig.mounted(rig.CAMERA, "olcl_front", x=0.8, z=1.6, width=640, height=360, fov=90)
+
+
+def route_file(options: Options) -> Path:
+    return absolute(options.routes) if options.routes else find_checkout(options.root) / DEFAULT_ROUTES
+
+
+class LiveBackend(Bench2DriveBackend):
+    """Nothing starts before the first route. The server is kept from route to route, until it fails."""
+
+    actions = MappingProxyType({**ACTIONS, "pedals": Pedals})
+
+    def __init__(self, settings: Settings, options: Options) -> None:
+        super().__init__(settings, options)
+        # Leaderboard agents act at every tick. Everything else runs at the 10 Hz of our other envs.
+        self._every_tick = (settings.observation, settings.action) == ("sensors", "pedals")
+        self._rig = list(self.sensors)
+        cameras = sum(sensor["type"] == rig.CAMERA for sensor in self._rig)
+        if options.keep_front_camera and not rig.front_camera(self._rig) and cameras < rig.MOST_CAMERAS:
+            self._rig.append(_FRONT_CAMERA)
+        self._scratch: tempfile.TemporaryDirectory | None = None
+        self._server: Server | None = None
+        self._run: RouteRun | None = None
+        self._episode: LiveEpisode | None = None
+        self._outcome: dict[str, Any] = {}
+
+    @functools.cached_property
+    def routes(self) -> dict[str, Route]:
+        chosen = select_routes(read_routes(route_file(self.options)), self.options.route_ids)
+        return {route.id: route for route in chosen}
+
+    @property
+    def episode_ids(self) -> list[str]:
+        return list(self.routes)
+
+    def begin(self, episode_id: str) -> Scene:
+        """Raises `ProcessError` if the server or the evaluator does not get as far as the first tick."""
+        with contextlib.suppress(ProcessError):
+            self._leave_route()
+        self._route, self._outcome, self._controller = self.routes[episode_id], {}, PedalController()
+        with self._stopping_on_error():
+            self._run = self._start_evaluator()
+            first = self._run.begin()
+        self._episode = LiveEpisode(self._route, first, self.sensors, self._rig, self.options)
+        return self._episode.scene
+
+    def _start_evaluator(self) -> RouteRun:
+        options = self.options
+        installation = Installation.find(options.root, options.carla_root, options.python)
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="olcl-carla-")
+        logs = absolute(options.logs or self._scratch.name)
+        self._server = self._server or Server(
+            installation.carla_root, options.server, options.gpu, logs, options.timeout
+        )
+        self._server.start()
+        settings = EvaluatorSettings(
+            installation, route_file(options), self._rig, options.traffic_seed, options.timeout
+        )
+        return RouteRun(settings, self._route, self._server, Path(self._scratch.name), logs)
+
+    def step(self, simulator: "Simulator", vectors: Array) -> int:
+        assert self._episode
+        simulator.advance(DECIDE, vectors)
+        try:
+            self.move(simulator)
+            self.between_steps = self._run is not None and self._episode.between_steps
+            if self._run and not self.between_steps:
+                if not simulator.advance(JUDGE | OBSERVE, vectors):
+                    return 0
+                self.abandon()  # by `terminate_on`
+                return 1
+        except ProcessError as error:
+            self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
+        simulator.world.rewards[0] = simulator.world.events["advance"][0] = 0
+        if self.between_steps:
+            return 0
+        return self._end_episode(simulator, vectors)
+
+    def move(self, simulator: "Simulator") -> None:
+        episode, world = self._episode, simulator.world
+        if self._run is None or episode is None:
+            raise ResetNeeded("Call reset() first: the route was interrupted.")
+        while True:
+            pedals = self._pedals(simulator, episode)
+            with self._stopping_on_error():
+                tick = self._run.apply(pedals)
+            if tick is None:
+                assert self._run.record
+                return self._end(self._run.record)
+            episode.add(tick, pedals)
+            if not episode.between_steps:
+                break
+            if self._every_tick:
+                return None
+        step = int(world.envs["step"][0]) + 1
+        frame = episode.frame(step)
+        world.ego[0, step] = frame[0]
+        return place_traffic(world, 0, frame[1:])
+
+    def _pedals(self, simulator: "Simulator", episode: LiveEpisode) -> Sequence[float]:
+        if isinstance(simulator.action, Pedals):
+            return simulator.action.pressed
+        acceleration, curvature, _ = simulator.world.command[0].tolist()
+        yaw_rate = -math.radians(episode.tick["motion"]["angular_velocity"][2])
+        return self._controller.pedals(acceleration, curvature, episode.tick["boxes"][0]["speed"], yaw_rate)
+
+    def _end_episode(self, simulator: "Simulator", vectors: Array) -> int:
+        """The evaluator shows nothing after a route's last control, so the last observation is repeated."""
+        world, record = simulator.world, parse_record(self._outcome["record"])
+        world.truncated[0] = record.interrupted or record.status in _OUT_OF_TIME
+        world.terminated[0] = not world.truncated[0]
+        world.envs["status"][0] = ENDED
+        simulator.advance(OBSERVE, vectors)
+        return 1
+
+    def abandon(self) -> None:
+        """End the route under way, if any, with the record that an agent's crash gets."""
+        try:
+            if record := self._leave_route(keep_clip=True):
+                self._end(record)
+        except ProcessError as error:
+            self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
+
+    def _leave_route(self, keep_clip: bool = False) -> dict[str, Any] | None:
+        if self._episode and not keep_clip:
+            self._episode.discard()
+        if self._run is None:
+            return None
+        with self._stopping_on_error():
+            self._run.abandon()
+        run, self._run = self._run, None
+        return run.record
+
+    def _end(self, record: dict[str, Any], **more: str) -> None:
+        assert self._episode
+        self._run, self.between_steps = None, False
+        self._outcome = {"record": record, "is_success": parse_record(record).success, **more}
+        if "failure" in more:
+            self._episode.discard()
+        elif clip := self._episode.finish(record["weather_id"]):
+            self._outcome["clip"] = str(clip)
+
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """After a fault or Ctrl-C, nothing is known of the server's state, so the next route gets a new one."""
+        try:
+            yield
+        except BaseException:
+            self._stop_processes()
+            raise
+
+    def _stop_processes(self) -> None:
+        for process in (self._run, self._server):
+            if process:
+                process.stop()
+        self._run = None
+
+    def sense(self) -> dict[str, Any]:
+        assert self._episode
+        observation = self._episode.observer.observe(self._episode.tick)
+        return observation if self._run else copy.deepcopy(observation)
+
+    def outcome(self) -> dict[str, Any]:
+        return copy.deepcopy(self._outcome)
+
+    def extras(self, index: int) -> dict[str, Any]:
+        return {**self._outcome, **(self._episode.extras() if self._episode else {})}
+
+    def close(self) -> None:
+        if self.options.server:  # leave another's server as we found it: empty, and not waiting for ticks
+            with contextlib.suppress(ProcessError):
+                self._leave_route()
+        self._stop_processes()
+        if self._episode:
+            self._episode.discard()
+        if self._scratch:
+            self._scratch.cleanup()
+        self._scratch = self._server = None

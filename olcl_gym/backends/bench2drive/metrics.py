@@ -1,0 +1,95 @@
+"""Bench2Drive's own figures, as metrics. Only drives of the Bench2Drive env have them."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from olcl_gym.bench2drive.records import parse_record
+from olcl_gym.conventions import OPEN_LOOP, REACTIVE, START_STEP, Array
+from olcl_gym.metrics.registry import Metric, declare
+
+if TYPE_CHECKING:
+    from olcl_gym.sim.drive import Drive
+
+FAMILY = "carla"
+L2_STEPS = np.array([5, 10, 15, 20])  # 0.5 to 2 s ahead
+
+
+def _live(name: str, unit: str, description: str, **more: object) -> Metric:
+    settings: dict = {"better": "higher", "modes": (REACTIVE,), **more}
+    return Metric(name, FAMILY, unit, description=description, **settings)
+
+
+@declare(
+    _live("carla_driving_score", "", "The evaluator's score of the route, 0 to 100", headline=True),
+    _live("carla_success", "", "Finished the route with no infraction", kind="flag", headline=True),
+    _live("carla_route_completion", "%", "Share of the route that the evaluator saw driven"),
+    _live("carla_efficiency", "%", "Speed relative to that of the surrounding traffic"),
+    _live("carla_status", "", "How the evaluator says that the route ended", kind="text", better=None),
+)
+def official_record(drive: "Drive") -> dict[str, float | str]:
+    return record_values(drive.extras["record"]) if drive.extras.get("record") else {}
+
+
+def record_values(entry: dict) -> dict[str, float | str]:
+    """The metrics that an official record holds."""
+    record = parse_record(entry)
+    return {
+        "carla_driving_score": record.score,
+        "carla_success": float(record.success),
+        "carla_route_completion": record.completion,
+        "carla_efficiency": record.efficiency,
+        "carla_status": record.status,
+    }
+
+
+def _replayed(name: str, unit: str, description: str, **more: object) -> Metric:
+    settings: dict = {"better": "lower", "modes": (OPEN_LOOP,), **more}
+    return Metric(name, FAMILY, unit, description=description, **settings)
+
+
+@declare(
+    _replayed("b2d_l2", "m", "Mean plan error at 0.5 to 2 s, over frames with 2 s of future", headline=True),
+    _replayed("b2d_l2_samples", "", "The number of frames behind b2d_l2", better=None),
+    _replayed(
+        "b2d_l2_uniad", "m", "The same over all frames, with no error past the clip's end, as UniAD does"
+    ),
+)
+def official_l2(drive: "Drive") -> dict[str, float]:
+    """The error of the point on the car, `plan_origin` ahead of its centre, whose path the policy predicts."""
+    if "plan_origin" not in drive.extras:
+        return {}
+    origin = drive.extras["plan_origin"]
+    logged = np.append(_point(drive.ego, origin), np.full(L2_STEPS[-1], np.nan))
+    errors = [np.abs(path - logged[step + L2_STEPS]) for step, path in _planned_points(drive, origin)]
+    if len(errors) == drive.last_step - START_STEP:
+        errors.append(np.full(len(L2_STEPS), np.nan))  # UniAD also counts the last frame, which has no future
+    table = np.reshape(errors, (-1, len(L2_STEPS)))
+    whole = table[np.isfinite(table).all(axis=1)]
+    return {
+        "b2d_l2": whole.mean() if len(whole) else math.nan,
+        "b2d_l2_samples": float(len(whole)),
+        "b2d_l2_uniad": np.nan_to_num(table).mean() if len(whole) else math.nan,
+    }
+
+
+def _point(states: Array, origin: float) -> Array:
+    """Where that point is, as x + iy."""
+    return states["x"] + 1j * states["y"] + origin * (states["cos"] + 1j * states["sin"])
+
+
+def _planned_points(drive: "Drive", origin: float) -> Iterator[tuple[int, Array]]:
+    """The step of each plan that is long enough, and where it puts that point at `L2_STEPS`."""
+    if "plans_by_step" not in drive.extras:  # the paths that a control policy's commands trace
+        for step, length, states in zip(
+            drive.plans.starts, drive.plans.lengths, drive.plans.states, strict=True
+        ):
+            if length >= L2_STEPS[-1]:
+                yield step, _point(states[START_STEP + L2_STEPS], origin)
+    for step, plan in drive.extras.get("plans_by_step", {}).items():
+        if len(plan) >= L2_STEPS[-1]:
+            (x, y, heading), ego = plan[L2_STEPS - 1].T, drive.ego[step]
+            ahead = x + 1j * y + origin * np.exp(1j * heading)
+            yield step, _point(ego, 0.0) + ahead * (ego["cos"] + 1j * ego["sin"])

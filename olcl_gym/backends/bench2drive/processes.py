@@ -1,0 +1,131 @@
+"""Child processes that never outlive this one, and the private socket to them."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from olcl_gym.backends.bench2drive.guest import olcl_wire
+from olcl_gym.errors import OlclError
+
+GUEST = Path(__file__).parent / "guest"
+
+# The shell leads a process group of its own, and kills that group when the command ends or when its
+# standard input closes. The kernel closes it however this process dies, so no signal handler is needed.
+_GUARD = '{ "$@"; echo "Exit status $?"; kill -KILL 0; } & read _; kill -KILL 0'
+_SOCKET_BUFFER = 1 << 20  # bytes; the default takes twice as long to pass a set of camera images
+_CHECK_EVERY = 1.0  # s of silence between checks on whatever a child is waiting for
+
+
+class ProcessError(OlclError):
+    """The server, the evaluator or an agent ended, hung or could not start."""
+
+
+class Child:
+    """A command and everything that it starts. Its output goes to a log file."""
+
+    def __init__(self, name: str, command: Sequence[str | Path], log: Path, **options: Any) -> None:
+        self.name, self.log = name, log
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            self._log_start = output.tell()
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, "olcl-guard", *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **options,
+            )
+
+    @property
+    def running(self) -> bool:
+        return self._guard.poll() is None
+
+    def failure(self, what: str) -> ProcessError:
+        """An error that says what happened, and quotes the end of the log."""
+        with self.log.open("rb") as output:
+            output.seek(max(self._log_start, self.log.stat().st_size - 4000))
+            lines = output.read().decode(errors="replace").strip().splitlines()[-15:]
+        return ProcessError("\n    ".join([f"{self.name} {what}. Its output ends ({self.log}):", *lines]))
+
+    def stop(self) -> None:
+        """Kill the command and its descendants, and wait until they have let go of ports and memory."""
+        family: list[psutil.Process] = []
+        if self.running:  # and not yet reaped, so its id cannot have passed to another process
+            with contextlib.suppress(psutil.Error):
+                family = psutil.Process(self._guard.pid).children(recursive=True)
+            os.killpg(self._guard.pid, signal.SIGKILL)
+        self._guard.communicate()
+        deadline = time.monotonic() + 10
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()  # it may have left the group
+                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.002)
+
+
+class Guest(Child):
+    """A script of the `guest` folder in another interpreter, on a socket that has no name to connect to."""
+
+    def __init__(
+        self,
+        name: str,
+        python: str,
+        script: Sequence[str | Path],
+        *,
+        log: Path,
+        cwd: Path,
+        paths: Sequence[Path],
+        variables: Mapping[str, str],
+        timeout: float,
+    ) -> None:
+        self._socket, theirs = socket.socketpair()
+        for end in (self._socket, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+        self._socket.settimeout(timeout)
+        self._timeout = timeout
+        env = guest_environment(paths) | dict(variables) | {olcl_wire.SOCKET_VARIABLE: str(theirs.fileno())}
+        with theirs:
+            command = [python, "-u", GUEST / script[0], *script[1:]]
+            super().__init__(name, command, log, cwd=cwd, env=env, pass_fds=[theirs.fileno()])
+
+    def ask(self, message: dict[str, Any], check: Callable[[], None] = lambda: None) -> dict[str, Any] | None:
+        """Send a message and wait for the answer; None if the guest ends instead.
+
+        `check` is called while the guest is silent, and may raise to give up early.
+        """
+        deadline = time.monotonic() + self._timeout
+        waiting = select.poll()
+        waiting.register(self._socket, select.POLLIN)
+        try:
+            olcl_wire.send(self._socket, message)
+            while not waiting.poll(1000 * min(_CHECK_EVERY, self._timeout)):
+                check()
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            return olcl_wire.receive(self._socket)
+        except TimeoutError:
+            raise self.failure(f"did not answer within {self._timeout:g} s") from None
+        except ConnectionError:
+            return None
+
+    def stop(self) -> None:
+        super().stop()
+        self._socket.close()
+
+
+def guest_environment(paths: Sequence[Path]) -> dict[str, str]:
+    """This process's environment, with `paths` first on the import path."""
+    inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    # An agent's SAVE_PATH makes it write images at every tick; it is set only where it is meant.
+    env = {name: value for name, value in os.environ.items() if name != "SAVE_PATH"}
+    return env | {"PYTHONPATH": os.pathsep.join([*map(str, paths), *inherited])}

@@ -1,0 +1,101 @@
+"""Open loop: clips are replayed, and the plans get Bench2Drive's L2."""
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from olcl_gym.backends.bench2drive.base import Bench2DriveBackend, Options
+from olcl_gym.backends.bench2drive.clip_sensors import SensorReplay
+from olcl_gym.backends.bench2drive.clips import Clip, find_clips
+from olcl_gym.backends.bench2drive.rig import SensorObserver
+from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array
+from olcl_gym.envs.actions import ACTIONS, Trajectory
+from olcl_gym.envs.settings import Settings
+from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.sim.prepare import prepare
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.step import MOVE
+from olcl_gym.sim.world import World
+
+if TYPE_CHECKING:
+    from olcl_gym.envs.simulator import Simulator
+
+
+class OptionalTrajectory(Trajectory):
+    """A trajectory, or all NaN from a policy that makes no plan at this step."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.made: dict[int, Array] = {}  # this episode's (H, 3) plans at 10 Hz, by step
+
+    def apply(self, world: World, actions: Array) -> None:
+        step = int(world.envs["step"][0])
+        if step == START_STEP:
+            self.made, world.plan[...] = {}, 0
+        if not np.isnan(self._batch(world, actions)).all():
+            super().apply(world, actions)
+            self.made[step] = world.plan[0].copy()
+
+    def scored_steps(self) -> list[int]:
+        """The steps of the plans that our own metrics take: half a second apart, or as near to it as made."""
+        steps: list[int] = []
+        for step in self.made:
+            if not steps or step >= steps[-1] + PLAN_EVERY:
+                steps.append(step)
+        return steps
+
+    def planned(self, world: World, index: int) -> Array:
+        return np.array([self.made[step] for step in self.scored_steps()], np.float32).reshape(
+            -1, *world.plan.shape[1:]
+        )
+
+
+class ReplayBackend(Bench2DriveBackend):
+    """Step 10 is a clip's first frame, so that every frame is a sample, as in the official L2."""
+
+    actions = MappingProxyType({**ACTIONS, "trajectory": OptionalTrajectory})
+
+    def __init__(self, settings: Settings, options: Options) -> None:
+        super().__init__(settings, options)
+        if settings.action == "pedals":
+            raise SettingsError(
+                "Open loop scores plans, and pedals make none without CARLA's physics. "
+                'Use action="trajectory"; a Leaderboard agent has a .planner for it.'
+            )
+        if options.scenarios is None:
+            raise SettingsError("Open loop replays clips: give their folder as scenarios=.")
+        self._clips = {path.name: path for path in find_clips(options.scenarios)}
+
+    @property
+    def episode_ids(self) -> list[str]:
+        return list(self._clips)
+
+    def begin(self, episode_id: str) -> Scene:
+        clip = Clip(self._clips[episode_id], self.options.maps or self.options.carla_root)
+        if len(clip.annotations) < 2:
+            raise ScenarioError(f"{clip.path} has a single frame, and so no future to score a plan against.")
+        self._frame = 0
+        self._extras: dict[str, Any] = {"plan_origin": self.options.plan_origin}
+        if self.settings.observation == "sensors":
+            self._replay, self._observer = (
+                SensorReplay(clip, self.sensors),
+                SensorObserver(self.sensors, clip.route),
+            )
+        return prepare(clip.scenario(history=START_STEP))
+
+    def move(self, simulator: "Simulator") -> None:
+        simulator.advance(MOVE)
+        if isinstance(action := simulator.action, OptionalTrajectory):
+            self._extras |= {
+                "plans_by_step": action.made,
+                "plan_starts": np.array(action.scored_steps(), np.int64),
+            }
+            simulator.world.rewards[0] *= START_STEP + self._frame in action.made
+        self._frame += 1
+
+    def extras(self, index: int) -> dict[str, Any]:
+        return dict(self._extras)
+
+    def sense(self) -> dict[str, Any]:
+        return self._observer.observe(self._replay.tick(self._frame))
