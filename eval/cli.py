@@ -5,6 +5,7 @@ import sys
 import typer
 
 from olcl_gym.errors import OlclError
+from olcl_gym.eval.commands import bench2drive, correlate
 
 app = typer.Typer(
     help="Compare driving policies in open and closed loop.",
@@ -13,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(correlate.correlate)
+app.add_typer(bench2drive.app, name="bench2drive")
 
 
 def main() -> None:

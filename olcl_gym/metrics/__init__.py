@@ -1,1 +1,8 @@
-"""Metrics."""
+"""Metrics of a `Drive`. Importing this package declares the built-in ones."""
+
+from olcl_gym.metrics import episode, plans, signals  # noqa: F401
+from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, measure, select
+
+FAMILIES = ("safety", "comfort", "progress", "realism")
+
+__all__ = ["FAMILIES", "METRICS", "METRIC_VERSION", "Metric", "declare", "measure", "select"]

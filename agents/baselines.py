@@ -1,0 +1,86 @@
+"""Reference policies, by name."""
+
+import math
+import pkgutil
+from types import MappingProxyType
+
+import numpy as np
+
+from olcl_gym.agents.policy import Planner, Policy, as_actions, empty_plans
+from olcl_gym.conventions import DT, Array
+from olcl_gym.envs.settings import check_choice
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.sim.geometry import clip, speed_of, wrap_angle
+from olcl_gym.sim.jit import kernel
+from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE
+from olcl_gym.sim.world import RUNNING, World
+
+# By import path, so that only the baselines in use are imported.
+BASELINES = {
+    "log_replay": "olcl_gym.agents.baselines:LogReplay",
+    "constant_velocity": "olcl_gym.agents.baselines:ConstantVelocity",
+    "brake": "olcl_gym.agents.baselines:Brake",
+    "ego_status": "olcl_gym.agents.baselines:EgoStatus",
+    "idm": "olcl_gym.agents.idm:IDMPlanner",
+}
+
+
+def baseline(name: str) -> Policy:
+    """A new baseline. Make its env with `**policy.env_settings`, then call `policy.attach(env)`."""
+    check_choice("baseline", name, BASELINES)
+    return pkgutil.resolve_name(BASELINES[name])()
+
+
+class LogReplay(Planner):
+    """Follows the log. It shows what the scenes and the simulator allow, and is no competitor."""
+
+    privileged = True
+
+    def act(self, simulator: Simulator) -> Array:
+        return simulator.expert_actions()
+
+
+class ConstantVelocity(Planner):
+    """Zero control: straight on at the same speed."""
+
+    env_settings = MappingProxyType({"action": "control", "observation": "none"})
+    acceleration = 0.0  # m/s²
+
+    def act(self, simulator: Simulator) -> Array:
+        return np.full((simulator.num_envs, 2), [self.acceleration / MAX_ACCELERATION, 0.0], np.float32)
+
+
+class Brake(ConstantVelocity):
+    """Straight on, at 3 m/s² to a stop."""
+
+    acceleration = -3.0
+
+
+class EgoStatus(Planner):
+    """Keeps its acceleration and yaw rate, and sees nothing else."""
+
+    def act(self, simulator: Simulator) -> Array:
+        plans = empty_plans(simulator)
+        _extrapolate(simulator.world, plans)
+        return as_actions(simulator, plans)
+
+
+@kernel
+def _extrapolate(world: World, plans: Array) -> None:
+    for index in range(len(plans)):
+        if world.envs[index].status != RUNNING:
+            continue
+        step, plan = world.envs[index].step, plans[index]
+        # Over 0.3 s, since one step of a log is noisy.
+        before, ego, elapsed = world.ego[index, step - 3], world.ego[index, step], 3 * DT
+        speed = np.float64(speed_of(ego))
+        acceleration = clip((speed - speed_of(before)) / elapsed, -MAX_ACCELERATION, MAX_ACCELERATION)
+        yaw_rate = wrap_angle(ego.heading - before.heading) / elapsed
+        x = y = heading = 0.0
+        for ahead in range(len(plan)):
+            following = max(speed + acceleration * DT, 0.0)
+            distance = 0.5 * (speed + following) * DT
+            turn = clip(yaw_rate * DT, -MAX_CURVATURE * distance, MAX_CURVATURE * distance)
+            x, y = x + distance * math.cos(heading), y + distance * math.sin(heading)
+            heading, speed = wrap_angle(heading + turn), following
+            plan[ahead, 0], plan[ahead, 1], plan[ahead, 2] = x, y, heading

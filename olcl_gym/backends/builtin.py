@@ -1,0 +1,87 @@
+"""The built-in engine, and users' own traffic on top of it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from olcl_gym.backends.base import Backend
+from olcl_gym.conventions import REACTIVE, Array, Record
+from olcl_gym.envs.settings import Settings, check_choice
+from olcl_gym.errors import SettingsError
+from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.sim.external import place_traffic
+from olcl_gym.sim.step import EVERYTHING, MOVE
+from olcl_gym.sim.types import STATE
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, RUNNING
+
+if TYPE_CHECKING:
+    from olcl_gym.envs.simulator import Simulator
+
+TRAFFIC = {"faithful": FAITHFUL_TRAFFIC, "idm": IDM_TRAFFIC}
+_NUMBERS = ["x", "y", "z", "heading", "vx", "vy", "length", "width", "height"]
+
+
+@dataclass(frozen=True)
+class TrafficView:
+    """What a traffic policy sees of one env. Its arrays are copies, of dtype `STATE`."""
+
+    env: int  # which env of the batch, for policies that keep state; an episode starts at step 10
+    scenario: Scenario
+    step: int
+    ego: Record
+    others: Array  # the objects present now
+    logged: Array  # the objects as the log has them one step on
+
+
+class TrafficPolicy(Protocol):
+    """Drives the other road users."""
+
+    def __call__(self, view: TrafficView) -> Array:
+        """The objects one step on, usually an edited `view.logged` or `view.others`."""
+
+
+class BuiltinBackend(Backend):
+    """The compiled engine. With built-in traffic, a whole step is one kernel call."""
+
+    def __init__(self, settings: Settings, num_envs: int) -> None:
+        super().__init__(settings, num_envs)
+        if not callable(settings.traffic):
+            check_choice("traffic", settings.traffic, TRAFFIC)
+            if settings.mode == REACTIVE:
+                self.traffic_kind = TRAFFIC[settings.traffic]
+
+    def step(self, simulator: "Simulator", vectors: Array) -> int:
+        if self.traffic_kind == EXTERNAL_TRAFFIC:
+            return super().step(simulator, vectors)
+        return simulator.advance(EVERYTHING, vectors)
+
+    def move(self, simulator: "Simulator") -> None:
+        assert callable(self.settings.traffic)
+        world = simulator.world
+        for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
+            scene, step = simulator.scenes[index], int(world.envs["step"][index])
+            logged = scene.states[scene.frame_starts[step + 1] : scene.frame_starts[step + 2]]
+            ego, others = world.ego[index, step].copy(), simulator.frame(index).copy()
+            frame = self.settings.traffic(
+                TrafficView(index, scene.scenario, step, ego, others, logged.copy())
+            )
+            place_traffic(world, index, _checked(frame, len(scene.state_at)))
+        simulator.advance(MOVE)
+
+
+def _checked(frame: Array, tracks: int) -> Array:
+    if not isinstance(frame, np.ndarray) or frame.dtype != STATE or frame.ndim != 1:
+        raise SettingsError(
+            "A traffic policy must return an array like view.logged, with one record per object."
+        )
+    if not all((np.abs(frame[name]) < 1e6).all() for name in _NUMBERS):
+        raise SettingsError("The traffic policy returned a value that is NaN, infinite or over a million.")
+    if (
+        len(np.unique(frame["track"])) < len(frame)
+        or ((frame["track"] < 1) | (frame["track"] >= tracks)).any()
+    ):
+        raise SettingsError(
+            f"A traffic policy must return each track at most once, numbered from 1 to {tracks - 1}."
+        )
+    return np.array(frame, order="C")

@@ -1,0 +1,115 @@
+"""Comfort: accelerations, jerk and steering.
+
+Logs are too noisy for plain differences. Rates are the slope of a line fitted to the last half second,
+and second rates come from a parabola fitted to the last second. Both look back only, so that a step's
+signal is the same whether it is paid as a reward or scored afterwards.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.sim.geometry import norm, speed_of, wrap_angle
+from olcl_gym.sim.jit import inline, kernel
+
+# nuPlan's bounds, drawn from its expert drives.
+MOST_BRAKING, MOST_ACCELERATION, MOST_LATERAL = 4.05, 2.40, 4.89  # m/s²
+MOST_LONGITUDINAL_JERK, MOST_JERK = 4.13, 8.37  # m/s³
+MOST_YAW_RATE, MOST_YAW_ACCELERATION = 0.95, 1.93  # rad/s, rad/s²
+
+WHEELBASE_SHARE = 3.089 / 5.176  # of the ego's length, as on nuPlan's car
+STEERING_SPEED = 2.0  # m/s: at lower speeds, yaw says little about the wheel
+MARKED_ACCELERATION, MARKED_STEERING = 0.5, 0.05  # m/s² and rad/s
+
+# Weights of the samples from a second ago to now.
+_TIMES = DT * np.arange(-START_STEP, 1)
+_RATE = np.append(np.zeros(5), np.polyfit(_TIMES[5:], np.eye(6), 1)[0])
+_SECOND_RATE = 2 * np.polyfit(_TIMES, np.eye(len(_TIMES)), 2)[0]
+
+_peak = partial(stepwise, "comfort", reduce=Reduce.MAX, better="lower")
+_mean = partial(stepwise, "comfort", reduce=Reduce.MEAN, better="lower")
+
+# fmt: off
+COMFORT = (
+    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Accelerations, jerk and yaw stay within nuPlan's bounds.", kind="flag", headline=True),
+    _peak("max_acceleration", unit="m/s²", description="Strongest speeding up."),
+    _peak("max_braking", unit="m/s²", description="Hardest braking."),
+    _mean("longitudinal_acceleration", unit="m/s²", description="Mean size of the acceleration along the heading."),
+    _mean("lateral_acceleration", unit="m/s²", description="Mean size of speed times yaw rate."),
+    _peak("max_lateral_acceleration", unit="m/s²", description="Its peak.", signal="lateral_acceleration"),
+    _mean("jerk", unit="m/s³", description="Mean size of the rate of change of those two accelerations together."),
+    _peak("max_jerk", unit="m/s³", description="Its peak.", signal="jerk"),
+    _peak("max_yaw_rate", unit="rad/s", description="Fastest turning."),
+    _mean("steering_rate", unit="rad/s", description="Mean size of the front wheels' turning rate, above 2 m/s."),
+    _mean("oscillation", unit="1/s", description="Reversals of acceleration (past ±0.5 m/s²) and of steering rate (past ±0.05 rad/s)."),
+    _mean("lane_deviation", unit="m", description="Mean distance from the nearest lane centre."),
+)
+# fmt: on
+
+
+@inline
+def signed_speed(state: Record) -> float:
+    """Speed, negative when reversing."""
+    return math.copysign(speed_of(state), state.vx * state.cos + state.vy * state.sin)
+
+
+@kernel
+def motion_rates(path: Array, at: int) -> tuple[float, float, float, float]:
+    """Acceleration, its rate, yaw rate and yaw acceleration, from the second of `path` up to index `at`."""
+    acceleration = jerk = yaw_rate = yaw_acceleration = heading = 0.0
+    for sample in range(len(_RATE)):
+        state = path[at - START_STEP + sample]
+        if sample:
+            heading += wrap_angle(state.heading - path[at - START_STEP + sample - 1].heading)
+        speed = signed_speed(state)
+        acceleration += _RATE[sample] * speed
+        jerk += _SECOND_RATE[sample] * speed
+        yaw_rate += _RATE[sample] * heading
+        yaw_acceleration += _SECOND_RATE[sample] * heading
+    return acceleration, jerk, yaw_rate, yaw_acceleration
+
+
+@inline
+def whole_jerk(speed: float, rates: tuple[float, float, float, float]) -> float:
+    """The size of the jerk along and across the heading, given `motion_rates`."""
+    acceleration, jerk, yaw_rate, yaw_acceleration = rates
+    return norm(jerk, acceleration * yaw_rate + speed * yaw_acceleration)
+
+
+@kernel
+def comfort_signals(memory: Record, path: Array, at: int, lane_distance: float, out: Record) -> None:
+    """Fill this family's signals for the step at index `at` of the ego's path."""
+    rates, speed = motion_rates(path, at), signed_speed(path[at])
+    acceleration, longitudinal_jerk, yaw_rate, yaw_acceleration = rates
+    out.max_acceleration, out.max_braking = max(acceleration, 0.0), max(-acceleration, 0.0)
+    out.longitudinal_acceleration, out.lateral_acceleration = abs(acceleration), abs(speed * yaw_rate)
+    out.jerk, out.max_yaw_rate, out.lane_deviation = whole_jerk(speed, rates), abs(yaw_rate), lane_distance
+    out.comfortable = (
+        -MOST_BRAKING < acceleration < MOST_ACCELERATION
+        and out.lateral_acceleration < MOST_LATERAL
+        and abs(longitudinal_jerk) < MOST_LONGITUDINAL_JERK
+        and out.jerk < MOST_JERK
+        and abs(yaw_rate) < MOST_YAW_RATE
+        and abs(yaw_acceleration) < MOST_YAW_ACCELERATION
+    )
+
+    steering_rate = math.nan
+    if abs(speed) > STEERING_SPEED:
+        # The wheels' angle is atan(wheelbase * curvature), and curvature is yaw rate over speed.
+        wheelbase, curvature = WHEELBASE_SHARE * path[at].length, yaw_rate / speed
+        curvature_rate = (yaw_acceleration - curvature * acceleration) / speed
+        steering_rate = wheelbase * curvature_rate / (1 + (wheelbase * curvature) ** 2)
+    out.steering_rate = abs(steering_rate)
+
+    pedal = _marked_sign(acceleration, MARKED_ACCELERATION, memory.pedal)
+    steering = _marked_sign(steering_rate, MARKED_STEERING, memory.steering)
+    out.oscillation = (int(pedal * memory.pedal < 0) + int(steering * memory.steering < 0)) / DT
+    memory.pedal, memory.steering = pedal, steering
+
+
+@inline
+def _marked_sign(value: float, threshold: float, previous: int) -> int:
+    return 1 if value > threshold else -1 if value < -threshold else previous

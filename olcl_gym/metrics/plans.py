@@ -1,0 +1,118 @@
+"""Open loop only: the plan errors that papers on nuScenes report, and the error of each command.
+
+UniAD reports the value at a horizon. ST-P3 and VAD report the mean of the half-second waypoints up to
+it, which is lower for the same plans. Those names carry `avg`.
+"""
+
+import math
+
+import numpy as np
+
+from olcl_gym.conventions import DT, OPEN_LOOP, START_STEP, Array, ObjectKind, Record
+from olcl_gym.metrics.episode import distances_from_log, mean_known
+from olcl_gym.metrics.registry import Metric, declare
+from olcl_gym.metrics.signals import scored_paths
+from olcl_gym.sim.drive import Drive
+from olcl_gym.sim.expert import EXPERT_STEPS, command_error
+from olcl_gym.sim.geometry import boxes_overlap
+from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.scene import Scene, logged_frame
+
+MISS = 2.0  # m
+SECONDS = (1, 2, 3)
+WAYPOINTS = np.arange(5, 31, 5)  # steps ahead
+
+_BY_HORIZON = {
+    "l2": ("m", "Distance from the log at {} s."),
+    "l2_avg": ("m", "Mean distance over the waypoints up to {} s."),
+    "plan_collision": ("", "Share of plans that overlap a vehicle at {} s, where the log does not."),
+    "plan_collision_avg": ("", "The same for any road user, as a mean over the waypoints up to {} s."),
+}
+
+
+@declare(
+    Metric(
+        "miss_rate",
+        "plan",
+        "",
+        "lower",
+        "Share of plans that end over 2 m from the log.",
+        (OPEN_LOOP,),
+        headline=True,
+    ),
+    Metric("plan_seconds", "plan", "s", None, "How much of the horizon the plans cover.", (OPEN_LOOP,)),
+    *(
+        Metric(f"{name}_{seconds}s", "plan", unit, "lower", description.format(seconds), (OPEN_LOOP,))
+        for name, (unit, description) in _BY_HORIZON.items()
+        for seconds in SECONDS
+    ),
+)
+def _plan_errors(drive: Drive) -> dict[str, float]:
+    scored = drive.shared(scored_paths)
+    errors = distances_from_log(drive, np.append(WAYPOINTS, drive.horizon))
+    unknown = 0 * errors  # NaN where the plan or the log falls short
+    hits = np.zeros((2, len(errors), len(WAYPOINTS)))
+    _waypoint_collisions(drive.scene, scored.paths, scored.starts, hits)
+    columns = [errors[:, :-1], *(hits + unknown[:, :-1]), (errors[:, -1:] > MISS) + unknown[:, -1:]]
+    *means, miss_rate = mean_known(np.hstack(columns))
+    l2, vehicles, road_users = np.reshape(means, (3, -1)).tolist()
+
+    values = {
+        "miss_rate": miss_rate,
+        "plan_seconds": round(scored.signals.shape[1] * DT, 1) if len(errors) else math.nan,
+    }
+    for seconds in SECONDS:
+        count = 2 * seconds
+        values[f"l2_{seconds}s"], values[f"l2_avg_{seconds}s"] = l2[count - 1], sum(l2[:count]) / count
+        values[f"plan_collision_{seconds}s"] = vehicles[count - 1]
+        values[f"plan_collision_avg_{seconds}s"] = sum(road_users[:count]) / count
+    return values
+
+
+@kernel
+def _waypoint_collisions(scene: Scene, paths: Array, starts: Array, hits: Array) -> None:
+    """Fill `hits`, (2, P, waypoints): with vehicles and cyclists, and with pedestrians too."""
+    for plan in range(len(paths)):
+        for place in range(len(WAYPOINTS)):
+            step, column = starts[plan] + WAYPOINTS[place], START_STEP + WAYPOINTS[place]
+            if step <= scene.log_end and column < paths.shape[1]:
+                frame = logged_frame(scene, step)
+                for kinds in range(2):
+                    planned = _hits(paths[plan, column], frame, kinds == 1)
+                    hits[kinds, plan, place] = planned and not _hits(scene.log[step], frame, kinds == 1)
+
+
+@inline
+def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
+    for index in range(len(frame)):
+        kind = frame[index].kind
+        counts = kind != ObjectKind.OTHER.value and (pedestrians or kind != ObjectKind.PEDESTRIAN.value)
+        if counts and boxes_overlap(ego, frame[index]):
+            return True
+    return False
+
+
+@declare(
+    Metric(
+        "action_error",
+        "plan",
+        "",
+        "lower",
+        "Mean distance of the command from the expert's, in control units. A plan's command is its tracker's.",
+        (OPEN_LOOP,),
+    )
+)
+def _action_error(drive: Drive) -> dict[str, float]:
+    return {
+        "action_error": _mean_command_error(
+            drive.scene, drive.commands, np.empty((EXPERT_STEPS, 3), np.float32)
+        )
+    }
+
+
+@kernel
+def _mean_command_error(scene: Scene, commands: Array, plan: Array) -> float:
+    total = 0.0
+    for step in range(START_STEP, len(commands)):
+        total += command_error(scene, step, commands[step], plan)
+    return total / (len(commands) - START_STEP)

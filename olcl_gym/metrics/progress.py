@@ -1,0 +1,58 @@
+"""Progress: how far and how fast the ego gets along its route."""
+
+import math
+from functools import partial
+
+from olcl_gym.conventions import DT, Record
+from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.sim.geometry import clip, norm, speed_of
+from olcl_gym.sim.jit import kernel
+from olcl_gym.sim.roads import HALF_LANE
+from olcl_gym.sim.route import route_position
+from olcl_gym.sim.scene import Scene
+
+LEAST_DISTANCE = 0.5  # m: a log that moves less has no distance to take a share of
+STATIONARY = 0.1  # m/s
+SPEEDING_MARGIN = 0.5  # m/s
+
+_number = partial(stepwise, "progress")
+
+# fmt: off
+PROGRESS = (
+    _number("progress", Reduce.SUM, "", "higher", "Share of the logged drive's route distance, from 0 to 1, up to the first failure. Missing if the log stands still.", headline=True),
+    _number("distance", Reduce.SUM, "m", None, "Length of the path driven."),
+    _number("goal_distance", Reduce.LAST, "m", "lower", "Distance at the end from the place on the route where the log ends."),
+    _number("mean_speed", Reduce.MEAN, "m/s", None, "Mean speed."),
+    _number("speed_limit_compliance", Reduce.MEAN, "", "higher", "Share of steps at most 0.5 m/s over the lane's limit, where one is known."),
+    _number("time_stationary", Reduce.SUM, "s", None, "Time under 0.1 m/s."),
+)
+# fmt: on
+
+
+@kernel
+def progress_signals(
+    scene: Scene,
+    events: Record,
+    memory: Record,
+    before: Record,
+    ego: Record,
+    lane: tuple[int, float],
+    out: Record,
+) -> None:
+    """Fill this family's signals for one step. `progress` is the share gained in that step."""
+    needed, share = memory.goal_arc - memory.start_arc, memory.progress
+    if not memory.failed:
+        share = clip((events.arc - memory.start_arc) / max(needed, LEAST_DISTANCE), 0.0, 1.0)
+    out.progress = share - memory.progress if needed >= LEAST_DISTANCE else math.nan
+    memory.progress, memory.failed = share, memory.failed or events.failure
+
+    speed, (segment, lane_distance) = speed_of(ego), lane
+    goal_x, goal_y = route_position(scene.route, memory.goal_arc, 0.0)
+    out.distance, out.goal_distance = (
+        norm(ego.x - before.x, ego.y - before.y),
+        norm(ego.x - goal_x, ego.y - goal_y),
+    )
+    out.mean_speed, out.time_stationary = speed, DT * (speed < STATIONARY)
+    out.arc, out.x, out.y = events.arc, ego.x, ego.y
+    limit = scene.speed_limits[scene.segments[segment].feature] if lane_distance < 2 * HALF_LANE else math.nan
+    out.speed_limit_compliance = math.nan if math.isnan(limit) else speed <= limit + SPEEDING_MARGIN

@@ -1,0 +1,70 @@
+"""Realism: how the drive, and its traffic, differ from the log."""
+
+import math
+from functools import partial
+
+from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.metrics.comfort import motion_rates, signed_speed, whole_jerk
+from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.sim.geometry import norm, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.scene import Scene
+
+# Waymax's limits for a feasible step.
+FEASIBLE_ACCELERATION, FEASIBLE_CURVATURE = 10.4, 0.301  # m/s² and 1/m
+CURVATURE_SPEED = 0.6  # m/s, under which curvature is not judged
+FEASIBLE_SLIP = 0.5  # sine of the angle between heading and motion
+
+_mean = partial(stepwise, "realism", reduce=Reduce.MEAN, better="lower")
+
+# fmt: off
+REALISM = (
+    _mean("ade", unit="m", description="Mean distance from the logged ego at the same step.", headline=True),
+    stepwise("realism", "fde", Reduce.LAST, "m", "lower", "That distance at the end.", signal="ade"),
+    _mean("heading_error", unit="rad", description="Mean difference from the logged heading."),
+    _mean("speed_error", unit="m/s", description="Mean difference from the logged speed."),
+    _mean("longitudinal_error", unit="m", description="The part of `ade` along the logged heading."),
+    _mean("lateral_error", unit="m", description="The part of `ade` across it."),
+    _mean("kinematic_infeasibility", unit="", description="Share of steps past 10.4 m/s², a curvature of 0.3 /m, or a slip of 30°."),
+    _mean("jerk_vs_human", unit="m/s³", description="`jerk`, less the logged drive's over the same steps."),
+)
+# fmt: on
+
+
+@kernel
+def realism_signals(scene: Scene, before: Record, ego: Record, step: int, out: Record) -> None:
+    """Fill this family's signals for one step, after the comfort ones."""
+    out.kinematic_infeasibility = _is_infeasible(before, ego)
+    out.ade = out.heading_error = out.speed_error = math.nan
+    out.longitudinal_error = out.lateral_error = out.jerk_vs_human = math.nan
+    if step <= scene.log_end:
+        logged = scene.log[step]
+        forward, left = to_frame(logged, ego.x, ego.y)
+        out.ade, out.longitudinal_error, out.lateral_error = norm(forward, left), abs(forward), abs(left)
+        out.heading_error = abs(wrap_angle(ego.heading - logged.heading))
+        out.speed_error = abs(speed_of(ego) - speed_of(logged))
+        out.jerk_vs_human = out.jerk - whole_jerk(signed_speed(logged), motion_rates(scene.log, step))
+
+
+@inline
+def _is_infeasible(before: Record, ego: Record) -> bool:
+    speed, previous = speed_of(ego), speed_of(before)
+    if abs(speed - previous) > FEASIBLE_ACCELERATION * DT:
+        return True
+    turns = abs(wrap_angle(ego.heading - before.heading)) > FEASIBLE_CURVATURE * 0.5 * (speed + previous) * DT
+    slides = abs(rotate_into(ego, ego.vx, ego.vy)[1]) > FEASIBLE_SLIP * speed
+    return min(speed, previous) >= CURVATURE_SPEED and (turns or slides)
+
+
+@kernel
+def traffic_error(scene: Scene, states: Array, frame_starts: Array, first: int, last: int) -> float:
+    """The mean distance of vehicles from their logs, over the steps at which both are known."""
+    total, count = 0.0, 0
+    for step in range(first, last + 1):
+        for index in range(frame_starts[step], frame_starts[step + 1]):
+            state = states[index]
+            place = scene.state_at[state.track, step] if state.track < len(scene.state_at) else -1
+            if state.kind == ObjectKind.VEHICLE.value and place >= 0:
+                total += norm(state.x - scene.states[place].x, state.y - scene.states[place].y)
+                count += 1
+    return total / count if count else math.nan

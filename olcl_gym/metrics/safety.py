@@ -1,0 +1,114 @@
+"""Safety: collisions, leaving the road, close calls and traffic rules."""
+
+import math
+from functools import partial
+
+from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.sim.geometry import half_extent, same_level, speed_of, time_to_collision, to_frame, within_reach
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.leader import gap_on_route
+from olcl_gym.sim.roads import HALF_LANE, lane_alignment
+from olcl_gym.sim.scene import Scene
+
+LONGEST_TTC = 10.0  # s
+NEAR_MISS = 1.5  # s
+LEADER_RANGE = 60.0  # m
+PASSING_RANGE = 5.0  # m sideways, between boxes
+MOVING = 0.5  # m/s
+WRONG_WAY = 2.0  # m
+
+_number = partial(stepwise, "safety")
+_flag = partial(_number, reduce=Reduce.MAX, unit="", better="lower", kind="flag")
+_step = partial(_number, reduce=Reduce.FIRST, unit="step", better=None)
+
+# fmt: off
+SAFETY = (
+    _flag("failure", description="An at-fault collision, or leaving the road. A start off the road is excused.", headline=True),
+    _flag("collision", description="The ego's box overlaps another, height included, whoever is at fault.", headline=True),
+    _flag("at_fault_collision", description="A collision that nuPlan's rule blames on the ego."),
+    _step("first_collision_step", description="The first log step with a collision.", signal="collision"),
+    _step("first_at_fault_step", description="The first log step with an at-fault collision.", signal="at_fault_collision"),
+    _flag("offroad", description="A corner of the ego is beyond a road edge. Missing on a map without edges.", headline=True),
+    _step("first_offroad_step", description="The first log step off the road.", signal="offroad"),
+    _number("min_ttc", Reduce.MIN, "s", "higher", "Least time to collision between boxes at constant velocity, capped at 10 s."),
+    _flag("near_miss", description="Time to collision under 1.5 s, collisions included."),
+    _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m."),
+    _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m."),
+    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing them."),
+    _flag("red_light", description="The ego's centre crosses a line on red, right turns excepted. Missing if the route has no light."),
+    _flag("stop_sign", description="It passes a stop sign without slowing to 0.5 m/s. Missing if the route has no sign."),
+    _flag("wrong_way", description="It drives more than 2 m against a lane. Missing on a map without lanes."),
+)
+# fmt: on
+
+
+@kernel
+def safety_signals(
+    scene: Scene,
+    events: Record,
+    memory: Record,
+    ego: Record,
+    frame: Array,
+    lane: tuple[int, float],
+    out: Record,
+) -> None:
+    """Fill this family's signals for one step. `lane` is the ego's, from `lane_of`."""
+    out.failure, out.collision, out.at_fault_collision = (
+        events.failure,
+        events.collision,
+        events.at_fault_collision,
+    )
+    out.offroad = math.nan if math.isnan(events.offroad_depth) else events.offroad
+    out.other = events.other
+    out.red_light = out.stop_sign = out.wrong_way = math.nan
+    for index in range(len(scene.stops)):
+        if scene.stops[index].light >= 0:
+            out.red_light = events.red_light
+        else:
+            out.stop_sign = events.stop_sign
+
+    speed, (segment, distance) = wide(speed_of(ego)), lane
+    if segment >= 0:
+        against = distance < HALF_LANE and lane_alignment(scene, segment, ego) < -0.5
+        memory.wrong_way += against * speed * DT
+        out.wrong_way = against and memory.wrong_way > WRONG_WAY
+
+    ttc, gap, clearance = LONGEST_TTC, math.inf, math.inf
+    for index in range(len(frame)):
+        other = frame[index]
+        if within_reach(ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))):
+            ttc = min(ttc, time_to_collision(ego, other))
+        if speed > MOVING:
+            clearance = min(clearance, _passing_gap(ego, other))
+            if _may_lead(ego, other):
+                gap = min(
+                    gap,
+                    gap_on_route(scene.route, ego, speed, wide(events.arc), wide(events.offset), other)[0],
+                )
+    out.min_ttc, out.near_miss = ttc, ttc < NEAR_MISS
+    out.min_time_gap = max(gap, 0.0) / speed if gap < LEADER_RANGE else math.nan
+    out.passing_distance = clearance if clearance < PASSING_RANGE else math.nan
+    out.passing_speed = speed if clearance < PASSING_RANGE else math.nan
+
+
+@inline
+def _may_lead(ego: Record, other: Record) -> bool:
+    """A vehicle or cyclist ahead that points the ego's way."""
+    is_vehicle = other.kind == ObjectKind.VEHICLE.value or other.kind == ObjectKind.CYCLIST.value
+    return (
+        is_vehicle
+        and other.cos * ego.cos + other.sin * ego.sin > 0.5
+        and to_frame(ego, other.x, other.y)[0] > 0
+    )
+
+
+@inline
+def _passing_gap(ego: Record, other: Record) -> float:
+    """The sideways gap to a pedestrian or cyclist that is abreast of the ego, and otherwise infinity."""
+    if other.kind != ObjectKind.PEDESTRIAN.value and other.kind != ObjectKind.CYCLIST.value:
+        return math.inf
+    forward, left = to_frame(ego, other.x, other.y)
+    if abs(forward) > 0.5 * ego.length + half_extent(other, ego.cos, ego.sin) or not same_level(ego, other):
+        return math.inf
+    return max(abs(left) - 0.5 * ego.width - half_extent(other, -ego.sin, ego.cos), 0.0)

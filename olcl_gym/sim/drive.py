@@ -1,0 +1,115 @@
+"""A recorded episode: what metrics score and pictures show."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.sim.geometry import from_frame, set_heading
+from olcl_gym.sim.jit import kernel, wide
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.types import STATE
+from olcl_gym.sim.vehicle import drive, follow_ground
+
+LONGEST_TRACE = 80  # steps for which a control policy's commands are traced
+
+Value = TypeVar("Value")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plans:
+    """P plans, made every half second from step 10, as states in the scene's frame."""
+
+    source: str  # "trajectory" if the policy returned them, "control" if they trace its commands
+    starts: Array  # (P,) int64: the step at which each was made
+    lengths: Array  # (P,) int64: how many steps each looks ahead
+    states: Array  # (P, 11 + H) STATE: a second of history, the start at column 10, then the plan
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Drive:
+    """One episode up to its latest step. Arrays are indexed by log step, history included."""
+
+    scene: Scene
+    mode: str
+    ego: Array  # (last_step + 1,) STATE; in open loop, the log
+    states: Array  # STATE of the other objects, frame after frame
+    frame_starts: Array  # (last_step + 2,) int64: frame t is states[frame_starts[t]:frame_starts[t + 1]]
+    commands: Array  # (last_step, 3) float32: acceleration and curvature asked for at each step from 10
+    planned: Array | None = None  # (P, H, 3) float32 ego-frame plans at 10 Hz, of a trajectory policy
+    horizon: int = 40  # steps over which open loop scores a plan
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # what only one backend knows
+    _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def scenario(self) -> Scenario:
+        """The scenario that was driven."""
+        return self.scene.scenario
+
+    @property
+    def last_step(self) -> int:
+        """The latest step reached."""
+        return len(self.ego) - 1
+
+    @property
+    def plans(self) -> Plans:
+        """The policy's plans, in any mode."""
+        return self.shared(_plans)
+
+    def frame(self, step: int) -> Array:
+        """The other objects at a step."""
+        return self.states[self.frame_starts[step] : self.frame_starts[step + 1]]
+
+    def shared(self, compute: Callable[["Drive"], Value]) -> Value:
+        """`compute(self)`, worked out once for all the metrics that ask for it."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self)
+        return self._shared[compute]
+
+
+def _plans(episode: Drive) -> Plans:
+    starts = np.arange(START_STEP, episode.last_step, PLAN_EVERY)
+    if episode.planned is None:
+        lengths = np.minimum(episode.last_step - starts, LONGEST_TRACE)
+    else:
+        lengths = np.full(len(starts), episode.planned.shape[1])
+    states = np.zeros((len(starts), START_STEP + 1 + lengths.max(initial=0)), STATE)
+    states[:, : START_STEP + 1] = episode.ego[starts[:, None] + np.arange(-START_STEP, 1)]
+    if episode.planned is None:
+        _trace_commands(episode.scene, episode.commands, starts, lengths, states)
+        return Plans("control", starts, lengths, states)
+    place_plans(episode.scene, episode.planned[: len(starts)], states)
+    return Plans("trajectory", starts, lengths, states)
+
+
+@kernel
+def _trace_commands(scene: Scene, commands: Array, starts: Array, lengths: Array, states: Array) -> None:
+    for plan in range(len(starts)):
+        path = states[plan][START_STEP:]
+        for ahead in range(lengths[plan]):
+            command = commands[starts[plan] + ahead]
+            path[ahead + 1] = path[ahead]
+            drive(path[ahead], wide(command[0]), wide(command[1]), path[ahead + 1])
+            follow_ground(scene, path[ahead], path[ahead + 1])
+
+
+@kernel
+def place_plans(scene: Scene, planned: Array, states: Array) -> None:
+    """Turn ego-frame plans, (P, H, 3), into the columns of `states`, (P, 11 + H), after the start."""
+    for plan in range(len(planned)):
+        path, poses = states[plan][START_STEP:], planned[plan]
+        for ahead in range(len(poses)):
+            path[ahead + 1] = path[ahead]
+            state = path[ahead + 1]
+            state.x, state.y = from_frame(path[0], poses[ahead, 0], poses[ahead, 1])
+            set_heading(state, path[0].heading + poses[ahead, 2])
+            follow_ground(scene, path[ahead], state)
+        # Central differences, and a one-sided one of the same order at the end.
+        for ahead in range(1, len(poses)):
+            path[ahead].vx = (path[ahead + 1].x - path[ahead - 1].x) / (2 * DT)
+            path[ahead].vy = (path[ahead + 1].y - path[ahead - 1].y) / (2 * DT)
+        last, before = path[len(poses)], path[len(poses) - 1]
+        last.vx, last.vy = 2 * (last.x - before.x) / DT - before.vx, 2 * (last.y - before.y) / DT - before.vy

@@ -1,0 +1,39 @@
+"""Who is in the ego's way along its route."""
+
+import math
+
+from olcl_gym.conventions import Array, Record
+from olcl_gym.sim.geometry import clip, from_frame, norm, to_frame
+from olcl_gym.sim.idm import gap_on_leg
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND
+
+SIDEWAYS_REACH = 12.0  # m from the route, beyond which nothing can be about to cross it
+
+
+@inline
+def place_ahead(route: Array, arc: float, other: Record) -> int:
+    """The route point, from an arc on, that is abreast of an object. A few jumps settle it on a bend."""
+    index = first = int(clip(arc, 0.0, len(route) - 1.0))
+    for _ in range(5):
+        forward = to_frame(route[index], other.x, other.y)[0]
+        following = int(clip(index + forward, first, len(route) - 1.0))
+        if following == index:
+            break
+        index = following
+    return index
+
+
+@kernel
+def gap_on_route(
+    route: Array, ego: Record, speed: float, arc: float, left: float, other: Record
+) -> tuple[float, float]:
+    """`gap_on_leg` for an ego that is at an arc, and keeps a distance to the left of the route."""
+    index = place_ahead(route, arc, other)
+    point = route[index]
+    if norm(other.x - point.x, other.y - point.y) > SIDEWAYS_REACH:
+        return math.inf, 0.0
+    if abs(other.z - ego.z) > LEVEL_BAND + HILL_SLOPE * abs(index - arc):
+        return math.inf, 0.0
+    (x0, y0), (x1, y1) = from_frame(point, -1.0, left), from_frame(point, 2.0, left)
+    return gap_on_leg(ego, speed, index - 1.0 - arc, wide(x0), wide(y0), wide(x1), wide(y1), other)

@@ -1,0 +1,148 @@
+"""The vector observation: the present, the past step and the route, in the ego frame and scaled."""
+
+import math
+
+import numpy as np
+
+from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.sim.events import STOP_AFTER
+from olcl_gym.sim.geometry import clip, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.nearest import nearest_first
+from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at, underside
+from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point, route_position
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.types import NEARBY
+
+# What a value of 1 stands for.
+DISTANCE_SCALE = 20.0  # m
+SPEED_SCALE = 10.0  # m/s
+ACCELERATION_SCALE = 4.0  # m/s²
+SIZE_SCALE = 5.0  # m
+OFFSET_SCALE = 2.0  # m
+BOUND = 5.0  # every value lies within this of zero
+
+OBJECTS = 16
+OBJECT_RANGE = 100.0  # m
+MAP_RANGE = 70.0  # m, which keeps both ends of every segment within BOUND
+STOP_RANGE = 80.0  # m
+ROUTE_AHEAD = (2.0, 4.0, 7.0, 10.0, 14.0, 19.0, 25.0, 32.0, 40.0, 50.0, 65.0, 80.0)  # m
+EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL = 1.0, -1.0, 0.5
+
+# The parts in order: the number of rows, if there are several, and the columns.
+LAYOUT = {
+    "ego": (
+        (),
+        ("speed", "acceleration", "yaw_rate", "length", "width", "route_offset", "route_cos", "route_sin"),
+    ),
+    "speed_limit": ((), ("known", "speed")),
+    "light": ((), ("present", "distance", "red", "yellow", "green")),
+    "stop_sign": ((), ("present", "distance", "has_stopped")),
+    "route": ((len(ROUTE_AHEAD),), ("x", "y")),
+    "objects": (
+        (OBJECTS,),
+        ("present", "x", "y", "cos", "sin", "vx", "vy", "length", "width", "pedestrian", "cyclist"),
+    ),
+    "map": ((NEARBY,), ("x0", "y0", "x1", "y1", "kind")),
+}
+SHAPES = {name: (*rows, len(columns)) for name, (rows, columns) in LAYOUT.items()}
+_, _LIMIT, _LIGHT, _SIGN, _ROUTE, _OBJECTS, _MAP, SIZE = _STARTS = np.cumsum(
+    [0, *map(math.prod, SHAPES.values())]
+).tolist()
+SLICES = dict(zip(LAYOUT, map(slice, _STARTS, _STARTS[1:]), strict=True))
+_OBJECT_COLUMNS, _MAP_COLUMNS = SHAPES["objects"][1], SHAPES["map"][1]
+_PER_METRE, _PER_SPEED, _PER_SIZE = (
+    np.float32(1 / scale) for scale in (DISTANCE_SCALE, SPEED_SCALE, SIZE_SCALE)
+)
+
+
+@kernel
+def observe(
+    scene: Scene, events: Record, before: Record, ego: Record, frame: Array, step: int, out: Array
+) -> None:
+    """Fill `out`, (SIZE,) float32. `before` is the ego one step ago."""
+    for index in range(_MAP):
+        out[index] = 0.0
+    _observe_ego(route_point(scene.route, events.arc), events.offset, before, ego, out)
+    _observe_stops(scene, events, step, out)
+    for index, ahead in enumerate(ROUTE_AHEAD):
+        x, y = route_position(scene.route, events.arc + ahead, 0.0)
+        forward, left = to_frame(ego, x, y)
+        out[_ROUTE + 2 * index], out[_ROUTE + 2 * index + 1] = forward * _PER_METRE, left * _PER_METRE
+    _observe_objects(scene, ego, frame, out)
+    for index in range(_MAP):
+        out[index] = clip(out[index], np.float32(-BOUND), np.float32(BOUND))
+    _observe_map(scene, ego, out)
+
+
+@inline
+def _observe_ego(point: Record, offset: float, before: Record, ego: Record, out: Array) -> None:
+    out[0] = speed_of(ego) * _PER_SPEED
+    out[1] = (speed_of(ego) - speed_of(before)) / (DT * ACCELERATION_SCALE)
+    out[2] = wrap_angle(ego.heading - before.heading) / DT
+    out[3], out[4] = ego.length * _PER_SIZE, ego.width * _PER_SIZE
+    out[5] = offset / OFFSET_SCALE
+    out[6], out[7] = rotate_into(ego, point.cos, point.sin)
+    if not math.isnan(point.speed_limit):
+        out[_LIMIT], out[_LIMIT + 1] = 1.0, point.speed_limit * _PER_SPEED
+
+
+@inline
+def _observe_stops(scene: Scene, events: Record, step: int, out: Array) -> None:
+    """The next light and the next stop sign on the route."""
+    for index in range(len(scene.stops)):
+        stop = scene.stops[index]
+        distance = stop.arc - events.arc
+        if stop.light >= 0 and 0 < distance < STOP_RANGE and not out[_LIGHT]:
+            state = scene.light_states[step, stop.light]
+            out[_LIGHT], out[_LIGHT + 1] = 1.0, distance * _PER_METRE
+            out[_LIGHT + 2], out[_LIGHT + 3], out[_LIGHT + 4] = (
+                is_red(state),
+                is_yellow(state),
+                is_green(state),
+            )
+        elif stop.light < 0 and -STOP_AFTER < distance < STOP_RANGE and not out[_SIGN]:
+            out[_SIGN], out[_SIGN + 1], out[_SIGN + 2] = 1.0, distance * _PER_METRE, events.has_stopped
+
+
+@inline
+def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> None:
+    """The nearest objects on the ego's level, nearest first."""
+    distances = scene.distances[: len(frame)]
+    x, y, z = ego.x, ego.y, ego.z
+    for index in range(len(frame)):
+        other = frame[index]
+        squared = (other.x - x) ** 2 + (other.y - y) ** 2
+        rise = max(abs(other.z - z) - np.float32(LEVEL_BAND), np.float32(0))
+        distances[index] = (
+            squared if rise * rise <= np.float32(HILL_SLOPE**2) * squared else np.float32(np.inf)
+        )
+    nearest = nearest_first(distances, OBJECT_RANGE**2, OBJECTS, scene.keys)
+    for place in range(len(nearest)):
+        other, at = frame[nearest[place]], _OBJECTS + place * _OBJECT_COLUMNS
+        forward, left = to_frame(ego, other.x, other.y)
+        vx, vy = rotate_into(ego, other.vx, other.vy)
+        out[at], out[at + 1], out[at + 2] = 1.0, forward * _PER_METRE, left * _PER_METRE
+        out[at + 3], out[at + 4] = rotate_into(ego, other.cos, other.sin)
+        out[at + 5], out[at + 6] = vx * _PER_SPEED, vy * _PER_SPEED
+        out[at + 7], out[at + 8] = other.length * _PER_SIZE, other.width * _PER_SIZE
+        out[at + 9] = other.kind == ObjectKind.PEDESTRIAN.value
+        out[at + 10] = other.kind == ObjectKind.CYCLIST.value
+
+
+@inline
+def _observe_map(scene: Scene, ego: Record, out: Array) -> None:
+    """The segments nearest to the centre of the ego's cell, nearest first."""
+    cell, segments = cell_at(scene, WHOLE_MAP, wide(ego.x), wide(ego.y), underside(ego)), scene.segments
+    x, y, cos, sin = ego.x, ego.y, ego.cos * _PER_METRE, ego.sin * _PER_METRE
+    count = cell.count
+    while count and cell.distances[count - 1] > MAP_RANGE:
+        count -= 1
+    for place in range(count):
+        segment, at = segments[cell.segments[place]], _MAP + place * _MAP_COLUMNS
+        x0, y0, x1, y1 = segment.x0 - x, segment.y0 - y, segment.x1 - x, segment.y1 - y
+        out[at], out[at + 1] = x0 * cos + y0 * sin, y0 * cos - x0 * sin
+        out[at + 2], out[at + 3] = x1 * cos + y1 * sin, y1 * cos - x1 * sin
+        out[at + 4] = segment.label
+    for index in range(_MAP + count * _MAP_COLUMNS, SIZE):
+        out[index] = 0.0

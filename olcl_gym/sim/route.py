@@ -1,0 +1,78 @@
+"""Places along the route. An arc is a distance along it, in metres."""
+
+import math
+
+from olcl_gym.conventions import Array, LightState, Record
+from olcl_gym.sim.geometry import clip, from_frame, norm, rotate_into, to_frame
+from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.scene import Scene
+
+MAX_STRIDE = 8  # m that a projection may move in one step, so that it cannot jump to another leg
+
+
+@inline
+def route_point(route: Array, arc: float) -> Record:
+    """The last route point at or before an arc, or the first one."""
+    return route[int(clip(arc, 0.0, len(route) - 1.0))]
+
+
+@inline
+def route_position(route: Array, arc: float, left: float = 0.0) -> tuple[float, float]:
+    """The point at an arc, and to the left of it. The route runs straight on past its ends."""
+    index = int(clip(arc, 0.0, len(route) - 1.0))
+    return from_frame(route[index], arc - index, left)
+
+
+@kernel
+def follow_route(route: Array, arc: float, state: Record) -> tuple[float, float]:
+    """A state's arc, found near its last one, and its offset to the left of the route."""
+    index = int(clip(arc, 0.0, len(route) - 1.0))
+    for _ in range(MAX_STRIDE):
+        if index + 1 < len(route) and to_frame(route[index + 1], state.x, state.y)[0] >= 0:
+            index += 1
+        elif index > 0 and to_frame(route[index], state.x, state.y)[0] < 0:
+            index -= 1
+        else:
+            break
+    forward, left = to_frame(route[index], state.x, state.y)
+    forward = max(forward, 0.0) if index > 0 else forward
+    return index + (min(forward, 1.0) if index + 1 < len(route) else forward), left
+
+
+@inline
+def join_route(route: Array, state: Record) -> float:
+    """Roughly where a state is on the route, with no earlier arc to go by."""
+    best, best_index = math.inf, 0
+    for index in range(len(route)):
+        point = route[index]
+        facing = rotate_into(point, state.cos, state.sin)[0]
+        # A route may pass one place twice: prefer the same direction, and then the earlier pass.
+        cost = norm(point.x - state.x, point.y - state.y) + 3 * (1 - facing) + 0.02 * index
+        if cost < best:
+            best, best_index = cost, index
+    return float(best_index)
+
+
+@inline
+def is_red(state: int) -> bool:
+    """Whether a light says stop and wait."""
+    return state == LightState.STOP.value or state == LightState.ARROW_STOP.value
+
+
+@inline
+def is_yellow(state: int) -> bool:
+    """Whether a light is about to turn red."""
+    return state == LightState.CAUTION.value or state == LightState.ARROW_CAUTION.value
+
+
+@inline
+def is_green(state: int) -> bool:
+    """Whether a light says go."""
+    return state == LightState.GO.value or state == LightState.ARROW_GO.value
+
+
+@inline
+def forbids_crossing(scene: Scene, stop: Record, step: int) -> bool:
+    """Whether a light on the route may not be passed. Turning right on a plain red is allowed."""
+    state = scene.light_states[step, stop.light]
+    return is_red(state) and not (stop.turns_right and state == LightState.STOP.value)

@@ -1,0 +1,172 @@
+"""One step of a batch. Backends with a simulator of their own do the moving between two calls."""
+
+import math
+
+from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
+from olcl_gym.sim.events import update_events
+from olcl_gym.sim.expert import command_error, logged_plan
+from olcl_gym.sim.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.observe import observe
+from olcl_gym.sim.route import route_point
+from olcl_gym.sim.scene import Scene, scene_at
+from olcl_gym.sim.traffic import move_traffic, start_traffic
+from olcl_gym.sim.vehicle import drive, follow_ground, track
+from olcl_gym.sim.world import (
+    EMPTY,
+    ENDED,
+    FAITHFUL_TRAFFIC,
+    IDM_TRAFFIC,
+    RUNNING,
+    STARTING,
+    World,
+    current_frame,
+    end_frame,
+    next_frame_start,
+)
+
+# The phases of a step, as bits.
+DECIDE = 1  # turn actions into commands
+MOVE = 2  # move the ego, and built-in traffic
+JUDGE = 4  # go to the next step, and work out its events, reward and ending
+START = 8  # start, and observe, the episodes that wait
+OBSERVE = 16  # observe every env
+EVERYTHING = DECIDE | MOVE | JUDGE | START | OBSERVE
+
+REWARD_PER_METRE = 0.1
+FAILURE_PENALTY = 5.0
+SUCCESS_PROGRESS = 0.8  # of the logged drive's route distance, less a metre for drives that hardly move
+
+
+@kernel
+def advance(world: World, first: int, end: int, phases: int, observations: Array) -> int:
+    """Run these phases for envs `first` to `end`, and return how many episodes they ended.
+
+    `observations` is (B, SIZE) float32, or has no rows if the vector observation is not wanted.
+    """
+    ended = 0
+    for index in range(first, end):
+        env = world.envs[index]
+        if env.status == EMPTY:
+            for place in range(observations.shape[1] if len(observations) and phases & OBSERVE else 0):
+                observations[index, place] = 0.0
+            continue
+        scene, starts = scene_at(env.scene), env.status == STARTING and phases & START != 0
+        if env.status == RUNNING:
+            if phases & DECIDE:
+                _decide(world, index, scene)
+            if phases & MOVE:
+                _move(world, index, scene)
+            env.step += phases & JUDGE != 0
+        elif starts:
+            _start(world, index, scene)
+        elif env.status == STARTING:
+            continue
+        step, ego, frame = int(env.step), world.ego[index], current_frame(world, index, scene)
+        if starts or (env.status == RUNNING and phases & JUDGE):
+            update_events(scene, world.events[index], ego[step], frame, step, starts)
+            ended += not starts and _judge(world, index, scene)
+        if len(observations) and (starts or phases & OBSERVE):
+            observe(scene, world.events[index], ego[step - 1], ego[step], frame, step, observations[index])
+    return ended
+
+
+@inline
+def _start(world: World, index: int, scene: Scene) -> None:
+    env, ego = world.envs[index], world.ego[index]
+    env.status, env.step, env.frame_start, env.frame_end = RUNNING, START_STEP, 0, 0
+    env.failed = env.succeeded = False
+    world.rewards[index], world.terminated[index], world.truncated[index] = 0.0, False, False
+    for step in range(START_STEP + 1):
+        ego[step] = scene.log[step]
+        if env.start_offset[0] or env.start_offset[1] or env.start_offset[2]:
+            _perturb(scene.log[START_STEP], env.start_offset, (step - START_STEP) * DT, ego[step])
+    if world.traffic_kind == FAITHFUL_TRAFFIC or world.traffic_kind == IDM_TRAFFIC:
+        start_traffic(scene, world.drivers[index])
+
+
+@inline
+def _perturb(start: Record, offset: Array, time: float, state: Record) -> None:
+    """Shift, turn and hasten a state of the history with the start, so that the history stays smooth."""
+    extra_speed, cos, sin = max(offset[2], -speed_of(start)), math.cos(offset[1]), math.sin(offset[1])
+    forward, left = to_frame(start, state.x, state.y)
+    forward += extra_speed * time
+    state.x, state.y = from_frame(start, forward * cos - left * sin, forward * sin + left * cos + offset[0])
+    speed = max(speed_of(state) + extra_speed, 0.0)
+    set_heading(state, state.heading + offset[1])
+    state.vx, state.vy = speed * state.cos, speed * state.sin
+
+
+@inline
+def _decide(world: World, index: int, scene: Scene) -> None:
+    step, command = int(world.envs[index].step), world.command[index]
+    ego = world.ego[index, step]
+    if world.follows_plans:
+        plan = world.plan[index]
+        command[0], command[1] = track(plan, wide(speed_of(ego)))
+        if world.records and (step - START_STEP) % PLAN_EVERY == 0:
+            kept = world.plans[index, (step - START_STEP) // PLAN_EVERY]
+            for ahead in range(len(plan)):
+                kept[ahead, 0], kept[ahead, 1], kept[ahead, 2] = (
+                    plan[ahead, 0],
+                    plan[ahead, 1],
+                    plan[ahead, 2],
+                )
+    for part in range(3):
+        world.commands[index, step, part] = command[part]
+    if world.open_loop:
+        world.rewards[index] = -_action_error(world, index, scene, step)
+
+
+@inline
+def _action_error(world: World, index: int, scene: Scene, step: int) -> float:
+    """A plan's mean distance from the log, or a command's distance from the expert's in action units."""
+    plan, expert = world.plan[index], world.expert_plan[index]
+    if not world.follows_plans:
+        return command_error(scene, step, world.command[index], expert)
+    logged_plan(scene, scene.log[step], step, expert)
+    total, covered = 0.0, min(len(plan), scene.log_end - step)
+    for ahead in range(covered):
+        total += norm(plan[ahead, 0] - expert[ahead, 0], plan[ahead, 1] - expert[ahead, 1])
+    return total / covered
+
+
+@inline
+def _move(world: World, index: int, scene: Scene) -> None:
+    env, ego, command = world.envs[index], world.ego[index], world.command[index]
+    step = int(env.step)
+    if world.open_loop:
+        ego[step + 1] = scene.log[step + 1]
+        return
+    ego[step + 1] = ego[step]
+    drive(ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
+    follow_ground(scene, ego[step], ego[step + 1])
+    if world.traffic_kind == FAITHFUL_TRAFFIC or world.traffic_kind == IDM_TRAFFIC:
+        frame, start = current_frame(world, index, scene), next_frame_start(world, env)
+        plain, out = world.traffic_kind == IDM_TRAFFIC, world.traffic[index][start:]
+        end_frame(
+            world, index, start, move_traffic(scene, world.drivers[index], plain, step, ego, frame, out)
+        )
+
+
+@inline
+def _judge(world: World, index: int, scene: Scene) -> bool:
+    """Pay for the step, and end the episode if it is over."""
+    env, events = world.envs[index], world.events[index]
+    if not world.open_loop:
+        strayed = events.offroad and not events.began_offroad
+        limit = route_point(scene.route, events.arc).speed_limit
+        # Speeding earns nothing extra.
+        gain = events.advance if math.isnan(limit) else clip(events.advance, -math.inf, limit * DT)
+        world.rewards[index] = -FAILURE_PENALTY if events.failure else REWARD_PER_METRE * gain
+        world.terminated[index] = (world.ends_on_collision and events.at_fault_collision) or (
+            world.ends_offroad and strayed
+        )
+        start = scene.log_arcs[START_STEP]
+        needed = SUCCESS_PROGRESS * (scene.log_arcs[scene.log_end] - start) - 1.0
+        env.failed |= events.failure
+        env.succeeded = not env.failed and events.arc - start >= needed
+    world.truncated[index] = env.step >= scene.last_step
+    if world.terminated[index] or world.truncated[index]:
+        env.status = ENDED
+    return env.status == ENDED

@@ -1,0 +1,280 @@
+"""Reactive traffic: vehicles and cyclists keep their logged paths, and choose only their speed.
+
+Faithful traffic replays the log until the ego, or someone it delayed, is in the way. A driver then
+leaves the log's timing, brakes by IDM, and catches up afterwards. Plain IDM ignores the timing throughout.
+"""
+
+import math
+
+from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.sim.geometry import (
+    clip,
+    from_frame,
+    norm,
+    set_heading,
+    speed_of,
+    time_to_collision,
+    to_frame,
+    wrap_angle,
+)
+from olcl_gym.sim.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND, lane_of
+from olcl_gym.sim.route import is_red
+from olcl_gym.sim.scene import Scene, logged_frame
+from olcl_gym.sim.types import record
+
+STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
+HARDEST_BRAKING = 8.0  # m/s²
+OFF_PLACE, OFF_SPEED = 0.5, 0.7  # m and m/s from its log at which someone starts to disturb others
+CATCH_UP = 2.0  # m/s over the logged speed
+SETTLING = 1.5  # m/s² of braking with which a driver closes in on its log
+SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than this
+
+# One track's part in the traffic.
+DRIVER = record(
+    arc="f4",  # m along its path, while delayed
+    speed="f4",  # m/s, while delayed
+    desired_speed="f4",  # m/s, for plain IDM
+    waypoint="i4",  # the last one passed, while delayed
+    seen="i2",  # the latest step at which it was present
+    delayed="?",  # it is off the log's timing
+    disturbs="?",  # ... by enough that others must mind it
+)
+
+
+@inline
+def start_traffic(scene: Scene, drivers: Array) -> None:
+    """Put everyone on the log at the first step."""
+    for track in range(len(scene.state_at)):
+        driver = drivers[track]
+        driver.delayed = driver.disturbs = False
+        driver.seen = START_STEP if scene.state_at[track, START_STEP] >= 0 else -1
+
+
+@kernel
+def move_traffic(
+    scene: Scene, drivers: Array, plain: bool, step: int, ego: Array, frame: Array, out: Array
+) -> int:
+    """Write the frame after `frame` to `out`, and return its length. `ego` already holds that step."""
+    logged = scene.log[step]
+    ego_disturbs = plain or _is_off_log(ego[step], logged.x, logged.y, speed_of(logged))
+    disturbers, count = scene.keys[0], 0
+    for index in range(len(frame)):
+        disturbers[count] = index
+        count += drivers[frame[index].track].disturbs & (count < len(disturbers) - 1)
+    disturbers = disturbers[:count]
+
+    written = 0
+    for index in range(len(frame)):
+        state = frame[index]
+        driver = drivers[state.track]
+        if not driver.delayed and (ego_disturbs or count) and _has_path(scene, state.track):
+            _join_log(scene, driver, state, step)
+            driver.delayed = plain or _is_disturbed(
+                scene, driver, state, step, ego[step], ego_disturbs, frame, disturbers
+            )
+            if plain:
+                driver.desired_speed = _desired_speed(scene, state)
+        if driver.delayed and _drive_on(scene, driver, state, plain, step, ego[step], frame):
+            out[written] = scene.states[scene.waypoints[driver.waypoint].state]
+            _place(scene, driver, out[written])
+            driver.seen = step + 1
+            written += 1
+
+    delayed, following = out[:written], logged_frame(scene, step + 1)
+    for index in range(len(following)):
+        state = following[index]
+        driver = drivers[state.track]
+        if not driver.delayed and (
+            driver.seen == step or _may_appear(state, ego[step + 1], ego_disturbs, delayed)
+        ):
+            out[written] = state
+            driver.seen = step + 1
+            written += 1
+    return written
+
+
+@inline
+def _is_off_log(state: Record, x: float, y: float, speed: float) -> bool:
+    return norm(state.x - x, state.y - y) > OFF_PLACE or abs(speed_of(state) - speed) > OFF_SPEED
+
+
+@inline
+def _has_path(scene: Scene, track: int) -> bool:
+    return scene.path_starts[track + 1] > scene.path_starts[track]
+
+
+@inline
+def _join_log(scene: Scene, driver: Record, state: Record, step: int) -> None:
+    driver.waypoint = scene.waypoint_at[state.track, step]
+    driver.arc, driver.speed = scene.waypoints[driver.waypoint].arc, speed_of(state)
+
+
+@kernel
+def _may_appear(state: Record, ego: Record, ego_disturbs: bool, delayed: Array) -> bool:
+    """An object that the log brings in waits, unseen, until it has room."""
+    if time_to_collision(state, ego) <= (SAFE_ARRIVAL if ego_disturbs else 0.0):
+        return False
+    for index in range(len(delayed)):
+        if time_to_collision(state, delayed[index]) <= SAFE_ARRIVAL:
+            return False
+    return True
+
+
+@inline
+def _is_disturbed(
+    scene: Scene,
+    driver: Record,
+    state: Record,
+    step: int,
+    ego: Record,
+    ego_disturbs: bool,
+    frame: Array,
+    disturbers: Array,
+) -> bool:
+    """Whether someone who is off the log keeps this driver from its next logged speed."""
+    allowed = _allowed_by(scene, driver, state, ego) if ego_disturbs else STYLE.acceleration
+    for place in range(len(disturbers)):
+        allowed = min(allowed, _allowed_by(scene, driver, state, frame[disturbers[place]]))
+    return (
+        allowed < 0.5
+        and max(driver.speed + allowed * DT, 0.0) < _logged_progress(scene, state.track, step + 1)[1] - 0.02
+    )
+
+
+@inline
+def _allowed_by(scene: Scene, driver: Record, state: Record, other: Record) -> float:
+    """The acceleration that one other object leaves to a driver."""
+    forward, left = to_frame(state, other.x, other.y)
+    reach = look_ahead(STYLE, driver.speed) + 0.5 * (state.length + other.length)
+    if forward <= 0 or forward * forward + left * left > reach * reach:
+        return STYLE.acceleration
+    if abs(other.z - state.z) > LEVEL_BAND + HILL_SLOPE * forward:
+        return STYLE.acceleration
+    gap, speed = _gap_to(scene, driver, state, other, min(reach, 1.6 * norm(forward, left) + 2.0))
+    return following_acceleration(STYLE, driver.speed, gap, speed)
+
+
+@kernel
+def _gap_to(scene: Scene, driver: Record, state: Record, other: Record, reach: float) -> tuple[float, float]:
+    """The gap to `other` along a driver's path, and its speed that way. The path runs on past its end."""
+    waypoints, last = scene.waypoints, scene.path_starts[state.track + 1] - 1
+    # The logged path is known to clear whatever never moves.
+    is_fixture = other.track > 0 and not _has_path(scene, other.track) and speed_of(other) < 0.3
+    x, y, covered, index = wide(state.x), wide(state.y), 0.0, driver.waypoint
+    while covered < reach:
+        if index < last:
+            index = waypoints[index].ahead
+            next_x, next_y = wide(waypoints[index].x), wide(waypoints[index].y)
+            next_covered = wide(waypoints[index].arc - driver.arc)
+        else:
+            end = scene.states[waypoints[last].state]
+            next_x, next_y, next_covered = x + reach * end.cos, y + reach * end.sin, covered + reach
+            is_fixture = False
+        if next_covered > covered + 0.5:
+            if not is_fixture:
+                gap, speed = gap_on_leg(state, wide(driver.speed), covered, x, y, next_x, next_y, other)
+                if gap < math.inf:
+                    return gap, speed
+            x, y, covered = next_x, next_y, next_covered
+    return math.inf, 0.0
+
+
+@kernel
+def _drive_on(
+    scene: Scene, driver: Record, state: Record, plain: bool, step: int, ego: Record, frame: Array
+) -> bool:
+    """Advance a delayed driver. Returns false once it is back on its log, or has left the scene."""
+    allowed = min(_allowed_by(scene, driver, state, ego), _allowed_by_lights(scene, driver, state, step))
+    for index in range(len(frame)):
+        allowed = min(allowed, _allowed_by(scene, driver, state, frame[index]))
+    logged_arc, logged_speed = _logged_progress(scene, state.track, step + 1)
+    last = scene.path_starts[state.track + 1] - 1
+    end = scene.waypoints[last]
+    if plain:
+        # A log that ends at a standstill ends at something: a queue, a junction or a parking place.
+        gap = end.arc - driver.arc + STYLE.min_gap if end.speed < 0.5 else math.inf
+        wanted = idm_acceleration(STYLE, driver.speed, driver.desired_speed, gap, 0.0)
+    else:
+        wanted = (_catch_up_speed(scene, driver, logged_arc, logged_speed) - driver.speed) / DT
+    acceleration = clip(min(max(wanted, -2 * STYLE.braking), allowed), -HARDEST_BRAKING, STYLE.acceleration)
+    speed = max(driver.speed + acceleration * DT, 0.0)
+    arc = driver.arc + 0.5 * (driver.speed + speed) * DT
+    driver.arc, driver.speed = (arc if plain else min(arc, max(logged_arc, driver.arc))), speed
+    while driver.waypoint < last and scene.waypoints[driver.waypoint + 1].arc <= driver.arc:
+        driver.waypoint += 1
+
+    lag, unhindered = logged_arc - driver.arc, allowed > 0.5
+    if plain or step >= end.step:
+        # With no log to go back to, it stays marked as delayed, and leaves at the end of its path.
+        driver.disturbs = not plain
+        return driver.arc < end.arc or not unhindered or (plain and end.speed < 0.5)
+    driver.delayed = lag > 0.02 or abs(speed - logged_speed) > OFF_SPEED or not unhindered
+    driver.disturbs = driver.delayed and (lag > OFF_PLACE or logged_speed - speed > OFF_SPEED)
+    return driver.delayed
+
+
+@inline
+def _logged_progress(scene: Scene, track: int, step: int) -> tuple[float, float]:
+    """A track's arc and speed in the log. It coasts through steps that the log lacks."""
+    waypoint = scene.waypoints[scene.waypoint_at[track, step]]
+    return waypoint.arc + waypoint.speed * (step - waypoint.step) * DT, wide(waypoint.speed)
+
+
+@inline
+def _catch_up_speed(scene: Scene, driver: Record, logged_arc: float, logged_speed: float) -> float:
+    """A little over what the log drove at this place, but slow enough never to overtake the log."""
+    lag = max(logged_arc - driver.arc - driver.speed * DT, 0.0)
+    cruising = max(scene.waypoints[driver.waypoint].speed + CATCH_UP, min(logged_speed, 5.0))
+    return min(cruising, math.sqrt(logged_speed**2 + 2 * SETTLING * lag))
+
+
+@kernel
+def _desired_speed(scene: Scene, state: Record) -> float:
+    """The lane's limit for a vehicle that the log shows near it, and otherwise its own top speed."""
+    top = 1.0
+    for index in range(scene.path_starts[state.track], scene.path_starts[state.track + 1]):
+        top = max(top, scene.waypoints[index].speed)
+    segment = lane_of(scene, state)[0]
+    limit = scene.speed_limits[scene.segments[segment].feature] if segment >= 0 else math.nan
+    return limit if top < limit < 1.5 * top else top
+
+
+@inline
+def _allowed_by_lights(scene: Scene, driver: Record, state: Record, step: int) -> float:
+    """A driver stops for a red light on its path, unless its log also passed that light on red."""
+    allowed, reach = STYLE.acceleration, look_ahead(STYLE, driver.speed)
+    for light in range(len(scene.light_points)):
+        x, y = scene.light_points[light, 0], scene.light_points[light, 1]
+        if not is_red(scene.light_states[step, light]) or not 0 < to_frame(state, x, y)[0] < reach:
+            continue
+        for index in range(driver.waypoint + 1, scene.path_starts[state.track + 1]):
+            waypoint = scene.waypoints[index]
+            forward, left = to_frame(scene.states[waypoint.state], x, y)
+            if forward <= 0:
+                gap = waypoint.arc + forward - driver.arc - 0.5 * state.length
+                can_stop = driver.speed**2 < 2 * HARDEST_BRAKING * (gap + 0.5 * state.length)
+                if abs(left) < 1.5 and can_stop and not is_red(scene.light_states[waypoint.step, light]):
+                    allowed = min(allowed, following_acceleration(STYLE, driver.speed, gap + 1.0, 0.0))
+                break
+    return allowed
+
+
+@inline
+def _place(scene: Scene, driver: Record, state: Record) -> None:
+    """Slide `state`, a copy of the last waypoint passed, along the path to the driver's arc."""
+    waypoint = scene.waypoints[driver.waypoint]
+    if driver.waypoint + 1 < scene.path_starts[state.track + 1]:
+        following = scene.waypoints[driver.waypoint + 1]
+        share, ahead = (
+            (driver.arc - waypoint.arc) / (following.arc - waypoint.arc),
+            scene.states[following.state],
+        )
+        state.x += share * (ahead.x - state.x)
+        state.y += share * (ahead.y - state.y)
+        state.z += share * (ahead.z - state.z)
+        set_heading(state, state.heading + share * wrap_angle(ahead.heading - state.heading))
+    else:
+        state.x, state.y = from_frame(state, driver.arc - waypoint.arc, 0.0)
+    state.vx, state.vy = driver.speed * state.cos, driver.speed * state.sin

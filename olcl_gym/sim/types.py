@@ -1,0 +1,79 @@
+"""The records that kernels share."""
+
+from typing import Any
+
+import numpy as np
+
+
+def record(**fields: Any) -> np.dtype:
+    """A structured dtype with these fields, in order."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+# One object at one step. A frame is an array of the objects present at a step, without the ego.
+STATE = record(
+    x="f4",  # m, box centre
+    y="f4",
+    z="f4",
+    heading="f4",  # rad
+    cos="f4",  # of the heading
+    sin="f4",
+    vx="f4",  # m/s
+    vy="f4",
+    length="f4",  # m
+    width="f4",
+    height="f4",
+    track="i2",  # index into the scenario's tracks
+    kind="i2",  # ObjectKind
+)
+
+# A straight piece of a road edge, a lane or a crosswalk.
+SEGMENT = record(
+    x0="f4",  # m
+    y0="f4",
+    x1="f4",
+    y1="f4",
+    z0="f4",
+    z1="f4",
+    feature="i4",  # index into the scenario's road map
+    label="f4",  # how observations name its kind
+)
+
+NEARBY = 64  # segments that a cell lists
+
+# A square of the map at one height, with the segments of one layer that are nearest to its centre.
+CELL = record(
+    key="i8",
+    count="i4",
+    ground="f4",  # m, height of the nearest segment
+    segments=("i4", NEARBY),  # indices, nearest first
+    distances=("f4", NEARBY),  # m
+)
+
+# The route, sampled every metre, so that an index is also a distance along it.
+ROUTE_POINT = record(
+    x="f4",  # m
+    y="f4",
+    z="f4",
+    cos="f4",  # of the direction to the next point
+    sin="f4",
+    speed_limit="f4",  # m/s, NaN where unknown
+)
+
+# A line on the route where a light or a stop sign applies.
+STOP = record(
+    arc="f4",  # m along the route
+    light="i4",  # index into the scenario's lights, or -1 for a stop sign
+    turns_right="?",  # the route turns right here, which a plain red light allows
+)
+
+# One logged pose of a road user that can react, on the path that it keeps to.
+WAYPOINT = record(
+    x="f4",  # m
+    y="f4",
+    arc="f4",  # m along the path, never decreasing
+    speed="f4",  # m/s
+    state="i4",  # index into the scene's states
+    step="i4",
+    ahead="i4",  # the first waypoint a few metres on, or else the last: look-ahead strides by it
+)

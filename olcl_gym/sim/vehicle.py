@@ -1,0 +1,87 @@
+"""The ego's dynamics: Waymax's bicycle about the box centre, and a tracker that follows plans."""
+
+from olcl_gym.conventions import DT, Array, Record
+from olcl_gym.sim.geometry import clip, norm, set_heading, speed_of, wrap_angle
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.roads import ground_near, underside
+from olcl_gym.sim.scene import Scene
+
+MAX_ACCELERATION = 6.0  # m/s²
+MAX_CURVATURE = 0.3  # 1/m
+
+SPEED_PREVIEW = 6  # steps of the plan that set the acceleration
+STEER_PREVIEW = 5  # steps, and at least
+STEER_DISTANCE = 3.0  # metres, that set the curvature
+HEADING_WEIGHT = 1.0  # m²: what a radian of heading error costs beside a metre of offset
+
+
+@inline
+def drive(now: Record, acceleration: float, curvature: float, after: Record) -> None:
+    """Move `after`, a copy of `now`, one step on. Braking ends at standstill."""
+    speed = speed_of(now)
+    acceleration = max(acceleration, -speed / DT)
+    gained = 0.5 * acceleration * DT * DT
+    after.x = now.x + now.vx * DT + gained * now.cos
+    after.y = now.y + now.vy * DT + gained * now.sin
+    set_heading(after, now.heading + curvature * (speed * DT + gained))
+    speed = max(speed + acceleration * DT, 0.0)
+    after.vx, after.vy = speed * after.cos, speed * after.sin
+
+
+@kernel
+def follow_ground(scene: Scene, now: Record, after: Record) -> None:
+    """Raise or lower `after` by as much as the road has since `now`."""
+    level = underside(now)
+    rise = ground_near(scene, wide(after.x), wide(after.y), level) - ground_near(
+        scene, wide(now.x), wide(now.y), level
+    )
+    after.z = now.z + rise
+
+
+@kernel
+def track(plan: Array, speed: float) -> tuple[float, float]:
+    """The acceleration and curvature that best follow a plan, by least squares over its first steps.
+
+    Args:
+        plan: (n, 3) x, y and heading in the ego frame, from one step ahead on.
+        speed: The ego's speed.
+    """
+    acceleration = clip(_fit_acceleration(plan, speed), -MAX_ACCELERATION, MAX_ACCELERATION)
+    return acceleration, clip(_fit_curvature(plan, speed), -MAX_CURVATURE, MAX_CURVATURE)
+
+
+@inline
+def _arc_to(x: float, y: float) -> float:
+    """Roughly the length of the circular arc from the ego to a point. Negative behind it."""
+    return x + (2 / 3) * y * y / max(x, 2 * abs(y), 1.0)
+
+
+@inline
+def _fit_acceleration(plan: Array, speed: float) -> float:
+    steps = min(len(plan), SPEED_PREVIEW)
+    moment = weight = 0.0
+    for step in range(steps):
+        time = (step + 1) * DT
+        moment += (_arc_to(plan[step, 0], plan[step, 1]) - speed * time) * time * time
+        weight += 0.5 * time**4
+    remaining = _arc_to(plan[steps - 1, 0], plan[steps - 1, 1])
+    if 2 * remaining < speed * steps * DT + 0.002:
+        # The plan stops within the preview, which no constant acceleration fits: brake to that spot.
+        return -speed * speed / (2 * remaining) if remaining > 0.002 else -speed / DT
+    return moment / weight
+
+
+@inline
+def _fit_curvature(plan: Array, speed: float) -> float:
+    moment, weight = 0.0, 0.05  # a plan that goes nowhere asks for no steering
+    for step in range(len(plan)):
+        x, y = plan[step, 0], plan[step, 1]
+        distance = norm(x, y)
+        if x > 0:
+            # A step moves along the old heading, so turning shifts the ego sideways one step late.
+            sideways = 0.5 * distance * max(distance - speed * DT, 0.0)
+            moment += sideways * y + HEADING_WEIGHT * distance * wrap_angle(plan[step, 2])
+            weight += sideways * sideways + HEADING_WEIGHT * distance * distance
+        if step + 1 >= STEER_PREVIEW and distance >= STEER_DISTANCE:
+            break
+    return moment / weight

@@ -1,0 +1,122 @@
+"""The state of a batch of envs, as kernels see it."""
+
+import dataclasses
+
+import numpy as np
+
+from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array, Record
+from olcl_gym.sim.bundle import Bundle, array_field, integer_field
+from olcl_gym.sim.events import EVENTS
+from olcl_gym.sim.jit import inline
+from olcl_gym.sim.scene import Scene, logged_frame
+from olcl_gym.sim.traffic import DRIVER
+from olcl_gym.sim.types import STATE, record
+
+# An env is empty, has a scene to start, is under way, or holds an episode that has ended.
+EMPTY, STARTING, RUNNING, ENDED = range(4)
+# Who moves the other road users.
+LOG_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, EXTERNAL_TRAFFIC = range(4)
+
+ENV = record(
+    scene="i8",  # the address of its Scene
+    status="i4",
+    step="i4",
+    frame_start="i8",  # the latest frame is traffic[env, frame_start:frame_end]
+    frame_end="i8",
+    start_offset=("f4", 3),  # m to the left, rad and m/s, added to the logged start
+    failed="?",  # at any step of the episode
+    succeeded="?",  # it has not failed, and has made most of the logged progress
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class World(Bundle):
+    """B envs, with room for scenes of up to T steps and N tracks. Steps index the log."""
+
+    open_loop: int = integer_field()  # the ego stays on its log
+    traffic_kind: int = integer_field()
+    follows_plans: int = integer_field()  # actions are plans, and not commands
+    ends_on_collision: int = integer_field()
+    ends_offroad: int = integer_field()
+    records: int = integer_field()  # keep every frame and plan, for metrics and pictures
+
+    envs: Array = array_field(ENV)  # (B,)
+    events: Array = array_field(EVENTS)  # (B,) as of the latest step
+    rewards: Array = array_field("f8")  # (B,) of the latest step
+    terminated: Array = array_field("?")  # (B,)
+    truncated: Array = array_field("?")  # (B,)
+
+    command: Array = array_field("f4", 2)  # (B, 3) m/s² and 1/m, unless the backend has its own action kind
+    plan: Array = array_field("f4", 3)  # (B, H, 3) the latest plan: ego-frame x, y and heading at 10 Hz
+    expert_plan: Array = array_field("f4", 3)  # (B, H, 3) working space
+
+    ego: Array = array_field(STATE, 2)  # (B, T)
+    commands: Array = array_field("f4", 3)  # (B, T, 3) the command given at each step
+    plans: Array = array_field("f4", 4)  # (B, P, H, 3) the plans of steps 10, 15 and on, if recorded
+    traffic: Array = array_field(STATE, 2)  # frames from step 11 on, or only the latest two
+    frame_ends: Array = array_field("i8", 2)  # (B, T) where each step's frame ends in `traffic`
+    drivers: Array = array_field(DRIVER, 2)  # (B, N)
+
+    @classmethod
+    def empty(cls, count: int, plan_steps: int, **flags: int) -> "World":
+        """A batch with no room for any scene yet."""
+        plans = (count, plan_steps, 3)
+        return cls(
+            envs=np.zeros(count, ENV),
+            events=np.zeros(count, EVENTS),
+            rewards=np.zeros(count),
+            terminated=np.zeros(count, bool),
+            truncated=np.zeros(count, bool),
+            command=np.zeros((count, 3), np.float32),
+            plan=np.zeros(plans, np.float32),
+            expert_plan=np.zeros(plans, np.float32),
+            **_episode_arrays(count, 0, 0, plan_steps, flags),
+            **flags,
+        )
+
+    def with_room(self, steps: int, tracks: int) -> "World":
+        """This world, or a copy with longer arrays if a scene of that size needs them."""
+        if steps <= self.ego.shape[1] and tracks <= self.drivers.shape[1]:
+            return self
+        steps, tracks = max(steps, self.ego.shape[1]), max(-(-tracks // 64) * 64, self.drivers.shape[1])
+        arrays = _episode_arrays(len(self.envs), steps, tracks, self.plan.shape[1], vars(self))
+        for name, array in arrays.items():
+            old = getattr(self, name)
+            array[:, : old.shape[1]] = old
+        return dataclasses.replace(self, **arrays)
+
+
+def _episode_arrays(count: int, steps: int, tracks: int, plan_steps: int, flags: dict) -> dict:
+    frames = 0 if flags["traffic_kind"] == LOG_TRAFFIC else steps if flags["records"] else 3
+    plans = steps // PLAN_EVERY if flags["records"] and flags["follows_plans"] else 0
+    return {
+        "ego": np.zeros((count, steps), STATE),
+        "commands": np.zeros((count, steps, 3), np.float32),
+        "plans": np.zeros((count, plans, plan_steps, 3), np.float32),
+        "traffic": np.zeros((count, frames * tracks), STATE),
+        "frame_ends": np.zeros((count, steps), np.int64),
+        "drivers": np.zeros((count, tracks), DRIVER),
+    }
+
+
+@inline
+def current_frame(world: World, index: int, scene: Scene) -> Array:
+    """The other objects around one env's ego, now."""
+    env = world.envs[index]
+    if world.traffic_kind == LOG_TRAFFIC or env.step == START_STEP:
+        return logged_frame(scene, env.step)
+    return world.traffic[index][env.frame_start : env.frame_end]
+
+
+@inline
+def next_frame_start(world: World, env: Record) -> int:
+    """Where the next frame goes: after this one, or, when not recording, back at the front if it fits."""
+    return env.frame_end if world.records or env.frame_start < world.drivers.shape[1] else 0
+
+
+@inline
+def end_frame(world: World, index: int, start: int, length: int) -> None:
+    """Note where the frame of the coming step was written."""
+    env = world.envs[index]
+    env.frame_start, env.frame_end = start, start + length
+    world.frame_ends[index, env.step + 1] = env.frame_end
