@@ -1,4 +1,4 @@
-"""A batch of envs with no Gymnasium in it. The envs, the SB3 adapter and the runner are shells around this."""
+"""A batch of envs. The Gymnasium envs and the runner are shells around it."""
 
 import pkgutil
 from collections.abc import Callable
