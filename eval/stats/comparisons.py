@@ -26,9 +26,9 @@ def compare_policies(
         correction: How p is corrected for all the rows returned.
 
     Returns:
-        Rows of mode, metric, first, second; the fields of `Paired`; q (the corrected p); better (the
-        better policy if the evidence shows one, else ""); and mixed_plans (in open loop, whether one's
-        plans are trajectories and the other's are traced from controls).
+        Rows of mode, metric, first, second; the fields of `Paired`; q and q_mean (its two p-values,
+        corrected); better (the policy with the better mean if a test shows it, else ""); and mixed_plans
+        (in open loop, whether one's plans are trajectories and the other's are traced from controls).
     """
     table = as_table(episodes)
     metrics = table.headlines if metrics is None else list(metrics)
@@ -123,10 +123,12 @@ def _mixed_plans(table: SceneTable, pair: tuple[str, str]) -> bool:
 
 
 def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction) -> pd.DataFrame:
-    """Add q and the better side. Ranks and means can disagree, and then neither side is called better."""
+    """Add q, q_mean and the better side. Both kinds of test are corrected as one family."""
     tests = tests[tests["scenes"] > 0].reset_index(drop=True)
-    q = correct(tests["p"], correction)
+    q, q_mean = correct(np.r_[tests["p"], tests["p_mean"]], correction).reshape(2, -1)
     lead = tests["difference"].to_numpy(float) * [table.direction(name) for name in tests["metric"]]
-    shown = (q < ALPHA) & (tests["difference"] * tests["effect"] > 0).to_numpy(bool)
+    # Rankings go by means, so ranks count only where the mean and its interval bear them out.
+    borne_out = (tests["difference"] * tests["effect"] > 0) & (tests["low"] * tests["high"] > 0)
+    shown = (q_mean < ALPHA) | ((q < ALPHA) & borne_out.to_numpy(bool))
     better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], "")
-    return tests.assign(q=q, better=better)
+    return tests.assign(q=q, q_mean=q_mean, better=better)

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from scipy import stats
+from scipy import special, stats
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
@@ -23,13 +23,15 @@ class Paired(NamedTuple):
     high: float
     effect: float  # rank-biserial correlation: +1 if the first is higher wherever they differ, -1 if lower
     p: float  # two-sided, not corrected
+    p_mean: float  # the same for the mean difference, by the sign-flip test; NaN for flags, where p tests it
     scenes: int
 
 
 def paired_test(first: npt.ArrayLike, second: npt.ArrayLike, *, flag: bool = False) -> Paired:
     """Compare two sides, given one value per scene each, in the same order. Average seeds beforehand.
 
-    Numbers get Wilcoxon's signed-rank test. Flags get the exact sign test, which is McNemar's.
+    Flags get the exact sign test, which is McNemar's. Numbers get Wilcoxon's signed-rank test, and a test
+    of the mean as well: ranks miss a policy that is a little better in most scenes and crashes in the rest.
 
     Example:
         >>> paired_test([1] * 6 + [0] * 4, [0] * 10, flag=True).p
@@ -55,18 +57,19 @@ def differences(first: Array, second: Array) -> Array:
     return np.where(np.abs(gaps) <= _ROUNDING * np.abs(first), 0.0, gaps)
 
 
-def _effect_and_p(gaps: Array, flag: bool) -> tuple[float, float]:
+def _effect_and_p(gaps: Array, flag: bool) -> tuple[float, float, float]:
     if not gaps.size:
-        return np.nan, np.nan
+        return np.nan, np.nan, np.nan
     gaps = gaps[gaps != 0]
     if not gaps.size:
-        return 0.0, 1.0
+        return 0.0, 1.0, np.nan if flag else 1.0
     if flag:
         wins = int((gaps > 0).sum())
-        return 2 * wins / gaps.size - 1, float(stats.binomtest(wins, gaps.size).pvalue)
+        return 2 * wins / gaps.size - 1, float(stats.binomtest(wins, gaps.size).pvalue), np.nan
     ranks = stats.rankdata(np.abs(gaps))
     test = stats.wilcoxon(gaps, method="exact" if gaps.size <= _MOST_EXACT else "asymptotic")
-    return float(ranks @ np.sign(gaps) / ranks.sum()), float(test.pvalue)
+    p_mean = 2 * special.ndtr(-abs(gaps.sum()) / np.linalg.norm(gaps))
+    return float(ranks @ np.sign(gaps) / ranks.sum()), float(test.pvalue), float(p_mean)
 
 
 def correct(p: npt.ArrayLike, correction: Correction = "holm") -> Array:

@@ -1,4 +1,4 @@
-"""Reads a table of numbers as people type it in a spreadsheet or paste it from a paper."""
+"""Tables from and for spreadsheets: numbers as people type or paste them, and text that stays text."""
 
 import csv
 import io
@@ -60,6 +60,15 @@ def read_table(path: Path, column: str) -> pd.DataFrame:
     frame = pd.DataFrame(table)
     frame.attrs = {"arrows": arrows, "skipped": skipped}
     return frame
+
+
+def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table for a CSV file: an apostrophe goes before any text that a spreadsheet would run."""
+    guarded = {}
+    for name in frame.select_dtypes(["object", "string", "category"]):
+        column = frame[name].astype("string")
+        guarded[name] = column.mask(column.str.match(r"\s*[-=+@]|[\t\r]", na=False), "'" + column)
+    return frame.assign(**guarded)
 
 
 def plain(title: str) -> str:

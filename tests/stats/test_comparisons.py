@@ -60,6 +60,19 @@ def test_nobody_is_better_when_ranks_and_means_disagree():
     assert found["better"].item() == ""
 
 
+def test_crashes_count_although_most_scenes_go_a_little_better():
+    reckless = np.r_[np.full(140, 1.0), np.zeros(60)]
+    episodes = table(rows("a", REACTIVE, nuplan_cls=reckless), rows("b", REACTIVE, nuplan_cls=[0.95] * 200))
+    (found,) = compare_policies(episodes).itertuples()
+    assert (found.q > 0.05, found.q_mean < 0.001, found.better) == (True, True, "b")
+
+
+def test_the_test_of_the_mean_is_near_scipys_permutation_test():
+    gaps = NOISE[0] - 0.45
+    expected = stats.permutation_test((gaps,), np.mean, permutation_type="samples", rng=0).pvalue
+    assert paired_test(gaps, 0 * gaps).p_mean == pytest.approx(expected, abs=0.01)
+
+
 def test_modes():
     episodes = table(
         rows("a", OPEN_LOOP, ade=NOISE[0]),

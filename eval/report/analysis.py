@@ -1,0 +1,81 @@
+"""Every statistic that a report shows, each computed once."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval import stats
+from olcl_gym.eval.stats.coefficients import Method
+
+if TYPE_CHECKING:
+    from olcl_gym.eval.runs import Results
+
+# The metrics that stand for driving as a whole, in order of preference. A lead in comfort against a lag
+# in progress is a trade-off; only between these is it a disagreement about who drives better.
+_OPEN_SCORES = ("ade", "pdms", "nuplan_ols")
+_CLOSED_SCORES = ("nuplan_cls", "driving_score", "failure", "success")
+_EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
+_MOST_TAGS = 60
+
+
+class Analysis:
+    """The tables behind a report. `olcl_gym.eval.stats` documents their columns."""
+
+    def __init__(self, runs: Sequence["Results"], method: Method, all_outcomes: bool) -> None:
+        self.runs, self.method = runs, method
+        combined = stats.combine_runs(runs)
+        self.names, self.notes = combined.names, combined.notes
+        table = self.table = combined.table
+        matched = table.matched
+
+        # Findings speak of the most realistic closed loop that was run, if any.
+        self.mode = table.modes[-1]
+        self.open_scores = self._scores(OPEN_LOOP, _OPEN_SCORES)
+        self.closed_scores = self._scores(self.mode, _CLOSED_SCORES) if table.closed_modes else []
+        self.comparable = bool(self.open_scores and self.closed_scores)
+        self.headlines = list(dict.fromkeys([*self.closed_scores, *self.open_scores, *table.headlines]))
+
+        self.summary = stats.summarize(table)
+        self._means = {(row.policy, row.mode, row.metric): row for row in self.summary.itertuples()}
+        self.excused = stats.summarize(table, [n for n in _EXCUSED if n in table.metrics], excuse_expert=True)
+        self.snowball = stats.snowball(table)
+        self.failures = stats.closed_loop_failures(table)
+        tags = sorted(table.tags, key=lambda tag: -table.tags[tag].sum())[:_MOST_TAGS]
+        by_tag = [*self.closed_scores[:1], *self.open_scores[:1], *{"failure"} & table.metrics.keys()]
+        self.breakdown = stats.breakdown(table, by_tag, tags)
+
+        self.policy_tests = stats.compare_policies(table, self.headlines)
+        self.mode_tests = stats.compare_modes(table, [*self.headlines, *self._shared_drift()])
+        tests = self.policy_tests if matched is table else stats.compare_policies(matched, self.headlines)
+        self.reversals = self._disagreements(stats.rank_reversals(table, tests))
+
+        outcomes = None if all_outcomes else self.headlines
+        self.scene_correlations = stats.scene_correlations(table, method, outcomes=outcomes)
+        self.policy_correlations = stats.policy_correlations(table, method, outcomes=outcomes)
+        self.scene_ranking = stats.rank_predictors(self.scene_correlations)
+
+    def mean(self, policy: str, mode: str, metric: str) -> Any:
+        """That row of the summary, or None."""
+        return self._means.get((policy, mode, metric))
+
+    def standings(self, mode: str, metric: str) -> pd.Series:
+        """The competitors' means, best first, on the scenes that none of them failed to run."""
+        means = pd.DataFrame(self.table.contest(mode, metric), self.table.competitors).mean(axis=1)
+        return means.dropna().sort_values(ascending=self.table.direction(metric) < 0, kind="stable")
+
+    def _scores(self, mode: str, preferred: tuple[str, ...]) -> list[str]:
+        table = self.table
+        scores = [name for name in preferred if table.has(mode, name)]
+        return scores or table.names(mode, table.headlines)[:1]
+
+    def _shared_drift(self) -> list[str]:
+        """The snowball curve's last point that open loop reaches."""
+        return list(self.snowball["metric"][self.snowball["mode"] == OPEN_LOOP][-1:])
+
+    def _disagreements(self, reversals: pd.DataFrame) -> pd.DataFrame:
+        overall = reversals["metric_a"].isin(self.open_scores) & reversals["metric_b"].isin(
+            self.closed_scores
+        )
+        return reversals[overall | (reversals["metric_a"] == reversals["metric_b"])]

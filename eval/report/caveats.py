@@ -1,0 +1,64 @@
+"""What a reader must know before trusting the findings."""
+
+from collections.abc import Iterator
+
+from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.text import count, listing
+from olcl_gym.eval.stats.table import REFERENCE
+
+_FEW_SCENES = 30
+
+
+def caveats(analysis: Analysis) -> Iterator[str]:
+    """Sentences, with names between backticks."""
+    table = analysis.table
+    if failed := sum(int(counts.sum()) for counts in table.failed.values()):
+        names = table.episodes["policy"][table.episodes["status"] != "ok"].unique()
+        yield (
+            f"{failed:,} of {count(len(table.episodes), 'episode')} failed to run, of {listing(names)}. "
+            "Means cover the episodes that have a value; rankings leave out the scenes that any policy lost."
+        )
+    if unreadable := sum(len(run.info.get("unreadable", ())) for run in analysis.runs):
+        yield f"{count(unreadable, 'source')} could not be read, and had no part in the evaluation."
+    yield from analysis.notes
+    yield from _settings(analysis)
+    yield from _modes(analysis)
+    if len(table.scenes) < _FEW_SCENES:
+        yield f"With only {count(len(table.scenes), 'scene')}, tests see little and intervals are rough."
+    sources = {name: source for name, source in table.plan_sources.items() if name != REFERENCE}
+    if len(set(sources.values())) > 1:
+        traced = [name for name, source in sources.items() if source == "control"]
+        yield (
+            f"The open-loop plans differ in kind. Those of {listing(traced)} are traced from controls while "
+            "the policy goes on seeing the log; the other policies commit to a whole trajectory at once."
+        )
+    if REFERENCE in table.policies:
+        yield f"`{REFERENCE}` sees the future. It is only a reference, in no ranking or correlation."
+    if faults := int(table.expert_faults.sum()):
+        yield (
+            f"In {faults:,} of {count(len(table.scenes), 'scene')} the logged drive itself collides or "
+            "leaves the road. They count in all figures but the excused rates."
+        )
+
+
+def _settings(analysis: Analysis) -> Iterator[str]:
+    settings = [run.info.get("settings", {}) for run in analysis.runs]
+    keys = {key for own in settings for key in own} - {"policies", "modes", "scenarios"}
+    if differing := sorted(
+        key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)
+    ):
+        yield f"The runs differ in {listing(differing)}, which may explain differences in their results."
+
+
+def _modes(analysis: Analysis) -> Iterator[str]:
+    table = analysis.table
+    if OPEN_LOOP not in table.modes or not table.closed_modes:
+        yield "Open and closed loop were not both run, so this report cannot compare them."
+    elif table.matched is not table:
+        yield (
+            "Open and closed loop share no scene, so they are compared by scenario type: each of "
+            f"{count(len(table.matched.scenes), 'type')} counts once, with its scenes averaged."
+        )
+    elif not (table.counts(OPEN_LOOP).any(0) & table.counts(analysis.mode).any(0)).any():
+        yield "Open and closed loop share no scene and no scenario type, so only their means can be compared."

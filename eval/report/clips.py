@@ -1,0 +1,54 @@
+"""Videos of the worst failures, small enough to travel inside the page."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from olcl_gym.errors import OlclError
+from olcl_gym.eval.report import text
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.tables import what_happened
+
+_SIZE = 320  # px, of each mode's view
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video of one row of the failure list, or the reason why there is none."""
+
+    row: int
+    caption: str
+    data: str = ""  # MP4, in base64
+    error: str = ""
+
+
+def make_clips(analysis: Analysis, folder: Path, count: int) -> list[Clip]:
+    """Write up to `count` videos into the folder: each policy's worst scene, then each one's next."""
+    failures = analysis.failures.sort_values("mode", key=lambda modes: modes != analysis.mode, kind="stable")
+    failures = failures.drop_duplicates("scenario_id")
+    turn = failures.groupby("policy").cumcount() + len(failures) * failures["expert_fault"]
+    chosen = failures.loc[turn.sort_values(kind="stable").index[:count]].sort_index()
+    return [
+        _clip(analysis, failure, folder / f"failure-{number}.mp4")
+        for number, (_, failure) in enumerate(chosen.iterrows(), 1)
+    ]
+
+
+def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> Clip:
+    from olcl_gym.eval.videos import episode_video
+
+    episodes = analysis.table.episodes
+    own = episodes[(episodes["policy"] == failure["policy"]) & (episodes["mode"] == failure["mode"])]
+    run, policy = analysis.runs[own["run"].iloc[0]], own["run_policy"].iloc[0]
+    caption = (
+        f"`{failure['policy']}` in `{failure['scenario_id']}`: {what_happened(failure)[0]} "
+        f"{text.IN_MODE[failure['mode']]}"
+    )
+    path.parent.mkdir(exist_ok=True)
+    try:
+        episode_video(run, policy, failure["scenario_id"], int(failure["seed"]), path, size=_SIZE)
+    except (OlclError, OSError) as error:  # such as scenes that have moved: the statistics still stand
+        return Clip(failure.name, caption, error=str(error))
+    return Clip(failure.name, caption, base64.b64encode(path.read_bytes()).decode())

@@ -1,0 +1,124 @@
+"""Lays out the report: which figures and tables each section gets."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+import olcl_gym
+from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval.report import correlation_figures, figures, tables, text
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.caveats import caveats
+from olcl_gym.eval.report.clips import Clip
+from olcl_gym.eval.report.findings import findings
+from olcl_gym.eval.report.svg import Canvas
+from olcl_gym.eval.report.text import MODE_NAMES
+
+
+def render_page(analysis: Analysis, clips: list[Clip], files: Path) -> str:
+    """The whole page. Each figure in it is also saved in the folder `files`."""
+    saved: list[str] = []
+
+    def show(figure: Canvas, kind: str) -> Markup:
+        # Titles hold users' names, so only their letters and digits reach the file's name.
+        words = "-".join(re.findall(r"[a-z0-9]+", f"{kind} {figure.title}".lower()))
+        saved.append(f"figure-{len(saved) + 1:02}-{words[:80]}.svg")
+        markup = figure.markup()
+        (files / saved[-1]).write_text(markup, encoding="utf-8")
+        return Markup(markup)
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"names": _names, "counted": text.count, "show": show}
+    return environment.get_template("report.html").render(
+        analysis=analysis,
+        version=olcl_gym.__version__,
+        files=files.name,
+        most_rows=tables.MOST_ROWS,
+        findings=findings(analysis),
+        caveats=list(caveats(analysis)),
+        clips=clips,
+        failures=tables.failures(analysis, {clip.row: i for i, clip in enumerate(clips) if clip.data}),
+        not_run=tables.not_run(analysis),
+        snowballs=figures.snowballs(analysis),
+        **_summaries(analysis),
+        **_prediction(analysis),
+        **_comparisons(analysis),
+    )
+
+
+def _names(sentence: str) -> Markup:
+    """The sentence, escaped, with what is between backticks set as code."""
+    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(sentence))))
+
+
+def _summaries(analysis: Analysis) -> dict[str, Any]:
+    table = analysis.table
+    modes = {MODE_NAMES[mode]: mode for mode in table.modes}
+    excusable = set(analysis.excused["mode"]) if table.expert_faults.any() else set()
+    by_tag = dict(list(analysis.breakdown.dropna(subset="mean").groupby(["mode", "metric"], sort=False)))
+    return {
+        "summaries": {name: tables.summary(analysis, mode) for name, mode in modes.items()},
+        "all_metrics": {name: tables.all_metrics(analysis, mode) for name, mode in modes.items()},
+        "excused": {
+            name: tables.excused(analysis, m) for name, m in reversed(modes.items()) if m in excusable
+        },
+        "radars": figures.radars(analysis),
+        "breakdowns": {
+            f"{metric}, {MODE_NAMES[mode]}": tables.breakdown(analysis, part)
+            for wanted in reversed(table.modes)
+            for (mode, metric), part in by_tag.items()
+            if mode == wanted
+        },
+    }
+
+
+def _prediction(analysis: Analysis) -> dict[str, Any]:
+    table = analysis.table
+    modes = table.closed_modes[::-1] if analysis.comparable else []
+    pairs = [(name, score) for score in analysis.closed_scores[:1] for name in analysis.open_scores]
+    if modes and "failure" in analysis.closed_scores[1:]:
+        pairs.append((analysis.open_scores[0], "failure"))
+    return {
+        "heat_maps": {MODE_NAMES[mode]: correlation_figures.heat_maps(analysis, mode) for mode in modes},
+        "predictors": {
+            f"{outcome}, {MODE_NAMES[mode]}": tables.predictors(analysis, mode, outcome)
+            for mode in modes
+            for outcome in table.matched.names(mode, analysis.headlines)
+        },
+        "scatters": {" → ".join(pair): correlation_figures.scatter_plots(analysis, *pair) for pair in pairs},
+    }
+
+
+def _comparisons(analysis: Analysis) -> dict[str, Any]:
+    table = analysis.table
+    overall = [(OPEN_LOOP, name) for name in analysis.open_scores]
+    overall += [(mode, name) for mode in table.closed_modes for name in analysis.closed_scores[:1]]
+    contests = {"overall scores": overall}
+    contests |= {name: [(mode, name) for mode in table.modes] for name in analysis.headlines}
+    charts = {}
+    for name, stages in contests.items():
+        stages = [stage for stage in stages if table.has(*stage) and len(analysis.standings(*stage)) > 1]
+        if len(stages) > 1:
+            charts[name] = figures.rank_changes(analysis, f"Ranks by {name}", stages)
+
+    def by_metric(tests: Any, within: str) -> dict[str, tables.Table]:
+        parts = {
+            name: tests[tests["metric"] == name] for name in [*analysis.headlines, *tests["metric"].unique()]
+        }
+        return {name: tables.paired(analysis, part, within) for name, part in parts.items() if len(part)}
+
+    return {
+        "rank_charts": charts,
+        "reversals": tables.reversals(analysis),
+        "policy_tests": by_metric(analysis.policy_tests, "mode"),
+        "mode_tests": by_metric(analysis.mode_tests, "policy"),
+    }

@@ -1,0 +1,312 @@
+"""The report's tables, as text cells for the template."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import DT, START_STEP
+from olcl_gym.eval.report import text
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.correlation_figures import shade
+from olcl_gym.eval.report.figures import colours
+from olcl_gym.eval.stats.table import REFERENCE
+from olcl_gym.metrics.registry import Metric
+
+MOST_ROWS = 300  # of a list on the page; the CSV files have them all
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One cell, or one column's heading."""
+
+    text: str
+    value: float | None = None  # a number, to sort by; cells without one are text, and align left
+    note: str = ""  # small, underneath
+    tip: str = ""
+    style: str = ""  # a class of report.css
+    colour: str = ""  # a policy's mark, or a number's background
+    video: int | None = None  # which clip the cell plays
+
+
+@dataclass(frozen=True)
+class Table:
+    """Headings, and rows of as many cells."""
+
+    head: list[Cell]
+    rows: list[list[Cell]]
+
+
+def _table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]]) -> Table:
+    def cells(row: Iterable[Cell | str]) -> list[Cell]:
+        return [cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in row]
+
+    return Table(cells(head), [cells(row) for row in rows])
+
+
+def _heading(metric: Metric) -> Cell:
+    return Cell(text.label(metric), tip=metric.description)
+
+
+def _policy(analysis: Analysis, name: str) -> Cell:
+    return Cell(name, note="reference" * (name == REFERENCE), colour=colours(analysis.table)[name])
+
+
+def _number(value: float, metric: Metric) -> Cell:
+    return Cell(text.number(value, metric), value)
+
+
+def _count(amount: int, style: str = "") -> Cell:
+    return Cell(f"{amount:,}", amount, style=style)
+
+
+def _estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
+    if row is None:
+        return Cell(text.MISSING, np.nan)
+    note, tip = text.span(row.low, row.high, metric), text.count(row.scenes, "scene")
+    return Cell(text.number(row.mean, metric), row.mean, note, tip, **extra)
+
+
+def _present(analysis: Analysis, mode: str) -> list[str]:
+    """The policies that ran in the mode, with the reference last."""
+    table = analysis.table
+    ran = dict(zip(table.policies, table.counts(mode).any(1), strict=True))
+    return [name for name in colours(table) if ran[name]]
+
+
+def summary(analysis: Analysis, mode: str) -> Table:
+    """The headline metrics. The best of the competitors is marked, unless all are equal."""
+    table = analysis.table
+    names = table.names(mode, analysis.headlines)
+    standings = {name: analysis.standings(mode, name) for name in names}
+    best = {n: s.index[np.isclose(s, s.iloc[0])] if s.nunique() > 1 else () for n, s in standings.items()}
+    rows = []
+    for policy in _present(analysis, mode):
+        cells = [
+            _estimate(
+                analysis.mean(policy, mode, name), table.metrics[name], style="best" * (policy in best[name])
+            )
+            for name in names
+        ]
+        index = table.policies.index(policy)
+        episodes, failed = table.counts(mode)[index].sum(), table.failed[mode][index].sum()
+        tally = Cell(
+            f"{episodes:,}", episodes, f"{failed:,} failed" if failed else "", style="warn" * bool(failed)
+        )
+        rows.append([_policy(analysis, policy), *cells, tally])
+    return _table(["policy", *(_heading(table.metrics[name]) for name in names), "episodes"], rows)
+
+
+def all_metrics(analysis: Analysis, mode: str) -> Table:
+    """Every metric of the mode, with what it means."""
+    table, policies = analysis.table, _present(analysis, mode)
+    rows = [
+        [
+            Cell(text.label(metric), note=metric.description, style="wrap"),
+            *(_estimate(analysis.mean(policy, mode, metric.name), metric) for policy in policies),
+        ]
+        for metric in (table.metrics[name] for name in table.names(mode, table.metrics))
+    ]
+    return _table(["metric", *policies], rows)
+
+
+def excused(analysis: Analysis, mode: str) -> Table:
+    """Rates over all scenes, and over those that the logged drive gets through."""
+    found = {(row.policy, row.metric): row for row in analysis.excused.itertuples() if row.mode == mode}
+    metrics = [analysis.table.metrics[name] for name in dict.fromkeys(name for _, name in found)]
+    rows = [
+        [_policy(analysis, policy)]
+        + [
+            _estimate(row, metric)
+            for metric in metrics
+            for row in (analysis.mean(policy, mode, metric.name), found.get((policy, metric.name)))
+        ]
+        for policy in _present(analysis, mode)
+    ]
+    head = [Cell(metric.name, note=kind) for metric in metrics for kind in ("raw", "excused")]
+    return _table(["policy", *head], rows)
+
+
+def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
+    """The predictors of one outcome, from strong to negligible, with both levels side by side."""
+    ranking, across = (
+        frame[(frame["mode"] == mode) & (frame["outcome"] == outcome)]
+        for frame in (analysis.scene_ranking, analysis.policy_correlations)
+    )
+    by_policy = {row.predictor: row for row in across.itertuples()}
+    rows = []
+    for row in ranking.itertuples():
+        other = by_policy[row.predictor]
+        backed = row.supported if row.agreement > 0 else row.opposed
+        reading = row.strength + (
+            ", wrong way" if row.wrong_way else ", not established" * (row.defined and not backed)
+        )
+        bounds = sorted(np.copysign(1, other.agreement * other.r) * np.array([other.low, other.high]))
+        rows.append(
+            [
+                Cell(row.predictor, tip=analysis.table.metrics[row.predictor].description),
+                _agreement(row.agreement, row.lowest, row.highest),
+                Cell(f"{backed} of {row.defined}", backed),
+                Cell(reading, style="warn" * row.wrong_way),
+                _agreement(other.agreement, *bounds),
+                Cell(text.probability(other.q), other.q),
+            ]
+        )
+    head = [
+        "open-loop metric",
+        Cell(f"across {analysis.table.matched.unit}s", note="median and range of policies"),
+        Cell("significant in", note="policies"),
+        "reading",
+        Cell("across policies", note="with 95% interval"),
+        Cell("q", note="across policies"),
+    ]
+    return _table(head, rows)
+
+
+def _agreement(value: float, low: float, high: float) -> Cell:
+    if np.isnan(value):
+        return Cell("undefined", value)
+    note = "" if np.isnan(low) else f"{text.coefficient(low)} to {text.coefficient(high)}"
+    return Cell(text.coefficient(value), value, note, colour=shade(0.4 * value))
+
+
+def reversals(analysis: Analysis) -> Table:
+    """The pairs that change places."""
+    metrics = analysis.table.metrics
+
+    def side(mode: str, name: str, leader: str, lead: float) -> list[Cell]:
+        by = f"by {text.number(lead, metrics[name], unit=True)}"
+        return [
+            Cell(name, note=text.MODE_NAMES[mode]),
+            Cell(leader, note=by, colour=colours(analysis.table)[leader]),
+        ]
+
+    rows = [
+        [
+            *side(row.mode_a, row.metric_a, row.leader_a, row.lead_a),
+            *side(row.mode_b, row.metric_b, row.leader_b, row.lead_b),
+            Cell(text.share(row.share), row.share),
+            Cell(
+                "established" if row.confirmed else "not established",
+                note="plans differ in kind" * row.mixed_plans,
+                style="best" * row.confirmed,
+            ),
+        ]
+        for row in analysis.reversals[:MOST_ROWS].itertuples()
+    ]
+    return _table(
+        ["on", "the leader is", "but on", "it is", Cell("holds in", note="of resamples"), "evidence"], rows
+    )
+
+
+def paired(analysis: Analysis, tests: pd.DataFrame, within: str) -> Table:
+    """Tests between policies `within` each "mode", or between modes within each "policy"."""
+    rows = []
+    for row in tests[:MOST_ROWS].itertuples():
+        metric = analysis.table.metrics[row.metric]
+        difference = text.number(row.difference, metric, sign=True)
+        mixed = "plans differ in kind" * getattr(row, "mixed_plans", False)
+        rows.append(
+            [
+                getattr(row, within),
+                row.first,
+                row.second,
+                Cell(difference, row.difference, text.span(row.low, row.high, metric)),
+                Cell(text.coefficient(row.effect), row.effect),
+                *(Cell(text.probability(q), q) for q in (row.q, row.q_mean)),
+                _count(row.scenes),
+                Cell(row.better or "not shown", note=mixed, style="best" * bool(row.better)),
+            ]
+        )
+    head = [within, "first", "second", "first − second", "effect size"]
+    return _table([*head, Cell("q", note="of ranks"), Cell("q", note="of the mean"), "n", "better"], rows)
+
+
+def breakdown(analysis: Analysis, part: pd.DataFrame) -> Table:
+    """One metric in one mode by tag, abilities first. Darker is worse."""
+    name, policies = part["metric"].iloc[0], _present(analysis, part["mode"].iloc[0])
+    signed = part["mean"] * analysis.table.direction(name)
+    part = part.assign(badness=((signed.max() - signed) / (signed.max() - signed.min())).fillna(0))
+    found = {(row.tag, row.policy): row for row in part.itertuples()}
+    rows = []
+    for tag, ability in (
+        part.sort_values(["ability", "tag"], ascending=[False, True])[["tag", "ability"]]
+        .drop_duplicates()
+        .to_numpy()
+    ):
+        cells = [found.get((tag, policy)) for policy in policies]
+        rows.append(
+            [Cell(tag, note="ability" * ability), _count(max(row.scenes for row in cells if row))]
+            + [
+                _estimate(row, analysis.table.metrics[name], colour=row and shade(-0.45 * row.badness))
+                for row in cells
+            ]
+        )
+    return _table(["tag", "scenes", *policies], rows)
+
+
+def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
+    """The worst closed-loop failures. `clips` gives the clip that shows a row, by the row's index."""
+    found = analysis.failures
+    shown = found[(found.index < MOST_ROWS) | found.index.isin(clips)]
+    rows = []
+    for row in shown.itertuples():
+        what, step = what_happened(row)
+        seconds = (step - START_STEP) * DT
+        warning = (
+            "looked good"
+            if row.looked_good
+            else {True: "a plan failed", False: "no plan failed"}[row.open_loop_failure > 0]
+        )
+        rows.append(
+            [
+                Cell(str(row.Index + 1), row.Index + 1, video=clips.get(row.Index)),
+                _policy(analysis, row.policy),
+                Cell(row.scenario_id, note=f"seed {row.seed}"),
+                text.MODE_NAMES[row.mode],
+                Cell(what, note="the log fails too" * row.expert_fault),
+                *(
+                    Cell(text.MISSING if np.isnan(v) else f"{v:.{d}f}", v)
+                    for v, d in ((seconds, 1), (row.progress, 2), (row.open_loop_ade, 2))
+                ),
+                Cell(
+                    text.MISSING if np.isnan(row.open_loop_failure) and not row.looked_good else warning,
+                    style="warn" * row.looked_good,
+                ),
+            ]
+        )
+    head = ["#", "policy", "scene", "mode", "what happened", "after (s)", "progress"]
+    return _table([*head, Cell("ade (m)", note="open loop"), "in open loop"], rows)
+
+
+def what_happened(failure: Any) -> tuple[str, float]:
+    """A failure in words, and the step of its first event."""
+    events = {
+        "collision": (failure.at_fault_collision, failure.first_collision_step),
+        "left the road": (failure.offroad, failure.first_offroad_step),
+    }
+    steps = pd.Series({name: step for name, (happened, step) in events.items() if happened > 0}, dtype=float)
+    return ", ".join(steps.sort_values().index) or "no success", steps.min()
+
+
+def not_run(analysis: Analysis) -> Table:
+    """Episodes that failed to run, by cause, and the sources that could not be read."""
+    episodes = analysis.table.episodes
+    failed = episodes.loc[episodes["status"] != "ok"].reindex(
+        columns=["policy", "mode", "status", "error", "scenario_id"]
+    )
+    causes = (
+        failed.fillna("").groupby(["policy", "mode", "status", "error"])["scenario_id"].agg(["size", "first"])
+    )
+    rows: list[list[Cell | str]] = [
+        [policy, mode, status, _count(size), first, Cell(error[:500], style="wrap")]
+        for (policy, mode, status, error), size, first in causes.nlargest(MOST_ROWS, "size").itertuples()
+    ]
+    unreadable = [item for run in analysis.runs for item in run.info.get("unreadable", ())]
+    rows += [
+        ["", "", "unreadable", _count(1), item["source"], Cell(item["error"][:500], style="wrap")]
+        for item in unreadable[:MOST_ROWS]
+    ]
+    return _table(["policy", "mode", "status", "episodes", "first scene or source", "error"], rows)

@@ -1,0 +1,69 @@
+"""Numbers and names as the report writes them."""
+
+import math
+from collections.abc import Iterable
+
+from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
+from olcl_gym.metrics.registry import Metric
+
+MODE_NAMES = {OPEN_LOOP: "open loop", NONREACTIVE: "non-reactive", REACTIVE: "reactive"}
+IN_MODE = {
+    OPEN_LOOP: "in open loop",
+    NONREACTIVE: "among replayed traffic",
+    REACTIVE: "among reactive traffic",
+}
+MISSING = "–"
+
+
+def number(value: float, metric: Metric, *, unit: bool = False, sign: bool = False) -> str:
+    """A metric's value: flags as percentages, the rest to about three digits."""
+    if math.isnan(value):
+        return MISSING
+    plus = "+" if sign else ""
+    if metric.kind == "flag":
+        return f"{value:{plus}.{2 if 0 < abs(value) < 0.001 else 1}%}".replace("-", "−")
+    size = abs(value)
+    decimals = 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 1 else 3
+    return f"{value:{plus}z,.{decimals}f}".replace("-", "−") + (
+        f" {metric.unit}" * bool(unit and metric.unit)
+    )
+
+
+def span(low: float, high: float, metric: Metric) -> str:
+    """An interval, or nothing if it is missing."""
+    return "" if math.isnan(low) else f"{number(low, metric).rstrip('%')} to {number(high, metric)}"
+
+
+def coefficient(r: float) -> str:
+    """A correlation coefficient."""
+    return "undefined" if math.isnan(r) else f"{r:z.2f}".replace("-", "−")
+
+
+def probability(p: float) -> str:
+    """A p-value."""
+    return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def share(value: float) -> str:
+    """A share that is never rounded up to all."""
+    return f"{math.floor(value * 100 + 1e-9)}%"
+
+
+def label(metric: Metric) -> str:
+    """A metric's name with its unit and its better direction."""
+    arrow = {"higher": " ↑", "lower": " ↓", None: ""}[metric.better]
+    return metric.name + f" ({metric.unit})" * bool(metric.unit) + arrow
+
+
+def count(amount: int, noun: str) -> str:
+    """Such as "1 scene" and "2,000 scenes"."""
+    plural = "policies" if noun == "policy" else f"{noun}s"
+    return f"{amount:,} {noun if amount == 1 else plural}"
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    """Such as "`a`, `b` and `c`". The page sets what is between backticks as a name."""
+    items = [f"`{name}`" for name in names]
+    if len(items) > most:
+        items[most - 1 :] = [f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
