@@ -14,7 +14,9 @@ _KERB_MARGIN = 0.15  # m
 _MAX_SHIFT = 1.3  # m
 _SLOPE = 0.08  # m sideways for each metre along
 _STANDING = 1.5  # m from its first position, which a parked car's track never leaves
-_NEAR = 10.0  # m from the route to a car's centre
+_NEAR = 6.0  # m from the route to a car's centre, or to a kerb
+_ALONGSIDE = 3.0  # m between the route and the log
+_MAX_PASSES = 4
 
 
 def steer_clear(points: Array, drive: Drive, tracks: Tracks, road_map: RoadMap) -> Array:
@@ -39,28 +41,41 @@ def _room_between_cars(points: Array, directions: Array, drive: Drive, tracks: T
     least, most = np.full(len(points), -_NEAR), np.full(len(points), _NEAR)
     ego_length, ego_width, _ = tracks.size[0, START_STEP]
     for centre, facing, (length, width, height) in zip(*_parked_cars(tracks), strict=True):
-        distances = np.hypot(points[:, 0] - centre[0], points[:, 1] - centre[1])
-        at = distances.argmin()
-        if distances[at] > _NEAR or abs(centre[2] - height / 2 - points[at, 2]) > SAME_LEVEL:
-            continue
-        cos, sin = np.abs(in_frame(facing, directions[at]))
-        along, across = (
-            (length * cos + width * sin + ego_length) / 2,
-            (length * sin + width * cos + ego_width) / 2,
-        )
-        _, aside = in_frame(centre - points[at], directions[at])
-        station = np.hypot(*(drive.points[:, :2] - centre[:2]).T).argmin()
-        logged_ahead, logged_aside = in_frame(centre - drive.points[station], directions[at])
-        is_passed = abs(logged_ahead) < along and across - MARGIN < abs(logged_aside) < _NEAR
-        if not is_passed and across + MARGIN - abs(aside) > _MAX_SHIFT:
-            continue
-        reach = int(along / SPACING) + 1
-        beside = slice(max(at - reach, 0), at + reach + 1)
-        if (logged_aside if is_passed else aside) < 0:
-            least[beside] = np.maximum(least[beside], aside + across + MARGIN)
-        else:
-            most[beside] = np.minimum(most[beside], aside - across - MARGIN)
+        for at in _passes(points, centre - [0, 0, height / 2]):
+            cos, sin = np.abs(in_frame(facing, directions[at]))
+            along = (length * cos + width * sin + ego_length) / 2
+            across = (length * sin + width * cos + ego_width) / 2
+            _, aside = in_frame(centre - points[at], directions[at])
+            logged_aside = aside - _logged_shift(drive, points[at], directions[at])
+            is_passed = abs(logged_aside) > across - MARGIN
+            if not is_passed and across + MARGIN - abs(aside) > _MAX_SHIFT:
+                continue
+            reach = int(along / SPACING) + 1
+            beside = slice(max(at - reach, 0), at + reach + 1)
+            if (logged_aside if is_passed else aside) < 0:
+                least[beside] = np.maximum(least[beside], aside + across + MARGIN)
+            else:
+                most[beside] = np.minimum(most[beside], aside - across - MARGIN)
     return least, most
+
+
+def _passes(points: Array, place: Array) -> Array:
+    """The points at which a route comes closest to a place. In a car park it may pass more than once."""
+    distances = np.hypot(points[:, 0] - place[0], points[:, 1] - place[1])
+    inner = distances[1:-1]
+    closest = 1 + np.flatnonzero((inner < _NEAR) & (inner <= distances[:-2]) & (inner < distances[2:]))
+    return closest[np.abs(points[closest, 2] - place[2]) < SAME_LEVEL][:_MAX_PASSES]
+
+
+def _logged_shift(drive: Drive, point: Array, direction: Array) -> float:
+    """How far to the left of a route point the log runs, or 0 if it does not come this way."""
+    offsets = drive.points - point
+    station = np.hypot(offsets[:, 0], offsets[:, 1]).argmin()
+    ahead, aside = in_frame(offsets[station], direction)
+    is_alongside = (
+        abs(ahead) < _ALONGSIDE and abs(aside) < _ALONGSIDE and drive.directions[station] @ direction > 0
+    )
+    return float(aside) if is_alongside else 0.0
 
 
 def _parked_cars(tracks: Tracks) -> tuple[Array, Array, Array]:

@@ -15,6 +15,7 @@ SAME_LEVEL = 2.5  # m of height, beyond which a lane is over or under the ego's
 _MAX_SAMPLES = 1_000_000  # a map with more lane than this is sampled more coarsely
 _TOUCHING = 0.75  # m between the end of one lane and the start of the next
 _JOIN_AHEAD, _JOIN_ASIDE = 40.0, 4.5  # m: where to look for a lane from a dead end, or from off the lanes
+_RUN_UP = 5.0  # m ahead for each metre to the side
 _ALIGNED = np.cos(np.radians(40))
 _MAX_LANES_FOLLOWED = 400
 
@@ -118,6 +119,8 @@ class Lanes:
         usable = (ahead > -SPACING / 2) & (ahead < _JOIN_AHEAD) & (np.abs(aside) < _JOIN_ASIDE)
         usable &= (sign * self.directions[samples] @ direction > _ALIGNED) & (remaining > 1)
         usable &= (np.abs(offsets[:, 2]) < SAME_LEVEL) & ~np.isin(self.lane[samples], visited)
+        if not visited:  # from off the lanes, leave room to steer across
+            usable &= ahead > _RUN_UP * (np.abs(aside) - _TOUCHING)
         if not usable.any():
             return OFF_LANE, 0.0, np.zeros(3)
         best = np.where(usable, ahead + 4 * np.abs(aside), np.inf).argmin()

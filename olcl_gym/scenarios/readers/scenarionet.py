@@ -60,6 +60,9 @@ def read_scenarionet(payload: bytes) -> Scenario:
     flat = metadata.get("dataset") in _FLAT_DATA_SETS or not any(map(_has_height, features.values()))
     if flat:
         tracks.position[..., 2] = tracks.size[..., 2] / 2
+    if metadata.get("dataset") == "nuscenes":  # its converter swaps the ego's length and width
+        footprint = tracks.size[tracks.ids.index(ego), :, :2]
+        footprint[:] = np.sort(footprint)[:, ::-1]
     numbers = _Numbers()
     road_map = _road_map(features, numbers, flat)
     lights = _lights(scene.get("dynamic_map_states", {}), tracks.valid.shape[1], numbers, flat)
