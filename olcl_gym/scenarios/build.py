@@ -166,6 +166,8 @@ def _stack_features(features: Sequence[Feature]) -> RoadMap:
     for id, feature in zip(ids, features, strict=True):
         if feature.kind not in _FEATURE_KINDS:
             raise ScenarioError(f"the kind of feature {id} must be a FeatureKind, not {feature.kind!r}")
+        if feature.speed_limit <= 0:
+            raise ScenarioError(f"the speed limit of feature {id} must be above 0 m/s, or NaN if unknown")
         if missing := set(feature.leads_to) - lanes:
             raise ScenarioError(f"feature {id} leads to {missing.pop()!r}, which is no lane's id")
         lines.append(_with_z(f"the points of feature {id}", feature.points))

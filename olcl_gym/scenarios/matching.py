@@ -92,9 +92,16 @@ def match_lanes(drive: Drive, lanes: Lanes) -> Match:
     centres, directions = lanes.points[samples[on_lane]], lanes.directions[samples[on_lane]]
     centres[:, :2] += in_frame(points[on_lane] - centres, directions)[0][:, None] * directions
     points[on_lane] = centres
-    offsets = points - drive.points
+    courses = drive.directions.copy()
+    courses[on_lane] = directions
     jumps = [k for k in range(1, len(chosen)) if _change_cost(chosen[k - 1], chosen[k]) > 0]
-    return Match(samples, points, {k: offsets[k] - offsets[k - 1] for k in jumps})
+    gaps = {}
+    for k in jumps:
+        course = courses[k - 1] + courses[k]
+        normal = np.array([-course[1], course[0], 0]) / max(np.hypot(*course), 1e-9)
+        climb = (points[k, 2] - drive.points[k, 2]) - (points[k - 1, 2] - drive.points[k - 1, 2])
+        gaps[k] = (points[k] - points[k - 1]) @ normal * normal + [0, 0, climb]
+    return Match(samples, points, gaps)
 
 
 def _options(drive: Drive, lanes: Lanes) -> list[list[_Option]]:

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from olcl_gym.errors import ScenarioError
+from olcl_gym.scenarios import Feature, FeatureKind, Light, Track, make_scenario
+
+EGO = Track.straight(0, 0, 10)
+LINE = [(0, 0), (9, 0)]
+
+
+def test_heading_and_velocity_follow_from_the_valid_positions():
+    y = np.clip(np.arange(91) - 20, 0, 40) * 0.5  # waits, drives north at 5 m/s, and waits again
+    position, valid = np.column_stack([0 * y + 5, y]), np.arange(91) != 40
+    position[40] = np.nan
+    tracks = make_scenario("a", EGO, [Track(position, valid=valid)]).tracks
+    np.testing.assert_allclose(tracks.heading[1, valid], np.pi / 2)
+    np.testing.assert_allclose(
+        tracks.velocity[1, [0, 39, 41, 90]], [(0, 0), (0, 5), (0, 5), (0, 0)], atol=1e-5
+    )
+    assert tracks.position[1, 30].tolist() == pytest.approx([5, 5, 0.8])
+
+
+def test_coordinates_stay_as_given_unless_they_would_lose_precision():
+    near, far = (make_scenario("a", Track.straight(x, 0, 0.1)) for x in (500, 4_500_000.123))
+    assert near.tracks.position[0, 10, 0] == 500 and not near.origin.any()
+    assert far.origin[0] == 4_500_000.123 and far.tracks.position[0, 11, 0] == pytest.approx(0.01, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"others": [Track.straight(9, 0, steps=50)]}, "track '1' has 50 steps, and the ego has 91"),
+        ({"others": [Track(np.zeros((91, 4)))]}, r"position of track '1' must have shape \(n, 2\)"),
+        ({"others": [Track.straight(9, 0, size=(4, 2))]}, "size of track '1'"),
+        ({"others": [Track.straight(9, 0, kind="car")]}, "must be an ObjectKind"),
+        ({"features": [Feature("lane", LINE)]}, "must be a FeatureKind"),
+        ({"features": [Feature(FeatureKind.LANE_STREET, LINE, leads_to=[4])]}, "leads to 4"),
+        ({"features": [Feature(FeatureKind.LANE_STREET, LINE, id=3)] * 2}, "two map features have the id 3"),
+        ({"features": [Feature(FeatureKind.LANE_STREET, LINE, speed_limit=-5)]}, "speed limit"),
+        ({"lights": [Light(0, (5, 0), [4, 6])]}, "does not fit"),
+        ({"lights": [Light(0, (5, 0), "red")]}, "must be LightStates"),
+        ({"route": [(1, 1), (1, 1)]}, "two different points"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(ScenarioError, match=message):
+        make_scenario("a", EGO, **options)
