@@ -1,5 +1,6 @@
 """Metrics of a `Drive`. Importing this package declares the built-in ones."""
 
+from olcl_gym.backends.bench2drive import metrics as _carla  # noqa: F401
 from olcl_gym.metrics import episode, plans, signals  # noqa: F401
 from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, measure, select
 
