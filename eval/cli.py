@@ -5,7 +5,7 @@ import sys
 import typer
 
 from olcl_gym.errors import OlclError
-from olcl_gym.eval.commands import bench2drive, correlate, report, scenarios
+from olcl_gym.eval.commands import bench2drive, correlate, evaluate, report, scenarios
 
 app = typer.Typer(
     help="Compare driving policies in open and closed loop.",
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("eval")(evaluate.evaluate)
 app.command()(report.report)
 app.command()(correlate.correlate)
 app.add_typer(scenarios.app, name="scenarios")

@@ -1,0 +1,117 @@
+"""A run folder while it is written: one owner, whole files only, and nothing of the user's removed."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from olcl_gym.errors import OlclError, SettingsError
+
+FORMAT, FORMAT_VERSION = "olcl-gym run", 1
+INFO, TABLE, CSV, PARTS = "run.json", "episodes.parquet", "episodes.csv", "drives"
+_LOCK, _UNFINISHED = ".lock", ".unfinished"
+# All that a run writes, apart from run.json.
+_OUTPUTS = (TABLE, CSV, PARTS, "report.html", "report_files", "tensorboard", "videos", "bench2drive")
+
+
+@contextlib.contextmanager
+def claim(folder: Path, info: dict[str, Any], overwrite: bool) -> Iterator[dict[str, Any]]:
+    """Lock the folder for a new run, or for the rest of the same one, and yield its run.json."""
+    if folder.exists() and not folder.is_dir():
+        raise SettingsError(f"{folder} is a file. Choose a folder for the run.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not _is_run(folder) and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise SettingsError(f"{folder} holds other files, and is no run folder. Choose a new or empty one.")
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise OlclError(
+            f"Another process is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    try:
+        if overwrite and _is_run(folder):
+            _clear(folder)
+        if _is_run(folder) and not overwrite:
+            info = _same_run(folder, info)
+        else:
+            write_info(folder, info)
+        (folder / PARTS).mkdir(exist_ok=True)
+        yield info
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a place to write, which becomes `path` only if all of it gets written."""
+    partial = path.with_name(f".{path.name}{_UNFINISHED}")
+    try:
+        yield partial
+        os.replace(partial, path)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise OlclError(
+            f"Cannot write {path}: {reason}. Finished episodes are kept: fix that, and run the same command."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_info(folder: Path, info: dict[str, Any]) -> None:
+    """Replace run.json."""
+    with writing(folder / INFO) as path, path.open("w", encoding="utf-8") as file:
+        json.dump(info, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())  # without this file, even a power cut's survivors could not be resumed
+
+
+def read_info(folder: Path) -> dict[str, Any]:
+    """A run's run.json."""
+    if not _is_run(folder):
+        raise SettingsError(f"{folder} is no run folder: it has no {INFO} that `olcl eval` wrote.")
+    info = json.loads((folder / INFO).read_bytes())
+    if info.get("format_version") != FORMAT_VERSION:
+        raise SettingsError(
+            f"{folder} has format version {info.get('format_version')}, and this release reads "
+            f"{FORMAT_VERSION}. Use the release that wrote it, or evaluate again."
+        )
+    return info
+
+
+def _is_run(folder: Path) -> bool:
+    try:
+        return json.loads((folder / INFO).read_bytes())["format"] == FORMAT
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _clear(folder: Path) -> None:
+    # If this is cut short, what is left is still a run folder, but one that nothing can resume or load.
+    write_info(folder, {"format": FORMAT, "format_version": FORMAT_VERSION, "complete": False})
+    for path in (folder / name for name in _OUTPUTS):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _same_run(folder: Path, wanted: dict[str, Any]) -> dict[str, Any]:
+    found, changes = read_info(folder), []
+    old, new = found.get("settings", {}), wanted["settings"]
+    for name in new:
+        if name != "scenarios" and old.get(name) != new[name]:
+            changes.append(f"{name} was {old.get(name)}, and is now {new[name]}")
+    old, new = found.get("identity", {}), wanted["identity"]
+    changes = changes or [f"{name} changed" for name in old | new if old.get(name) != new.get(name)]
+    if changes:
+        raise SettingsError(
+            f"{folder} holds another run: {'; '.join(changes[:3])}. "
+            "Choose another folder, or replace that run with --overwrite."
+        )
+    return found
