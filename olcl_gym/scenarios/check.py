@@ -66,9 +66,8 @@ def check_route(route: Route) -> None:
     count, _ = _layout("route.points", route.points, np.float32, -1, 3)
     limits.at_most(count, limits.MAX_ROUTE_POINTS, "route points")
     _within("route.points", route.points, 2 * MAX_DISTANCE)
-    if count < 2 or not (route.points[:, 0] != route.points[0, 0]).any():
-        if count < 2 or not (route.points[:, 1] != route.points[0, 1]).any():
-            raise ScenarioError("the route needs at least two different points")
+    if not any(np.count_nonzero(route.points[:, axis] != route.points[:1, axis]) for axis in (0, 1)):
+        raise ScenarioError("the route needs at least two different points")
     if route.source not in ROUTE_SOURCES:
         raise ScenarioError(f"route.source must be one of {', '.join(ROUTE_SOURCES)}")
 
@@ -202,3 +201,5 @@ def _texts(name: str, texts: tuple[str, ...]) -> None:
     if type(texts) is not tuple or not all(issubclass(kind, str) for kind in set(map(type, texts))):
         raise ScenarioError(f"{name} must be a tuple of strings")
     limits.at_most(max(map(len, texts), default=0), MAX_TEXT, f"characters in one of {name}")
+    if not "".join(texts).isprintable():
+        raise ScenarioError(f"{name} holds control characters")

@@ -65,7 +65,7 @@ def encode(scenario: Scenario) -> bytes:
         *(roads.starts, roads.successors, roads.stop_lanes, states),
         *(roads.kinds, lights.states, tracks.kinds, tracks.scored, tracks.valid),
     )
-    text = orjson.dumps([tracks.ids, scenario.tags, route.source], default=str)
+    text = orjson.dumps([tracks.ids, scenario.tags, route.source])
     counts = _COUNTS.pack(*tracks.valid.shape, *map(len, counted))
     return b"".join([counts, *(array.tobytes() for array in arrays), text])
 

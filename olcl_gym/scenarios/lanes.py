@@ -101,7 +101,7 @@ class Lanes:
         options = options[
             (offsets < _TOUCHING) & (sign * self.directions[entries[options]] @ direction > -0.1)
         ]
-        options = options[[lane not in visited for lane in options]] if len(options) else options
+        options = np.array(sorted(set(options.tolist()).difference(visited)), np.int64)
         if not len(options):
             return OFF_LANE
         chords = self.points[exits[options]] - point

@@ -70,7 +70,7 @@ def supplied_route(tracks: Tracks, road_map: RoadMap, points: Array) -> Course:
 def _closest_path(drive: Drive, paths: Sequence[Array]) -> list[Array]:
     """The one path that stays closest to the drive, if there are any."""
     probes = drive.points[:: len(drive.points) // 20 + 1, None, :2]
-    usable = [path for path in paths if len(path) > 1]
+    usable = [path for path in paths if (path[:, :2] != path[:1, :2]).any()]
     for path in usable:
         check_route(Route(path, "supplied"))
     misses = [np.linalg.norm(probes - path[:, :2], axis=2).min(axis=1).sum() for path in usable]

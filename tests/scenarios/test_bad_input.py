@@ -114,6 +114,7 @@ BAD_FILES = {
     "tuple of over 2,048": lambda: b"\x80\x04})" + b"\x85" * 1_000_000 + b"Ns.",
     "claims more data": lambda: b"\x80\x04\x8e" + HUGE + b".",
     "pickle is damaged": lambda: b"\x80\x04Nr\xff\xff\xff\x7f.",  # a memo index of two billion
+    "more than plain data": lambda: edited("metadata", "twice", to=["long" * 1000] * 2),
     "over 4,000,000 values": lambda: b"\x80\x04" + b"\x8f" * 5_000_000 + b".",
     "values is over the limit": lambda: b'{"objects": [' + b"[]," * 3_000_000 + b"[]]}",
     "tries to change a class": lambda: b"\x80\x02cnumpy\ndtype\n}b.",

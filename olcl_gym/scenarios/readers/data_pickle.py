@@ -17,7 +17,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.readers.pickle_scan import check_opcodes
 
-_PLAIN_TYPE = re.compile(r"b1|[iu][1248]|f[248]|U[1-9]\d{0,2}")
+_PLAIN_TYPE = re.compile(r"b1|[iu][1248]|f[248]|U[1-9]\d?")
 
 
 class _PickledType:
@@ -71,10 +71,9 @@ def to_array(value: Any) -> Array:
         _, shape, kind, fortran, data = value.state
         if type(data) is list:  # an array of Python objects
             return to_array(data)
-        data = data.encode("latin-1") if type(data) is str else data
         dtype = kind.dtype()
-        if not all(type(n) is int for n in shape[:4]) or len(shape) > 3:
-            raise ScenarioError("an array has an impossible shape")
+        if len(shape) > 2 or not all(type(n) is int for n in shape):
+            raise ScenarioError("an array must have one or two axes")
         if math.prod(shape) * dtype.itemsize != len(data):
             raise ScenarioError(f"an array claims shape {tuple(shape)} but holds {len(data):,} bytes")
         return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
@@ -82,7 +81,7 @@ def to_array(value: Any) -> Array:
     rows = value if isinstance(value, list | tuple) else [value]
     for row in rows:
         cells = row if isinstance(row, list | tuple) else [row]
-        if len(cells) > 4 or not all(isinstance(cell, int | float) for cell in cells):
+        if not 0 < len(cells) <= 4 or not all(isinstance(cell, int | float) for cell in cells):
             raise ScenarioError(f"expected an array of numbers, found {type(value).__name__}")
     return np.array(value, np.float64)
 
@@ -110,7 +109,8 @@ _STAND_INS = {
         (["numpy.dtype"], _PickledType),
         (["collections.defaultdict", "collections.OrderedDict"], lambda *_: {}),
         # Protocol 2 spells bytes as encoded text, and protocols before 4 spell a set as a call on a list.
-        (["_codecs.encode", "builtins.set", "builtins.frozenset"], lambda data, *_: data),
+        (["_codecs.encode"], lambda text, _: bytearray(text, "latin-1")),
+        (["builtins.set", "builtins.frozenset"], lambda items: items if type(items) is list else []),
         (["builtins.bytes"], lambda: b""),
         # These appear only as arguments to the above.
         (["numpy.ndarray", "builtins.int", "builtins.float", "builtins.list", "builtins.dict"], lambda: None),

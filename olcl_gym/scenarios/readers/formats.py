@@ -71,6 +71,8 @@ def reading(place: str) -> Iterator[None]:
         raise ScenarioError(f"{place}: {error}") from error
     except OSError as error:
         raise ScenarioError(f"{place}: cannot be read: {error.strerror or error}") from error
+    except MemoryError as error:
+        raise ScenarioError(f"{place}: there is not enough memory to read it") from error
     except KeyError as error:
         raise ScenarioError(f"{place}: the field {error} is missing") from error
     except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -1,7 +1,7 @@
 """Walk a pickle's opcodes before Python's unpickler does.
 
 That unpickler can be made to exhaust memory, hang or overflow the C stack without calling anything: by a huge
-length or memo index, or by hashing tuples that hold one another.
+length or memo index, or by hashing and comparing the same large keys over and over.
 """
 
 import pickletools
@@ -14,6 +14,8 @@ from olcl_gym.scenarios.limits import MAX_VALUES
 from olcl_gym.sim.jit import kernel
 
 _MAX_TUPLE = 2048  # values in a tuple, counting those of the tuples in it
+_MAX_SHARED = 512  # bytes in a string that is used more than once
+_BULKY = 2**32  # added to the weight of a longer string
 _FINE, _CUT, _DAMAGED, _MANY, _NESTED = range(5)
 _FAULTS = {
     _CUT: "the pickle is cut short, or claims more data than it holds; copy or download it again",
@@ -21,7 +23,7 @@ _FAULTS = {
     _MANY: f"the pickle holds over {MAX_VALUES:,} values, which is the limit",
     _NESTED: f"the pickle holds a tuple of over {_MAX_TUPLE:,} values, which is the limit",
 }
-# What an opcode does. The last four take everything above the latest mark when their count is -1.
+# What an opcode does. One that takes -1 values takes everything down to the latest mark.
 _REFUSE, _STOP, _FRAME, _MARK, _GLOBAL, _LONG, _SIZED, _GET, _PUT, _MEMOIZE, _POP, _PUSH, _TUPLE = range(13)
 _OPCODES = {  # name: action, bytes of its argument, values that it takes from the stack
     "STOP": (_STOP, 0, 0),
@@ -40,7 +42,7 @@ _OPCODES = {  # name: action, bytes of its argument, values that it takes from t
     "BININT": (_PUSH, 4, 0),
     "BINFLOAT": (_PUSH, 8, 0),
     "STACK_GLOBAL": (_PUSH, 0, 2),
-    "REDUCE": (_TUPLE, 0, 2),  # a stand-in may return its argument, so the result weighs as much
+    "REDUCE": (_PUSH, 0, 2),
     "FROZENSET": (_TUPLE, 0, -1),
     "TUPLE": (_TUPLE, 0, -1),
     "SETITEM": (_POP, 0, 2),
@@ -62,7 +64,7 @@ def check_opcodes(payload: bytes) -> None:
     """Refuse a pickle whose loading would take more than time and memory in proportion to its size."""
     room = min(len(payload), MAX_VALUES) + 1
     fault = _scan(
-        np.frombuffer(payload, np.uint8), _TABLE, np.empty(room, np.int32), np.zeros(room, np.int32)
+        np.frombuffer(payload, np.uint8), _TABLE, np.empty(room, np.int64), np.empty(room, np.int64)
     )
     if fault != _FINE:
         raise ScenarioError(_FAULTS[fault])
@@ -70,7 +72,7 @@ def check_opcodes(payload: bytes) -> None:
 
 @kernel
 def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
-    """Follow the unpickler's stack and memo. Each value is the work of hashing it, and a mark is 0."""
+    """Follow the unpickler's stack and memo. A value is known by its weight, and a mark is 0."""
     at, top, stored = 0, 0, 0
     for _ in range(MAX_VALUES):
         if at >= len(data) or at + table[data[at], 1] >= len(data):
@@ -89,8 +91,9 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
                 if takes > 0:
                     return _DAMAGED
                 break
-            weight += stack[top]
+            weight += min(stack[top], _BULKY + stack[top] % _BULKY)
             takes -= 1
+        weight = weight if action == _TUPLE else 1
         if action == _STOP:
             return _FINE
         if action == _REFUSE or (action == _LONG and argument > 9):
@@ -99,6 +102,7 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
             if not 0 <= argument <= len(data) - at:
                 return _CUT
             at += 0 if action == _FRAME else argument
+            weight += _BULKY if argument > _MAX_SHARED else 0
         elif action == _GLOBAL:
             lines = 0
             while lines < 2 and at < len(data):
@@ -111,12 +115,12 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
             stored += 1
             continue
         elif action == _GET:
-            if argument >= stored:
+            if argument >= stored or memo[argument] > _BULKY:
                 return _DAMAGED
             weight = memo[argument]
         if action != _POP and action != _FRAME:
-            if weight > _MAX_TUPLE and action == _TUPLE:
+            if weight % _BULKY > _MAX_TUPLE:
                 return _NESTED
-            stack[top] = 0 if action == _MARK else weight if action == _TUPLE or action == _GET else 1
+            stack[top] = 0 if action == _MARK else weight
             top += 1
     return _MANY

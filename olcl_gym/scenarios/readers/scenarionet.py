@@ -42,7 +42,7 @@ _LIGHT_STATES: dict[Any, int] = {
     "TRAFFIC_LIGHT_YELLOW": LightState.CAUTION,
     "TRAFFIC_LIGHT_GREEN": LightState.GO,
 }
-# These data sets have flat maps. A third column there is a heading, and tracks' heights have no map to match.
+# These data sets have flat maps, in which a third column is a heading.
 _FLAT_DATA_SETS = ("nuscenes", "nuplan")
 
 
@@ -57,14 +57,14 @@ def read_scenarionet(payload: bytes) -> Scenario:
     ego = _text(metadata.get("sdc_id", ""))
     if ego not in tracks.ids:
         raise ScenarioError(f"there is no ego: no track has the sdc_id {ego!r}")
-    flat = metadata.get("dataset") in _FLAT_DATA_SETS or not any(map(_has_height, features.values()))
+    numbers, flat = _Numbers(), metadata.get("dataset") in _FLAT_DATA_SETS
+    road_map = _road_map(features, numbers, flat)
+    flat = flat or (len(road_map.points) > 0 and not road_map.points[:, 2].any())
     if flat:
         tracks.position[..., 2] = tracks.size[..., 2] / 2
     if metadata.get("dataset") == "nuscenes":  # its converter swaps the ego's length and width
         footprint = tracks.size[tracks.ids.index(ego), :, :2]
         footprint[:] = np.sort(footprint)[:, ::-1]
-    numbers = _Numbers()
-    road_map = _road_map(features, numbers, flat)
     lights = _lights(scene.get("dynamic_map_states", {}), tracks.valid.shape[1], numbers, flat)
     name = _text(scene["id"] if "id" in scene else metadata["scenario_id"])
     return assemble(name, tracks, road_map, lights, ego=tracks.ids.index(ego))
@@ -82,6 +82,7 @@ class _Numbers(dict):
 def _text(value: Any) -> str:
     if not isinstance(value, str | int):
         raise ScenarioError(f"an id must be text or a whole number, not {type(value).__name__}")
+    limits.at_most(len(str(value)), limits.MAX_TEXT, "characters in an id")
     return str(value)
 
 
@@ -126,10 +127,6 @@ def _tracks(tracks: dict, metadata: dict) -> Tracks:
     )
 
 
-def _has_height(feature: dict) -> bool:
-    return "polyline" in feature and to_array(feature["polyline"]).shape[1:] == (3,)
-
-
 def _points(points: Array, flat: bool) -> Array:
     if points.size == 0:
         return np.empty((0, 3))
@@ -152,6 +149,7 @@ def _road_map(features: dict, numbers: _Numbers, flat: bool) -> RoadMap:
     lines, kinds, ids, speed_limits = [], [], [], []
     links: list[tuple[int, int]] = []
     points = 0
+    limits.check_map_size(len(features), 0, 0)
     for key, feature in features.items():
         kind = _feature_kind(feature)
         if kind < 0:
@@ -183,7 +181,9 @@ def _lights(signals: dict, steps: int, numbers: _Numbers, flat: bool) -> Lights:
         if len(shown) != steps:
             raise ScenarioError(f"traffic light {_text(key)!r} has {len(shown)} steps, not {steps}")
         # The older layout has a stop point for each step, which is zero while the light is unseen.
-        places = _points(to_array(signal.get("stop_point", state.get("stop_point"))), flat)[:steps]
+        places = _points(to_array(signal.get("stop_point", state.get("stop_point"))), flat)
+        if len(places) > steps:
+            raise ScenarioError(f"traffic light {_text(key)!r} has more stop points than the log has steps")
         if len(places) > 1:
             places = places[places.any(axis=1)]
         if len(places):
