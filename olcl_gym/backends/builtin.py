@@ -58,16 +58,19 @@ class BuiltinBackend(Backend):
 
     def move(self, simulator: "Simulator") -> None:
         assert callable(self.settings.traffic)
-        world = simulator.world
-        for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
-            scene, step = simulator.scenes[index], int(world.envs["step"][index])
-            logged = scene.states[scene.frame_starts[step + 1] : scene.frame_starts[step + 2]]
-            ego, others = world.ego[index, step].copy(), simulator.frame(index).copy()
-            frame = self.settings.traffic(
-                TrafficView(index, scene.scenario, step, ego, others, logged.copy())
-            )
-            place_traffic(world, index, _checked(frame, len(scene.state_at)))
+        move_by_policy(simulator, self.settings.traffic)
         simulator.advance(MOVE)
+
+
+def move_by_policy(simulator: "Simulator", policy: TrafficPolicy) -> None:
+    """Have a traffic policy write every running env's coming frame."""
+    world = simulator.world
+    for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
+        scene, step = simulator.scenes[index], int(world.envs["step"][index])
+        logged = scene.states[scene.frame_starts[step + 1] : scene.frame_starts[step + 2]]
+        ego, others = world.ego[index, step].copy(), simulator.frame(index).copy()
+        frame = policy(TrafficView(index, scene.scenario, step, ego, others, logged.copy()))
+        place_traffic(world, index, _checked(frame, len(scene.state_at)))
 
 
 def _checked(frame: Array, tracks: int) -> Array:

@@ -1,0 +1,51 @@
+"""JAX functions as policies, and telling them and Waymax actors from other objects."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from olcl_gym.agents.policy import Policy
+from olcl_gym.backends.waymax.installation import configure_jax
+from olcl_gym.conventions import Array
+
+
+def adapt(candidate: Any) -> Policy | None:
+    """A policy for a Waymax actor or a jitted function, or None for anything else."""
+    # Whoever holds either has imported its library, so nothing need be imported to ask.
+    jax, actors = sys.modules.get("jax"), sys.modules.get("waymax.agents.actor_core")
+    if actors is not None and isinstance(candidate, actors.WaymaxActorCore):
+        from olcl_gym.agents.waymax_actor import ActorPolicy
+
+        return ActorPolicy(candidate)
+    if jax is not None and isinstance(candidate, jax.stages.Wrapped):
+        return JaxPolicy(candidate)
+    return None
+
+
+class JaxPolicy(Policy):
+    """A pure JAX function of one observation, jitted and vmapped over the batch. It runs on any backend.
+
+    Args:
+        function: `function(observation)`, or `function(params, observation)`, which returns one action.
+        params: A pytree, which stays on the device.
+        env_settings: What the function expects of the env, such as `action` and `observation`.
+    """
+
+    def __init__(self, function: Callable, params: Any = None, **env_settings: Any) -> None:
+        configure_jax()
+        import jax
+
+        self.env_settings = env_settings
+        self._params = () if params is None else (jax.device_put(params),)
+        self._batched = jax.jit(jax.vmap(function, in_axes=(*[None] * len(self._params), 0)))
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Array | None = None,
+        deterministic: bool = True,
+    ) -> tuple[Array, Any]:
+        return np.asarray(self._batched(*self._params, observation)), None

@@ -1,0 +1,61 @@
+"""A Waymax actor as a policy."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from olcl_gym.agents.policy import Planner
+from olcl_gym.backends.waymax.installation import load_waymax
+from olcl_gym.backends.waymax.tables import COLUMNS, SLOTS, relevant_tracks, slots_of, write_frame
+from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.sim.world import RUNNING
+
+
+class ActorPolicy(Planner):
+    """Drives the ego with a `WaymaxActorCore`, which sees the episode so far as a `SimulatorState`.
+
+    Args:
+        actor: It may return an action for the ego alone, or one for every object.
+        params: Passed to the actor.
+        dynamics: The Waymax model that the actions are for. By default, `InvertibleBicycleModel()` for
+            actions of two numbers, and `StateDynamics()` for five.
+        privileged: Whether the state holds the logged future, as it does in Waymax. Waymax's expert and
+            IDM need it. With False, the future is invalid, and the policy ranks as a competitor.
+        seed: With the scenario's id, it fixes the actor's random keys.
+    """
+
+    def __init__(
+        self, actor: Any, params: Any = None, dynamics: Any = None, privileged: bool = True, seed: int = 0
+    ) -> None:
+        load_waymax()
+        from olcl_gym.backends.waymax.acting import Acting
+
+        self.privileged, self._seed = privileged, seed
+        self._acting = Acting(actor, params, dynamics, privileged)
+        self.env_settings = {"action": self._acting.kind, "observation": "none"}
+        self._episodes: dict[int, tuple[Array, Any]] = {}  # by env: slots by track, and what JAX carries
+
+    def act(self, simulator: Simulator) -> Array:
+        world, actions = simulator.world, {}
+        for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
+            step = int(world.envs["step"][index])
+            if step == START_STEP:
+                self._episodes[index] = self._start(simulator, index)
+            slots, carried = self._episodes[index]
+            rows = np.zeros((SLOTS, COLUMNS), np.float32)
+            write_frame(world.ego[index, step], simulator.frame(index), slots, rows)
+            carried, actions[index] = self._acting.act(carried, rows, step)
+            self._episodes[index] = slots, carried
+        # Read only now, so that the device works through the batch without waiting.
+        batch = np.zeros((simulator.num_envs, *(simulator.action.space.shape or ())), np.float32)
+        for index, action in actions.items():
+            batch[index] = action
+        return batch
+
+    def _start(self, simulator: Simulator, index: int) -> tuple[Array, Any]:
+        scene = simulator.scenes[index]
+        seed = zlib.crc32(f"{self._seed} {scene.scenario.id}".encode())
+        slots = slots_of(relevant_tracks(scene.scenario.tracks, SLOTS), scene)
+        return slots, self._acting.start(scene.scenario, simulator.world.ego[index, : START_STEP + 1], seed)

@@ -1,0 +1,118 @@
+"""Reactive traffic on JAX's device: each scene is sent once, and only the current rows come back."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from waymax import agents
+
+from olcl_gym.backends.waymax.faithful import step_faithful
+from olcl_gym.backends.waymax.stepping import step_objects
+from olcl_gym.backends.waymax.tables import (
+    COLUMNS,
+    IS_RUNNING,
+    MOTION,
+    SLOTS,
+    STEP,
+    VALID,
+    Z,
+    place_frame,
+    relevant_tracks,
+    slots_of,
+    write_log,
+)
+from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.envs.settings import check_choice
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.errors import SettingsError
+from olcl_gym.sim.scene import Scene
+
+STEPS = 208  # room for logs of 20 s. A longer one doubles it, which compiles again
+
+# With invalidate_on_end, Waymax keeps the objects that it ends, and moves them to (-1, -1).
+_NOT_OFFERED = {"is_controlled_func", "invalidate_on_end"}
+
+IDMArguments = tuple[tuple[str, Any], ...]
+
+
+def idm_arguments(traffic: Any) -> IDMArguments | None:
+    """The `IDMRoutePolicy` arguments that the `traffic` setting stands for, or None for "faithful"."""
+    if not isinstance(traffic, Mapping):
+        check_choice("traffic", traffic, ("faithful", "stock"))
+        return None if traffic == "faithful" else ()
+    known = inspect.signature(agents.IDMRoutePolicy).parameters.keys() - _NOT_OFFERED
+    for name, value in traffic.items():
+        check_choice("IDMRoutePolicy argument", name, sorted(known))
+        if not isinstance(value, int | float) or not 0 <= value < np.inf:
+            raise SettingsError(f"The IDM argument {name} must be a number from 0 up, not {value!r}.")
+        if value == 0 and name in ("desired_vel", "max_accel", "max_decel", "max_lookahead"):
+            raise SettingsError(f"The IDM argument {name} must be above 0.")
+    return tuple(sorted(traffic.items()))
+
+
+class DeviceTraffic:
+    """The logs and the current rows of a batch of scenes."""
+
+    def __init__(self, num_envs: int, kind: str, idm: IDMArguments | None) -> None:
+        self._kind, self._idm = kind, idm
+        self._logs = jnp.zeros((num_envs, SLOTS, STEPS, COLUMNS), jnp.float32)
+        self._now = jnp.zeros((num_envs, SLOTS, COLUMNS), jnp.float32)
+        self._casts: dict[int, tuple[Array, Array]] = {}  # by env: tracks by slot, and slots by track
+
+    def step(self, simulator: Simulator, orders: Array) -> Array:
+        """Write every running env's coming frame, and return the egos' motion, (B, MOTION)."""
+        running = np.flatnonzero(orders[:, IS_RUNNING]).tolist()
+        for index in running:
+            if orders[index, STEP] == START_STEP:
+                self._load(index, simulator.scenes[index])
+        self._now = step_traffic(self._kind, self._idm, orders, self._now, self._logs)
+        rows = np.array(self._now)
+        for index in running:
+            place_frame(simulator.world, index, *self._casts[index], rows[index])
+        return np.array(rows[:, 0, :MOTION])
+
+    def _load(self, index: int, scene: Scene) -> None:
+        while (steps := self._logs.shape[2]) < len(scene.log):
+            # Repeating the last row keeps the paths of the episodes under way in order.
+            self._logs = jnp.pad(self._logs, ((0, 0), (0, 0), (0, steps), (0, 0)), mode="edge")
+            self._logs = self._logs.at[:, :, steps:, VALID].set(0)
+        tracks = relevant_tracks(scene.scenario.tracks, SLOTS)
+        self._casts[index] = tracks, slots_of(tracks, scene)
+        log = np.zeros(self._logs.shape[1:], np.float32)
+        write_log(scene, tracks, log)
+        self._logs, self._now = _replace_scene(self._logs, self._now, index, log)
+
+
+@jax.jit(donate_argnums=(0, 1))
+def _replace_scene(logs: jax.Array, now: jax.Array, index: int, log: Array) -> tuple[jax.Array, jax.Array]:
+    return logs.at[index].set(log), now.at[index].set(log[:, START_STEP])
+
+
+@jax.jit(static_argnames=("kind", "idm"), donate_argnames="now")
+def step_traffic(
+    kind: str, idm: IDMArguments | None, orders: jax.Array, now: jax.Array, logs: jax.Array
+) -> jax.Array:
+    """Every env's rows one step on, (B, SLOTS, COLUMNS)."""
+    if idm is None:
+        return step_faithful(kind, orders, now, logs)
+
+    def step_if_running(env: tuple[jax.Array, ...]) -> jax.Array:
+        return jax.lax.cond(env[0][IS_RUNNING] > 0, lambda: _step_stock(kind, idm, *env), lambda: env[1])
+
+    # In turn, because one env alone tests 180,000 pairs of boxes, and a batch would need gigabytes.
+    return jax.lax.map(step_if_running, (orders, now, logs))
+
+
+def _step_stock(kind: str, idm: IDMArguments, order: jax.Array, now: jax.Array, log: jax.Array) -> jax.Array:
+    """Waymax's own traffic: its IDM drives every object that is present, parked cars and pedestrians too."""
+    step = order[STEP].astype(jnp.int32)
+    present, following = (now[:, VALID] > 0).at[0].set(False), log[:, step + 1]
+    policy = agents.IDMRoutePolicy(lambda _: present, **dict(idm))
+    motion, valid = step_objects(kind, order, now, log, step, policy)
+    # Waymax keeps heights fixed. The nearest logged pose gives the road's, which our overlap test needs.
+    distance = jnp.where(log[..., VALID] > 0, jnp.square(log[..., :2] - motion[:, None, :2]).sum(-1), jnp.inf)
+    height = log[jnp.arange(len(log)), distance.argmin(axis=1), Z]
+    return following.at[:, :MOTION].set(motion).at[:, Z].set(height).at[:, VALID].set(valid)

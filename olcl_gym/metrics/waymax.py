@@ -1,0 +1,31 @@
+"""Waymax's own metrics, computed by its classes for the ego. They need Waymax, but not its backend."""
+
+from typing import Any
+
+from olcl_gym.conventions import CLOSED_LOOP, START_STEP
+from olcl_gym.metrics.registry import Metric, declare
+from olcl_gym.sim.drive import Drive
+
+
+def _metric(name: str, unit: str, description: str, better: Any = "lower", **more: Any) -> Metric:
+    return Metric(f"waymax_{name}", "waymax", unit, better, description, CLOSED_LOOP, **more)
+
+
+@declare(
+    _metric("overlap", "", "Waymax finds an overlap at some step.", kind="flag"),
+    _metric("offroad", "", "Waymax finds a corner off the road at some step.", kind="flag"),
+    _metric("log_divergence", "m", "Waymax's mean distance from the log."),
+    _metric("kinematic_infeasibility", "", "The share of steps that Waymax finds infeasible."),
+    _metric("sdc_wrongway", "m", "Waymax's mean distance from the supplied path, counted from 3.5 m."),
+    _metric("sdc_off_route", "m", "Waymax's mean distance from the supplied path, counted from 5 m."),
+    _metric("sdc_progression", "", "Waymax's share of the logged progress, at the last step.", "higher"),
+)
+def waymax_metrics(drive: Drive) -> dict[str, float]:
+    """Those that apply to the drive's scene."""
+    from olcl_gym.backends.waymax import step_values
+
+    values = {}
+    for name, steps in step_values(drive).items() if drive.last_step > START_STEP else ():
+        value = steps.max() if name in ("overlap", "offroad") else steps.mean()
+        values[f"waymax_{name}"] = float(steps[-1] if name == "sdc_progression" else value)
+    return values
