@@ -66,8 +66,10 @@ def check_route(route: Route) -> None:
     count, _ = _layout("route.points", route.points, np.float32, -1, 3)
     limits.at_most(count, limits.MAX_ROUTE_POINTS, "route points")
     _within("route.points", route.points, 2 * MAX_DISTANCE)
-    if not any(np.count_nonzero(route.points[:, axis] != route.points[:1, axis]) for axis in (0, 1)):
+    length = _length(route.points)
+    if length == 0:
         raise ScenarioError("the route needs at least two different points")
+    limits.at_most(round(length), limits.MAX_ROUTE_LENGTH, "m of route")
     if route.source not in ROUTE_SOURCES:
         raise ScenarioError(f"route.source must be one of {', '.join(ROUTE_SOURCES)}")
 
@@ -135,7 +137,9 @@ def _check_map(road_map: RoadMap) -> None:
     successors, _ = _layout("road_map.successors", road_map.successors, np.int32, -1, 2)
     stops, _ = _layout("road_map.stop_lanes", road_map.stop_lanes, np.int32, -1, 2)
     limits.check_map_size(features, points, successors + stops)
-    _within("road_map.points", road_map.points, MAX_DISTANCE)
+    reach = _within("road_map.points", road_map.points, MAX_DISTANCE)
+    if 3 * reach * points > limits.MAX_MAP_LENGTH:  # else no order of the points could be too long
+        limits.at_most(round(_length(road_map.points)), limits.MAX_MAP_LENGTH, "m of map features")
     if starts[0] != 0 or starts[-1] != points or np.count_nonzero(starts[1:] <= starts[:-1]):
         raise ScenarioError(
             "road_map.starts must rise from 0 to the number of points; no feature may be empty"
@@ -187,9 +191,18 @@ def _layout(name: str, array: Array, dtype: type, *shape: int) -> tuple[int, ...
     raise ScenarioError(f"{name} must be a {np.dtype(dtype)} array of shape {wanted}, not {given}")
 
 
-def _within(name: str, values: Array, limit: float) -> None:
-    if values.size and not np.abs(values).max() <= limit:
+def _within(name: str, values: Array, limit: float) -> float:
+    """Check the largest magnitude, and return it."""
+    largest = float(np.abs(values).max()) if values.size else 0.0
+    if not largest <= limit:
         raise ScenarioError(f"{name} holds a value that is NaN, infinite or beyond {limit:,.0f} m")
+    return largest
+
+
+def _length(points: Array) -> float:
+    steps = points[1:] - points[:-1]
+    steps *= steps
+    return float(np.sqrt(steps[:, 0] + steps[:, 1]).sum())
 
 
 def _codes(values: Array, allowed: bytes, fault: str) -> None:

@@ -59,6 +59,9 @@ class SceneFiles(Part):
     def locate(self, index: int) -> str:
         return str(self.files[index])
 
+    def origin(self, index: int) -> tuple[str, int]:
+        return self.files[index].location, 0
+
     def stamp(self) -> str:
         return "\n".join(file.stamp() for file in self.files)
 
@@ -75,7 +78,7 @@ def file_parts(location: str) -> list[Part]:
     parts: list[Part] = []
     for reader, group in itertools.groupby((pair for pair in readers if pair[0]), lambda pair: pair[0]):
         members = [file for _, file in group]
-        parts += [SceneFiles(members)] if reader is SceneFiles else map(reader, members)  # type: ignore[arg-type]
+        parts += [SceneFiles(members)] if reader is SceneFiles else map(reader, members)
     if not parts:
         raise ScenarioError(
             f"{location}: there are no scenario files here (TFRecord, ScenarioNet pickle, GPUDrive JSON or "

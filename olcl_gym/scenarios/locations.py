@@ -18,9 +18,12 @@ class File(NamedTuple):
     is_clip: bool = False
 
     def __str__(self) -> str:
-        if self.system is not None:
-            return str(self.system.unstrip_protocol(self.path))
-        return self.path.encode(errors="backslashreplace").decode()  # a name need not be valid text
+        return self.location.encode(errors="backslashreplace").decode()  # a name need not be valid text
+
+    @property
+    def location(self) -> str:
+        """The path or URL."""
+        return self.path if self.system is None else self.system.unstrip_protocol(self.path)
 
     @property
     def name(self) -> str:

@@ -95,7 +95,10 @@ class _Builtin(Part):
         return suite.scenario_id(index, self.split, self.seed)
 
     def locate(self, index: int) -> str:
-        return f"builtin:{self.split}:{self.count}:{self.seed}, scene {index}"
+        return "{}, scene {}".format(*self.origin(index))
+
+    def origin(self, index: int) -> tuple[str, int]:
+        return f"builtin:{self.split}:{self.count}:{self.seed}", index
 
     def stamp(self) -> str:
         generator = b"".join(map(Path.read_bytes, sorted(Path(__file__).with_name("suite").glob("*.py"))))

@@ -65,6 +65,9 @@ class Shard(Part):
     def locate(self, index: int) -> str:
         return f"{self.file}, record {index}"
 
+    def origin(self, index: int) -> tuple[str, int]:
+        return self.file.location, index
+
     def stamp(self) -> str:
         return self.file.stamp()
 

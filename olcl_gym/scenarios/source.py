@@ -36,6 +36,10 @@ class Part(ABC):
     def stamp(self) -> str:
         """Text that changes when the scenes do."""
 
+    def origin(self, index: int) -> tuple[str, int] | None:
+        """What to open, and which item of it to read, to get this scene again."""
+        return None
+
     def read_id(self, index: int) -> str:
         """One scene's id. Parts that can tell it without reading the whole scene do so."""
         return self.read(index).id
@@ -101,6 +105,11 @@ class ScenarioSource:
         """The file and record of an item, for messages."""
         part, offset = self._place(index)
         return part.locate(offset)
+
+    def origin(self, index: SupportsIndex) -> tuple[str, int] | None:
+        """(text, n) such that `open_scenarios(text)[n]` is this scene, or None if it exists only in memory."""
+        part, offset = self._place(index)
+        return part.origin(offset)
 
     def fingerprint(self) -> str:
         """A hash that changes with the readers' version, and with the files' names, sizes and times."""

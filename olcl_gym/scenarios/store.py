@@ -98,6 +98,9 @@ class Store(Part):
     def locate(self, index: int) -> str:
         return f"{self.file}, scene {index}"
 
+    def origin(self, index: int) -> tuple[str, int]:
+        return self.file.location, index
+
     def stamp(self) -> str:
         return self.file.stamp()
 

@@ -14,12 +14,12 @@ import time
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
 from olcl_gym.errors import ScenarioError
-from olcl_gym.scenarios import check_scenario, open_scenarios
+from olcl_gym.scenarios import open_scenarios
 from olcl_gym.scenarios.codec import encode
-from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.scenarios.store import write_store
 from tests.scenarios import samples
 from tests.scenarios.protos import tfrecord
@@ -116,6 +116,17 @@ def _mutators(folder, originals):
     return [*mutators, *map(plain, files), *real]
 
 
+def drive(scene):
+    """Whatever passes the check has to be safe for the engine."""
+    env = gym.make("olcl/Drive-v0", scenarios=scene, mode="reactive", disable_env_checker=True)
+    observation, ended = env.reset(seed=0)[0], False
+    while not ended:
+        assert np.isfinite(observation).all()
+        observation, reward, terminated, truncated, _ = env.step(np.zeros(2, np.float32))
+        assert np.isfinite(reward)
+        ended = terminated or truncated
+
+
 def run(folder, seeds, originals=()):
     """Read one mutated file for each seed. Anything but a checked scene or a named error is raised."""
     mutators, path, outcomes = _mutators(folder, originals), folder / "mutated.olcl", collections.Counter()
@@ -126,18 +137,16 @@ def run(folder, seeds, originals=()):
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 scenes = list(open_scenarios(path))
+            for scene in scenes:
+                encode(scene)
+                drive(scene)
+            outcomes["read"] += 1
         except ScenarioError as error:
             assert str(error).startswith(str(path)), seed
             outcomes["refused"] += 1
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-        else:
-            for scene in scenes:
-                check_scenario(scene)
-                simplify(scene.road_map)
-                encode(scene)
-            outcomes["read"] += 1
         outcomes["slowest ms"] = max(outcomes["slowest ms"], round(1000 * (time.process_time() - start)))
     return outcomes
 

@@ -98,6 +98,9 @@ BAD_FILES = {
     ),
     "at step 3, a heading": lambda: edited("tracks", "7", "state", "heading", 3, to=np.inf),
     "road_map.points holds a value": lambda: edited("map_features", "104", "polyline", 2, to=1e300),
+    "m of map features is over": lambda: edited(
+        "map_features", "104", "polyline", to=samples.FAR + [(0, 0, 0), (40_000, 0, 0)] * 1000
+    ),
     "the ego drives": lambda: edited("tracks", "9", "state", "position", 90, 0, to=samples.FAR[0] + 40_000),
     "step of 0.5 s": lambda: edited("metadata", "ts", to=np.arange(91) / 2),
     "control characters": lambda: edited("id", to="a\x1b[2J"),
@@ -203,6 +206,7 @@ def poked(index, value):
         ("lights", "stop_points", poked(0, np.nan), "stop_points"),
         ("route", "points", lambda a: a[:1], "two different points"),
         ("route", "points", lambda a: a * 0, "two different points"),
+        ("route", "points", poked(slice(0, None, 2), 9000), "m of route is over the limit"),
         ("route", "points", poked(7, np.nan), "route.points"),
     ],
 )

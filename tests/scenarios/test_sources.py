@@ -144,6 +144,14 @@ def test_a_source_travels_to_another_folder_and_process(folder, monkeypatch):
     assert result.stdout.decode().split() == [*IDS, "a"], result.stderr
 
 
+def test_origins_lead_back_to_each_scene(folder):
+    pack_scenarios("builtin:test:2", folder / "z.olcl")
+    scenes = open_scenarios([folder, "builtin:train:2:5", make_scenario("own", Track.straight(0, 0, 5))])
+    *origins, in_memory = map(scenes.origin, range(len(scenes)))
+    assert [open_scenarios(text)[index].id for text, index in origins] == ids(scenes)[:-1]
+    assert in_memory is None
+
+
 def test_draws_are_uniform_over_scenes_and_follow_the_seed(folder):
     scenes, first, second = open_scenarios(folder), np.random.default_rng(0), np.random.default_rng(0)
     draws = [scenes.draw(first) for _ in range(6000)]

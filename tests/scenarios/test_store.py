@@ -4,6 +4,7 @@ import json
 import os
 
 import filelock
+import gymnasium as gym
 import numpy as np
 import pytest
 import shapely
@@ -73,6 +74,22 @@ def test_the_real_set_packs_small_and_to_the_bit(real_set, tmp_path):
     for edge in np.flatnonzero(np.isin(roads.kinds, EDGES) & (np.diff(roads.starts) > 1)):
         line = shapely.LineString(thin.polyline(edge)[:, :2])
         assert shapely.distance(shapely.points(roads.polyline(edge)[:, :2]), line).max() <= 0.0301
+
+
+def test_a_packed_scene_drives_exactly_as_its_source(real_set, tmp_path):
+    def drives(scenarios):
+        env, results = gym.make("olcl/Drive-v0", scenarios=scenarios, mode="reactive"), []
+        for scene in real_set[:10]:
+            results.append(env.reset(seed=0, options={"scenario": scene.id})[0])
+            for _ in range(80):
+                observation, reward, terminated, truncated, _ = env.step(np.float32([0.1, 0.02]))
+                results.append(np.append(observation, reward))
+                if terminated or truncated:
+                    break
+        return np.concatenate(results)
+
+    pack_scenarios(real_set[:10], tmp_path / "a.olcl")
+    np.testing.assert_array_equal(drives(tmp_path / "a.olcl"), drives(real_set))
 
 
 def test_workers_do_not_change_the_file(tmp_path):

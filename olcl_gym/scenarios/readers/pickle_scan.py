@@ -80,7 +80,7 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
         action, width, takes = table[data[at], 0], table[data[at], 1], table[data[at], 2]
         argument = 0
         for byte in range(width):
-            argument |= np.int64(data[at + 1 + byte]) << (8 * byte)
+            argument |= int(np.int64(data[at + 1 + byte])) << (8 * byte)
         at += 1 + width
         weight = 1
         while takes != 0:

@@ -86,7 +86,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     for shift in range(0, 70, 7):
         if at >= end:
             break
-        value |= np.int64(data[at] & 127) << shift
+        value |= int(np.int64(data[at] & 127)) << shift
         at += 1
         if data[at - 1] < 128:
             return value, at
@@ -114,7 +114,7 @@ def _walk(data: Array, messages: Array, wanted: int, rows: Array, table: Array) 
             if number < table.shape[1]:
                 if wire_type == _FIXED64 or wire_type == _FIXED32:
                     for byte in range(at - start):
-                        bits |= np.int64(data[start + byte]) << (8 * byte)
+                        bits |= int(np.int64(data[start + byte])) << (8 * byte)
                 table[message, number] = bits
             elif number == wanted:
                 if count == len(rows):
