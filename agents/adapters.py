@@ -25,9 +25,9 @@ Target = TypeVar("Target")
 DECLARATIONS = ("action", "observation", "plan_steps", "plan_dt", "batched")
 LEADERBOARD_PREFIXES = ("uniad", "uniad-tiny", "vad", "tcp", "admlp", "leaderboard")
 _LOAD_MODEL = "olcl_gym.agents.models:load_model"
-# Who adapts an object whose class comes from a library. By import path, so that no library is imported in vain.
+# Who adapts an object whose class comes from a library. By import path, so that none is imported in vain.
 _LIBRARIES = {"stable_baselines3": _LOAD_MODEL, "torch": _LOAD_MODEL}
-_IMPORT_PATH = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+IMPORT_PATH = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 
 
 def policy(**declared: Any) -> Callable[[Target], Target]:
@@ -83,7 +83,7 @@ def name_of(spec: Any) -> str:
 
 def import_object(path: str) -> Any:
     """What "package.module:name" or "file.py:name" names. The current folder is searched too."""
-    module, _, name = path.rpartition(":") if _IMPORT_PATH.fullmatch(path) else (path, "", "")
+    module, _, name = path.rpartition(":") if IMPORT_PATH.fullmatch(path) else (path, "", "")
     folder, file = Path.cwd(), None
     if module.endswith(".py"):
         file = Path(module).expanduser().resolve()
@@ -103,7 +103,7 @@ def _from_text(text: str, declared: dict[str, Any]) -> Policy:
         return as_policy(baseline(text), **declared)
     if text.partition(":")[0] in LEADERBOARD_PREFIXES and ":" in text:
         raise SettingsError(f"{text} needs cameras, which only --backend bench2drive has.")
-    if _IMPORT_PATH.fullmatch(text):
+    if IMPORT_PATH.fullmatch(text):
         return as_policy(import_object(text), **declared)
     if text.endswith(".py"):
         raise SettingsError(f"Say which function or class in the file is the policy: {text}:NAME.")

@@ -96,9 +96,13 @@ class PlainPolicy(Policy):
 class BatchedPolicy(PlainPolicy):
     """One call for all the scenes, for code that has declared `batched=True`."""
 
-    batched = True
+    def __init__(self, wrapped: Any, env_settings: Mapping[str, Any]) -> None:
+        super().__init__(wrapped, env_settings)
+        self.batched = not _generators(wrapped)  # one generator cannot give each scene its own seed
 
     def _predict(self, batch: Any, state: Any, starts: Array, deterministic: bool) -> tuple[Array, Any]:
+        if not self.batched and starts.all():
+            _reseed(self.wrapped, random.getrandbits(32))
         return self._call(self.wrapped, batch, state, starts, deterministic)
 
 
@@ -126,7 +130,7 @@ class OneByOnePolicy(PlainPolicy):
         return np.array(actions), episodes
 
     def _begin(self, observation: Any, deterministic: bool, is_shared: bool) -> tuple[_Episode, Array]:
-        """Code that cannot take one observation may have been written for batches, so it gets a batch of one."""
+        """Code that fails on one observation may be written for batches, so it gets a batch of one."""
         errors = []
         for wants_batch in False, True:
             episode = _Episode(self._fresh(is_shared), wants_batch=wants_batch)
@@ -145,11 +149,11 @@ class OneByOnePolicy(PlainPolicy):
         if action.shape == (1, *shape):
             return action[0]
         if action.shape != shape or episode.wants_batch:
-            raise wrong_shape(action, shape, self._simulator.settings.action)
+            raise wrong_shape(action, shape, f"{self._simulator.settings.action} action")
         return action
 
     def _fresh(self, is_shared: bool) -> Any:
-        """The user's object as at the start of an episode. One that cannot be told to start over is copied."""
+        """The user's object as at an episode's start. One that cannot be told to start over is copied."""
         target, seed = self.wrapped, random.getrandbits(32)
         if is_shared or not (hasattr(target, "reset") or "episode_start" in self._takes):
             try:
@@ -167,11 +171,11 @@ class OneByOnePolicy(PlainPolicy):
         return target
 
 
-def wrong_shape(action: Array, shape: tuple[int, ...], kind: str) -> ActionError:
+def wrong_shape(action: Array, shape: tuple[int, ...], wanted: str) -> ActionError:
     """The error for an action of another shape than its kind's."""
     got = "None" if action.dtype == object and not action.ndim and action.item() is None else action.shape
     return ActionError(
-        f"The policy returned {got}, but a {kind} action has shape {shape}. "
+        f"The policy returned {got}, but a {wanted} has shape {shape}. "
         "Declare another kind with @policy(action=..., plan_steps=...)."
     )
 
@@ -185,12 +189,19 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}{place}"
 
 
+def _generators(owner: Any) -> list[Any]:
+    """The random generators that an object keeps as attributes."""
+    kinds = np.random.Generator | np.random.RandomState | random.Random
+    return [value for value in getattr(owner, "__dict__", {}).values() if isinstance(value, kinds)]
+
+
 def _reseed(owner: Any, seed: int) -> None:
-    """Seed the random generators that an object keeps as attributes."""
-    for number, value in enumerate(getattr(owner, "__dict__", {}).values()):
+    if isinstance(space := getattr(owner, "action_space", None), spaces.Space):
+        space.seed(seed)
+    for number, value in enumerate(_generators(owner), 1):
         if isinstance(value, np.random.Generator):
             value.bit_generator.state = type(value.bit_generator)([seed, number]).state
-        elif isinstance(value, np.random.RandomState | random.Random | spaces.Space):
+        else:
             value.seed(seed ^ number)
 
 

@@ -1,9 +1,8 @@
 """Drive and score one batch of scenes with every policy, in every mode."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from olcl_gym.agents.baselines import BASELINES
 from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
 from olcl_gym.envs.simulator import Simulator
@@ -25,7 +24,6 @@ from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 
 METRIC_ERROR = "metric_error"
-_CONVERSIONS = {"number": float, "flag": float, "text": str}
 
 
 class Evaluator:
@@ -41,25 +39,27 @@ class Evaluator:
     ) -> None:
         self.job, self.policies, self.source, self.batch_size = job, policies, source, batch_size
         self._metrics = {mode: [each for each in metrics if mode in each.modes] for mode in job.modes}
+        self._types = {each.name: str if each.kind == "text" else float for each in metrics}
         self._simulators: dict[tuple, Simulator] = {}
-        self._alone = {
-            name
-            for name, policy in policies.items()
-            if not getattr(policy, "batched", True) or not (job.deterministic or self._baseline(name))
-        }
 
     def check(self) -> None:
         """Raise a `SettingsError` now if a policy does not fit the backend."""
         for (name, policy), mode in itertools.product(self.policies.items(), self.job.modes):
             if policy.env_settings.get("observation") == "sensors":
                 raise SettingsError(f"{name} needs cameras, which only --backend bench2drive has.")
+            size = self.batch_size if self.job.drives_together(name, policy) else 1
             try:
-                policy.attach(self._simulator(name, mode, 1 if name in self._alone else self.batch_size))
+                policy.attach(self._simulator(name, mode, size))
             except SettingsError as error:
                 raise SettingsError(f"Cannot run {name}: {error}") from error
 
-    def run(self, indices: Sequence[int]) -> Outcome:
-        """The rows of these scenes: by scene, then policy, mode and seed."""
+    def run(self, indices: range, elsewhere: Callable[[int, str, str, int], Row] | None = None) -> Outcome:
+        """The rows of these scenes: by scene, then policy, mode and seed.
+
+        Args:
+            indices: Into the source.
+            elsewhere: Another process's `episode`, to drive in this one's place.
+        """
         scenes, unreadable = {}, []
         for index in indices:
             try:
@@ -68,22 +68,45 @@ class Evaluator:
                 unreadable.append({"source": self.source.locate(index), "error": str(error)})
         rows: dict[int, list[Row]] = {index: [] for index in scenes}
         for name, mode, seed in itertools.product(self.policies, self.job.modes, self.job.seeds):
-            results = self._drives(name, mode, seed, list(scenes.values()))
-            for (index, scene), result in zip(scenes.items(), results, strict=True):
-                keys = {"policy": name, "mode": mode, "scenario_id": scene.scenario.id, "seed": seed}
-                origin = {"tags": ";".join(scene.scenario.tags), "item": index}
-                rows[index].append(keys | origin | self._scored(name, result))
+            results = (
+                (elsewhere(index, name, mode, seed) for index in scenes)
+                if elsewhere
+                else self._results(name, mode, seed, list(scenes.values()))
+            )
+            for index, row in zip(scenes, results, strict=True):
+                row.update(policy=name, mode=mode, seed=seed)
+                rows[index].append(row)
+        for index, scene in scenes.items():
+            self._label(rows[index], index, scene)
         return Outcome([row for of_scene in rows.values() for row in of_scene], unreadable)
+
+    def episode(self, index: int, name: str, mode: str, seed: int) -> Row:
+        """The status and metrics of one episode."""
+        return next(self._results(name, mode, seed, [prepare(self.source[index])]))
 
     def close(self) -> None:
         """Release the simulators."""
         while self._simulators:
             self._simulators.popitem()[1].close()
 
+    def _label(self, rows: list[Row], index: int, scene: Scene) -> None:
+        scenario, source = scene.scenario, self.source.locate(index)
+        for row in rows:
+            row.update(scenario_id=scenario.id, tags=";".join(scenario.tags), item=index, source=source)
+        rows[0]["origin"] = traces.record_origin(scenario, self.source.origin(index))
+
+    def _results(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Row]:
+        for drive in self._drives(name, mode, seed, scenes):
+            yield (
+                {"status": drive.status, "error": drive.error}
+                if isinstance(drive, Failure)
+                else self._scored(name, drive)
+            )
+
     def _drives(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Drive | Failure]:
         """Together if that gives what one at a time would, and otherwise one at a time."""
         policy = self.policies[name]
-        if scenes and name not in self._alone:
+        if scenes and self.job.drives_together(name, policy):
             simulator, before = self._simulator(name, mode, self.batch_size), random_state()
             try:
                 drive_to_end(simulator, policy, scenes, seed, self.job.deterministic)
@@ -93,7 +116,6 @@ class Evaluator:
                 if random_state() == before:
                     yield from map(simulator.drive, range(len(scenes)))
                     return
-                self._alone.add(name)
         for scene in scenes:
             simulator = self._simulator(name, mode, 1)
             seed_everything(episode_seed(scene.scenario.id, seed))
@@ -104,26 +126,21 @@ class Evaluator:
             else:
                 yield simulator.drive(0)
 
-    def _scored(self, name: str, drive: Drive | Failure) -> Row:
-        if isinstance(drive, Failure):
-            return dict(zip(("status", "error"), drive.args, strict=True))
-        try:
-            values = measure(drive, self._metrics[drive.mode])
-        except Exception as error:
-            return {"status": METRIC_ERROR, "error": describe(error)}
-        kind = traces.STATES
-        if self.job.backend == "builtin" and isinstance(self.job.traffic, str):
-            kind = traces.BASELINE if self._baseline(name) else traces.COMMANDS
-        return {
+    def _scored(self, name: str, drive: Drive) -> Row:
+        baseline = self.job.baseline(name)
+        kind = (
+            traces.STATES if not self.job.is_repeatable else traces.BASELINE if baseline else traces.COMMANDS
+        )
+        row = {
             "status": "ok",
             "plan_source": "control" if drive.planned is None else "trajectory",
-            "trace": traces.record(drive, kind, baseline=self._baseline(name)),
-            **values,
+            "trace": traces.record(drive, kind, baseline=baseline),
         }
-
-    def _baseline(self, name: str) -> str:
-        spec = self.job.policies[name]
-        return spec if isinstance(spec, str) and spec in BASELINES else ""
+        try:
+            values, types = measure(drive, self._metrics[drive.mode]), self._types
+            return row | {key: None if value is None else types[key](value) for key, value in values.items()}
+        except Exception as error:
+            return row | {"status": METRIC_ERROR, "error": describe(error)}
 
     def _simulator(self, name: str, mode: str, size: int) -> Simulator:
         of_policy = self.policies[name].env_settings

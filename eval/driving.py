@@ -1,4 +1,4 @@
-"""Take a policy through a batch of episodes, reproducibly, and say what went wrong if it does not get there."""
+"""Take a policy through a batch of episodes, reproducibly, and say what went wrong if it fails."""
 
 import contextlib
 import functools
@@ -19,15 +19,19 @@ from olcl_gym.backends import BACKENDS
 from olcl_gym.conventions import OPEN_LOOP, Array
 from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.envs.simulator import Simulator
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.world import RUNNING
 
 POLICY_ERROR, INVALID_ACTION, SIMULATOR_ERROR = "policy_error", "invalid_action", "simulator_error"
 
 
-class Failure(Exception):
-    """An episode did not run to its end. The arguments are its row's status and error."""
+class Failure(OlclError):
+    """An episode did not run to its end."""
+
+    def __init__(self, status: str, error: str) -> None:
+        super().__init__(error)
+        self.status, self.error = status, error
 
 
 def make_simulator(settings: Settings, size: int, backend: str, options: Mapping[str, Any]) -> Simulator:
@@ -37,12 +41,12 @@ def make_simulator(settings: Settings, size: int, backend: str, options: Mapping
     try:
         inspect.signature(make).bind(settings, size, **options)
     except TypeError as error:
-        raise SettingsError(f"The {backend} backend {error}.") from error
+        raise SettingsError(f"Unknown option for the {backend} backend: {', '.join(options)}.") from error
     return Simulator(settings, size, functools.partial(make, **options))
 
 
 def episode_seed(scenario_id: str, seed: int) -> int:
-    """The seed of one scene's episodes. Policies and modes share it, so that they can be compared in pairs."""
+    """The seed of one scene's episodes. Policies and modes share it, to be compared in pairs."""
     return int.from_bytes(hashlib.sha256(f"{seed} {scenario_id}".encode()).digest()[:4])
 
 
@@ -85,7 +89,7 @@ def drive_to_end(
 def _checked(simulator: Simulator, actions: Any, running: int) -> Array:
     actions, space = np.asarray(actions), simulator.action.space
     if actions.shape != (shape := (simulator.num_envs, *(space.shape or ()))):
-        raise wrong_shape(actions, shape, f"batch of one {simulator.settings.action}")
+        raise wrong_shape(actions, shape, f"batch of {simulator.settings.action} actions")
     if actions.dtype.kind not in "fiu":
         raise ActionError(f"The policy returned values of type {actions.dtype}, and not numbers.")
     if running < simulator.num_envs:  # what the policy makes of an empty or ended env does not count

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 
@@ -15,6 +15,8 @@ from olcl_gym.errors import OlclError, SettingsError
 FORMAT, FORMAT_VERSION = "olcl-gym run", 1
 INFO, TABLE, CSV, PARTS = "run.json", "episodes.parquet", "episodes.csv", "drives"
 _LOCK, _UNFINISHED = ".lock", ".unfinished"
+_EMPTY = {"format": FORMAT, "format_version": FORMAT_VERSION, "complete": False}
+_JUDGED_BY_IDENTITY = ("scenarios", "backend_options")  # other words can mean the same, such as a full path
 # All that a run writes, apart from run.json.
 _OUTPUTS = (TABLE, CSV, PARTS, "report.html", "report_files", "tensorboard", "videos", "bench2drive")
 
@@ -27,37 +29,45 @@ def claim(folder: Path, info: dict[str, Any], overwrite: bool) -> Iterator[dict[
     folder.mkdir(parents=True, exist_ok=True)
     if not _is_run(folder) and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise SettingsError(f"{folder} holds other files, and is no run folder. Choose a new or empty one.")
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise OlclError(
-            f"Another process is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
-    try:
-        if overwrite and _is_run(folder):
-            _clear(folder)
-        if _is_run(folder) and not overwrite:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+        except filelock.Timeout:
+            raise OlclError(
+                f"Another process is writing to {folder}. Wait, or choose another folder."
+            ) from None
+        if _is_run(folder) and (overwrite or _is_abandoned(folder)):
+            abandon(folder)
+        elif _is_run(folder):
             info = _same_run(folder, info)
-        else:
-            write_info(folder, info)
+        info = _EMPTY | info
+        write_info(folder, info)
         (folder / PARTS).mkdir(exist_ok=True)
         yield info
-    finally:
-        lock.release()
+
+
+def abandon(folder: Path) -> None:
+    """Remove what a run wrote, and nothing else."""
+    write_info(folder, _EMPTY)  # first, so that what an interruption leaves is never taken for results
+    for path in (folder / name for name in _OUTPUTS):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Yield a place to write, which becomes `path` only if all of it gets written."""
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that becomes `path` only if all of it gets written."""
     partial = path.with_name(f".{path.name}{_UNFINISHED}")
     try:
-        yield partial
+        with partial.open("wb") as file:
+            yield file
         os.replace(partial, path)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
         raise OlclError(
-            f"Cannot write {path}: {reason}. Finished episodes are kept: fix that, and run the same command."
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Finished episodes are kept: fix that, and run the same command again."
         ) from error
     finally:
         partial.unlink(missing_ok=True)
@@ -65,10 +75,10 @@ def writing(path: Path) -> Iterator[Path]:
 
 def write_info(folder: Path, info: dict[str, Any]) -> None:
     """Replace run.json."""
-    with writing(folder / INFO) as path, path.open("w", encoding="utf-8") as file:
-        json.dump(info, file, indent=1)
+    with writing(folder / INFO) as file:
+        file.write(json.dumps(info, indent=1).encode())
         file.flush()
-        os.fsync(file.fileno())  # without this file, even a power cut's survivors could not be resumed
+        os.fsync(file.fileno())  # without this file, nothing that survives a power cut could be resumed
 
 
 def read_info(folder: Path) -> dict[str, Any]:
@@ -91,27 +101,23 @@ def _is_run(folder: Path) -> bool:
         return False
 
 
-def _clear(folder: Path) -> None:
-    # If this is cut short, what is left is still a run folder, but one that nothing can resume or load.
-    write_info(folder, {"format": FORMAT, "format_version": FORMAT_VERSION, "complete": False})
-    for path in (folder / name for name in _OUTPUTS):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+def _is_abandoned(folder: Path) -> bool:
+    return json.loads((folder / INFO).read_bytes()) == _EMPTY
 
 
 def _same_run(folder: Path, wanted: dict[str, Any]) -> dict[str, Any]:
-    found, changes = read_info(folder), []
-    old, new = found.get("settings", {}), wanted["settings"]
-    for name in new:
-        if name != "scenarios" and old.get(name) != new[name]:
-            changes.append(f"{name} was {old.get(name)}, and is now {new[name]}")
-    old, new = found.get("identity", {}), wanted["identity"]
+    found = read_info(folder)
+    old, new = found["settings"], wanted["settings"]
+    changes = [
+        f"{name} was {old.get(name)}, and is now {new[name]}"
+        for name in new
+        if name not in _JUDGED_BY_IDENTITY and old.get(name) != new[name]
+    ]
+    old, new = found["identity"], json.loads(json.dumps(wanted["identity"]))
     changes = changes or [f"{name} changed" for name in old | new if old.get(name) != new.get(name)]
     if changes:
         raise SettingsError(
-            f"{folder} holds another run: {'; '.join(changes[:3])}. "
+            f"{folder} holds another run: {'; '.join(changes)}. "
             "Choose another folder, or replace that run with --overwrite."
         )
     return found

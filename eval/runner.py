@@ -1,31 +1,43 @@
 """`evaluate`: policies × modes × scenes, into a table and a run folder."""
 
 import dataclasses
-import json
+import importlib.metadata
 import os
 import pkgutil
+import platform
+import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 import olcl_gym
-from olcl_gym.agents.adapters import name_of
-from olcl_gym.agents.baselines import BASELINES
 from olcl_gym.backends import BACKENDS
 from olcl_gym.conventions import MODES
 from olcl_gym.envs.settings import check_choice
+from olcl_gym.errors import OlclError, ScenarioError, SettingsError
 from olcl_gym.eval import parts
-from olcl_gym.eval.folder import FORMAT, FORMAT_VERSION, claim, write_info
-from olcl_gym.eval.job import REFERENCE, Job, Outcome
+from olcl_gym.eval.folder import abandon, claim, write_info
+from olcl_gym.eval.job import (
+    Job,
+    Outcome,
+    Work,
+    check_count,
+    chosen_modes,
+    chosen_seeds,
+    listed,
+    named_policies,
+)
 from olcl_gym.eval.runs import Results, load_run
 from olcl_gym.eval.scene_work import SceneWork
 from olcl_gym.metrics import METRIC_VERSION
 
 # Backends that bring their own episodes: each is a `Work`, made from the `Job`.
 OWN_EPISODES = {"bench2drive": "olcl_gym.eval.bench2drive_run:Bench2DriveWork"}
+_LIBRARIES = ("numpy", "numba", "gymnasium", "pandas", "torch", "stable_baselines3", "jax")
 
 
 def evaluate(
@@ -37,7 +49,7 @@ def evaluate(
     seeds: int | Iterable[int] = 1,
     out: str | os.PathLike | None = None,
     metrics: str | Iterable[str] | None = None,
-    traffic: str | Callable = "faithful",
+    traffic: Any = "faithful",
     horizon: float = 4.0,
     stop_on_failure: bool = False,
     start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0),
@@ -48,67 +60,128 @@ def evaluate(
     workers: int | None = None,
     ray: str | None = None,
     overwrite: bool = False,
+    report: bool = True,
+    videos: int = 3,
     progress: bool = True,
 ) -> Results:
-    """Run every policy in every mode on every scene."""
+    """Run every policy in every mode on every scene. `log_replay` always takes part.
+
+    Args:
+        policies: One policy, a list, or a dict by name, of anything that `as_policy` takes. By default, all
+            the baselines.
+        scenarios: Anything that `open_scenarios` takes.
+        modes: Any of "open_loop", "nonreactive" and "reactive".
+        backend: "builtin", "waymax" or "bench2drive".
+        seeds: How many times to drive each scene, or the seeds themselves.
+        out: The run folder. If it holds part of the same run, that is finished. By default nothing is saved.
+        metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
+        traffic: Who drives the others in `reactive`, as for an env.
+        horizon: Seconds over which open loop scores a plan.
+        stop_on_failure: End an episode at an at-fault collision or off the road, and not at the log's end.
+        start_noise: Largest random shift of the ego's start in closed loop: m sideways, rad, and m/s.
+        deterministic: What `predict` is told.
+        limit: Use only this many scenes, from the first.
+        backend_options: Keyword arguments for the backend.
+        batch_size: Scenes that are driven, and saved, together.
+        workers: Processes that drive. By default this one does, helped by others if all are baselines.
+        ray: The address of a Ray cluster to drive on, with `workers` actors or else one for each CPU.
+        overwrite: Replace the run that `out` holds.
+        report: Whether `out` also gets the report and TensorBoard's logs.
+        videos: How many videos those get.
+        progress: Whether to show a progress bar, and print the summary.
+    """
     check_choice("backend", backend, [*BACKENDS, *OWN_EPISODES])
-    if not isinstance(policies, Mapping):
-        policies = list(BASELINES) if policies is None else policies
-        policies = {
-            name_of(spec): spec for spec in (policies if isinstance(policies, list | tuple) else [policies])
-        }
+    check_count("workers", workers)
     job = Job(
-        {REFERENCE: REFERENCE, **policies},
-        scenarios,
-        tuple(modes.split(",") if isinstance(modes, str) else modes),
-        tuple(range(seeds) if isinstance(seeds, int) else seeds),
-        backend,
-        dict(backend_options or {}),
-        None if metrics is None else tuple(metrics.split(",") if isinstance(metrics, str) else metrics),
-        traffic,
-        horizon,
-        stop_on_failure,
-        start_noise,
-        deterministic,
-        limit,
-        batch_size,
+        policies=named_policies(policies),
+        scenarios=list(scenarios) if isinstance(scenarios, Iterator) else scenarios,
+        modes=chosen_modes(modes),
+        seeds=chosen_seeds(seeds),
+        backend=backend,
+        backend_options=dict(backend_options or {}),
+        metrics=listed("default" if metrics is None else metrics),
+        traffic=traffic,
+        horizon=horizon,
+        stop_on_failure=stop_on_failure,
+        start_noise=start_noise,
+        deterministic=deterministic,
+        limit=limit,
+        batch_size=batch_size,
     )
-    work = (
-        pkgutil.resolve_name(OWN_EPISODES[backend])(job)
-        if backend in OWN_EPISODES
-        else SceneWork(job, workers, ray)
-    )
+    work = _work_for(job, workers, ray)
     scratch = tempfile.TemporaryDirectory(prefix="olcl-run-") if out is None else None
-    folder = Path(scratch.name if scratch else out)
-    settings = dataclasses.asdict(
-        dataclasses.replace(
-            job, policies=list(job.policies), scenarios=scenarios if isinstance(scenarios, str | list) else ""
-        )
-    )
-    info = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+    folder = Path(scratch.name if scratch else out or "").expanduser()
+    with claim(folder, _describe(job, work), overwrite) as info:
+        _run(work, folder, progress)
+        scenes = parts.join_parts(folder, work.tasks, parts.table_schema(work.metrics), with_csv=not scratch)
+        if not scenes["scenarios"]:
+            abandon(folder)
+            raise ScenarioError(f"No scenario could be read. {scenes['unreadable'][0]['error']}")
+        write_info(folder, info | scenes | {"complete": True})
+        results = load_run(folder)
+        if progress:
+            print(results, flush=True)
+        if scratch:
+            return dataclasses.replace(results, folder=None, scratch=scratch)
+        work.finish(results)
+        if report:
+            _write_report(results, folder, videos)
+    return results
+
+
+def _work_for(job: Job, workers: int | None, ray: str | None) -> Work:
+    if job.backend not in OWN_EPISODES:
+        return SceneWork(job, workers, ray)
+    if ray is not None or (workers or 1) > 1:
+        raise SettingsError(f"The {job.backend} backend shares its work by --gpus or --server.")
+    return pkgutil.resolve_name(OWN_EPISODES[job.backend])(job)
+
+
+def _describe(job: Job, work: Work) -> dict[str, Any]:
+    """What run.json says from the start."""
+    used = {name: importlib.metadata.version(name) for name in _LIBRARIES if name in sys.modules}
+    metrics = [dataclasses.asdict(metric) for metric in work.metrics]
+    ours = {"olcl-gym's version": olcl_gym.__version__, "the metric version": METRIC_VERSION}
+    return {
         "metric_version": METRIC_VERSION,
-        "complete": False,
-        "settings": settings,
-        "versions": {"olcl-gym": olcl_gym.__version__},
-        "identity": work.identity,
-        "tasks": work.tasks,
-        "metrics": [dataclasses.asdict(each) for each in work.metrics],
+        "settings": job.as_json(),
+        "versions": {"olcl-gym": olcl_gym.__version__, "python": platform.python_version(), **used},
+        "identity": ours
+        | work.identity
+        | {"the list of metrics": " ".join(each["name"] for each in metrics)},
+        "metrics": metrics,
     }
-    with claim(folder, json.loads(json.dumps(info, default=str)), overwrite) as info:
-        schema, done = parts.table_schema(work.metrics), parts.finished_tasks(folder, work.tasks)
-        with tqdm(
-            total=work.episodes, initial=sum(done.values()), unit=" episodes", disable=not progress
-        ) as bar:
 
-            def save(task: int, outcome: Outcome) -> None:
-                parts.save_part(folder, task, outcome, schema)
-                bar.update(len(outcome.rows))
 
-            work.run([task for task in range(work.tasks) if task not in done], save, folder)
-        write_info(
-            folder, info | parts.join_parts(folder, work.tasks, schema, out is not None) | {"complete": True}
+def _run(work: Work, folder: Path, progress: bool) -> None:
+    """Do the tasks that the folder does not have yet."""
+    schema, rows = parts.table_schema(work.metrics), parts.finished_tasks(folder, work.tasks)
+    if rows and progress:
+        print(f"{folder} already holds {sum(rows.values()):,} episodes of this run.", file=sys.stderr)
+    bar = tqdm(
+        total=work.episodes,
+        initial=sum(rows.values()),
+        unit=" episodes",
+        disable=not progress,
+        mininterval=0.1 if sys.stderr.isatty() else 5,
+    )
+    lock = threading.Lock()
+
+    def save(task: int, outcome: Outcome) -> None:
+        with lock:
+            parts.save_part(folder, task, outcome, schema)
+            rows[task] = len(outcome.rows)
+            bar.update(rows[task])
+
+    with bar:
+        work.run([task for task in range(work.tasks) if task not in rows], save, folder)
+    if missing := work.tasks - len(rows):
+        raise OlclError(
+            f"{missing:,} of {work.tasks:,} parts of the run are not done. Run the same command again."
         )
-    results = load_run(folder)
-    return dataclasses.replace(results, folder=None, _scratch=scratch) if scratch else results
+
+
+def _write_report(results: Results, folder: Path, videos: int) -> None:
+    from olcl_gym.eval.report import write_report
+
+    write_report([results], folder, videos)

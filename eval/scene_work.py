@@ -1,29 +1,118 @@
 """A job on logged scenes: each task is one batch of them."""
 
+import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+import cloudpickle
+import numba
+
 from olcl_gym.agents.adapters import as_policy
+from olcl_gym.errors import SettingsError
 from olcl_gym.eval.batches import Evaluator
 from olcl_gym.eval.driving import keeping_random_state
+from olcl_gym.eval.fingerprint import fingerprint
 from olcl_gym.eval.job import Job, Outcome, Work
-from olcl_gym.scenarios import open_scenarios
+from olcl_gym.eval.sharing import Crew
+from olcl_gym.eval.workers import LocalWorker, RayWorker, Worker, ray_cluster
+from olcl_gym.metrics import Metric, declare
+from olcl_gym.metrics.registry import _COMPUTED_BY, Compute
+from olcl_gym.scenarios import ScenarioSource, open_scenarios
+
+BATCH = 32  # scenes
+SLOW_BATCH = 8  # if a policy drives one scene at a time: a large batch gains little then, and is long unsaved
+_EPISODES_PER_PROCESS = 1500  # fewer are done before another process has started
+_MOST_PROCESSES = 6  # unless the user asks for more
+_CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]  # that this process may use
 
 
 class SceneWork(Work):
+    """Batches depend on the job alone, so the table does not depend on who drives which."""
+
     def __init__(self, job: Job, workers: int | None, ray: str | None) -> None:
-        policies = {name: as_policy(spec) for name, spec in job.policies.items()}
         source = open_scenarios(job.scenarios)
+        policies = {name: as_policy(spec) for name, spec in job.policies.items()}
         self.metrics = job.chosen_metrics()
-        self._count = min(len(source), job.limit or len(source))
-        self._size = min(job.batch_size or 32, self._count)
-        self._evaluator = Evaluator(job, policies, source, self.metrics, self._size)
+        computes = {metric: _COMPUTED_BY[metric.name] for metric in self.metrics}
+        own_metrics = {metric: compute for metric, compute in computes.items() if not _is_ours(compute)}
+        self._scenes = range(_count(source, job.limit))
+        is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
+        size = self._size = min(job.batch_size or (BATCH if is_batched else SLOW_BATCH), len(self._scenes))
+        self.tasks = -(-len(self._scenes) // size)
+        self.episodes = len(self._scenes) * len(policies) * len(job.modes) * len(job.seeds)
+        self.identity = {
+            "the scenarios": source.fingerprint(),
+            "the batch size": size,
+            "the traffic policy": fingerprint(job.traffic) if callable(job.traffic) else None,
+            "the backend's options": repr(sorted(job.backend_options.items())),
+            **{f"the policy {name}": fingerprint(job.policies[name], policies[name]) for name in policies},
+            **{f"the metric {metric.name}": fingerprint(compute) for metric, compute in own_metrics.items()},
+        }
+
+        # Users' code runs in other processes only if they ask for that.
+        is_all_ours = job.is_repeatable and all(map(job.baseline, policies)) and not own_metrics
+        self._workers, self._ray, self._recipe = workers, ray, b""
+        if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours):
+            self._recipe = _recipe(
+                dataclasses.replace(job, scenarios=source), self.metrics, own_metrics, size
+            )
+        self._evaluator = Evaluator(job, policies, source, self.metrics, size)
         self._evaluator.check()
-        self.identity = {"scenarios": source.fingerprint()}
-        self.tasks = -(-self._count // self._size)
-        self.episodes = self._count * len(policies) * len(job.modes) * len(job.seeds)
 
     def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
-        with keeping_random_state():
-            for task in tasks:
-                save(task, self._evaluator.run(range(self._count)[task * self._size :][: self._size]))
+        batches = {task: self._scenes[task * self._size :][: self._size] for task in tasks}
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(keeping_random_state())
+            stack.callback(self._evaluator.close)
+            if not batches:
+                return
+            hire: Callable[[], Worker]
+            if self._ray is not None:
+                cpus = stack.enter_context(ray_cluster(self._ray))
+                hire, count = RayWorker, self._workers or cpus
+            else:
+                count = self._local_workers(len(batches))
+                hire = functools.partial(LocalWorker, max(_CORES // (count or 1), 1))
+            here_too = not count or (self._ray is None and self._workers is None)
+            Crew(self._evaluator, self._recipe, hire, batches, save).run(min(count, len(batches)), here_too)
+
+    def _local_workers(self, tasks: int) -> int:
+        """How many processes to start, beside this one."""
+        if not self._recipe:
+            return 0
+        worthwhile = self.episodes * tasks // self.tasks // _EPISODES_PER_PROCESS
+        return self._workers or max(min(worthwhile, tasks, _CORES, _MOST_PROCESSES) - 1, 0)
+
+
+def _count(source: ScenarioSource, limit: int | None) -> int:
+    """How many scenes to drive. With a limit, the shards after it are never opened."""
+    if limit is not None:
+        with contextlib.suppress(IndexError):
+            source.locate(limit - 1)
+            return limit
+    return len(source)
+
+
+def _is_ours(compute: Compute) -> bool:
+    return getattr(compute, "__module__", "").startswith("olcl_gym.")
+
+
+def _recipe(job: Job, metrics: list[Metric], own_metrics: dict[Metric, Compute], size: int) -> bytes:
+    try:
+        return cloudpickle.dumps(functools.partial(_evaluator_for, job, metrics, own_metrics, size))
+    except Exception as error:
+        raise SettingsError(
+            f"The policies, metrics or traffic cannot be sent to workers: {error}. Put them in a module, and "
+            'give a policy as "module:name", so that each worker makes its own.'
+        ) from error
+
+
+def _evaluator_for(
+    job: Job, metrics: list[Metric], own_metrics: dict[Metric, Compute], size: int
+) -> Evaluator:
+    policies = {name: as_policy(spec) for name, spec in job.policies.items()}
+    for metric, compute in own_metrics.items():
+        declare(metric)(compute)
+    return Evaluator(job, policies, job.scenarios, metrics, size)
