@@ -25,7 +25,7 @@ SETTLING_DISTANCE = 6.0  # m at least, over which an offset from the route fades
 
 
 class IDMPlanner(Planner):
-    """IDM along the route. It slows for bends, and stops for lights and signs. It never overtakes or yields."""
+    """IDM along the route. It slows for bends and stops for lights and signs, but never overtakes."""
 
     def act(self, simulator: Simulator) -> Array:
         plans = empty_plans(simulator)
@@ -40,7 +40,7 @@ def _plan_all(world: World, plans: Array) -> None:
         if env.status == RUNNING:
             scene = scene_at(env.scene)
             frame = current_frame(world, index, scene)
-            _plan(scene, world.events[index], world.ego[index, env.step], frame, int(env.step), plans[index])
+            _plan(scene, world.events[index], world.ego[index, env.step], frame, env.step, plans[index])
 
 
 @inline

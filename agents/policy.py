@@ -19,6 +19,7 @@ class Policy(ABC):
         {}
     )  # fields of Settings, such as action and observation
     privileged = False  # it sees the logged future
+    batched = True  # if not, it is given one scene at a time
 
     def attach(self, env: Any) -> Self:
         """Learn which env or `Simulator` the observations will come from. Most policies do not care."""

@@ -11,9 +11,10 @@ from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.external import place_traffic
-from olcl_gym.sim.step import EVERYTHING, MOVE
+from olcl_gym.sim.step import DECIDE, EVERYTHING, JUDGE, MOVE, OBSERVE, START, advance
+from olcl_gym.sim.traffic import advance_traffic
 from olcl_gym.sim.types import STATE
-from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, RUNNING
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC, RUNNING
 
 if TYPE_CHECKING:
     from olcl_gym.envs.simulator import Simulator
@@ -42,19 +43,29 @@ class TrafficPolicy(Protocol):
 
 
 class BuiltinBackend(Backend):
-    """The compiled engine. With built-in traffic, a whole step is one kernel call."""
+    """The compiled engine."""
 
     def __init__(self, settings: Settings, num_envs: int) -> None:
         super().__init__(settings, num_envs)
         if not callable(settings.traffic):
             check_choice("traffic", settings.traffic, TRAFFIC)
             if settings.mode == REACTIVE:
-                self.traffic_kind = TRAFFIC[settings.traffic]
+                self.traffic_kind = TRAFFIC[str(settings.traffic)]
 
     def step(self, simulator: "Simulator", vectors: Array) -> int:
         if self.traffic_kind == EXTERNAL_TRAFFIC:
             return super().step(simulator, vectors)
-        return simulator.advance(EVERYTHING, vectors)
+        if self.traffic_kind == LOG_TRAFFIC:
+            return simulator.advance(EVERYTHING, vectors)
+        world = simulator.world
+
+        def react(first: int, end: int) -> int:
+            # Traffic is a kernel of its own, so that it is compiled only when used.
+            advance(world, first, end, DECIDE | MOVE, vectors)
+            advance_traffic(world, first, end)
+            return advance(world, first, end, JUDGE | START | OBSERVE, vectors)
+
+        return simulator.in_threads(react)
 
     def move(self, simulator: "Simulator") -> None:
         assert callable(self.settings.traffic)

@@ -1,9 +1,10 @@
 """The scenes that an env draws its episodes from."""
 
+import contextlib
+import dataclasses
 import warnings
 from typing import Any
 
-import cachetools
 import numpy as np
 
 from olcl_gym.errors import ScenarioError
@@ -19,39 +20,37 @@ class ScenePool:
 
     def __init__(self, scenarios: Any, cache_mb: float) -> None:
         self.source = open_scenarios(scenarios)
-        # Draws are uniform, so no order of eviction beats the cheapest one.
-        self._scenes: cachetools.Cache[int, Scene] = cachetools.FIFOCache(cache_mb * 2**20, _memory_of)
+        self._scenes: dict[int, Scene] = {}
+        self._spare_bytes = cache_mb * 2**20
 
     def draw(self, rng: np.random.Generator) -> Scene:
         """A random scene. An unreadable one is named in a warning, and another is drawn."""
-        errors: dict[str, None] = {}
-        for _ in range(MOST_FAILED_DRAWS):
-            try:
-                scene = self._scene(self.source.draw(rng))
-            except ScenarioError as error:
-                errors[str(error)] = None
-                continue
-            for message in errors:
-                warnings.warn(f"Skipped a scenario: {message}", stacklevel=2)
-            return scene
-        raise ScenarioError(next(iter(errors)))
+        try:
+            return self._scene(self.source.draw(rng))
+        except ScenarioError as error:
+            for _ in range(MOST_FAILED_DRAWS):
+                with contextlib.suppress(ScenarioError):
+                    scene = self._scene(self.source.draw(rng))
+                    warnings.warn(f"Skipped a scenario: {error}", stacklevel=2)
+                    return scene
+            raise
 
     def find(self, scenario_id: str) -> Scene:
         """The scene with this id."""
         return self._scene(self.source.find(scenario_id))
 
     def _scene(self, index: int) -> Scene:
-        try:
-            return self._scenes[index]
-        except KeyError:
-            scene = prepare(self.source[index])
-        if _memory_of(scene) <= self._scenes.maxsize:
-            self._scenes[index] = scene
+        scene = self._scenes.get(index)
+        if scene is None:
+            scene = self._scenes[index] = prepare(self.source[index])
+            self._spare_bytes -= _memory_of(scene)
+            # Draws are uniform, so no order of eviction beats oldest first.
+            while self._spare_bytes < 0 and self._scenes:
+                self._spare_bytes += _memory_of(self._scenes.pop(next(iter(self._scenes))))
         return scene
 
 
 def _memory_of(scene: Scene) -> int:
     holders = (scene, scene.scenario.tracks, scene.scenario.road_map)
-    return sum(
-        value.nbytes for holder in holders for value in vars(holder).values() if isinstance(value, np.ndarray)
-    )
+    values = (getattr(holder, field.name) for holder in holders for field in dataclasses.fields(holder))
+    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))

@@ -1,7 +1,8 @@
 """The settings that fix what an env does and what its spaces are."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from olcl_gym.conventions import DT, MODES, NONREACTIVE
 from olcl_gym.errors import SettingsError
@@ -18,7 +19,7 @@ class Settings:
         mode: "open_loop", "nonreactive" or "reactive".
         action: "control", "discrete", "trajectory", or a kind of the backend's own.
         observation: "vector", "dict" or "bev"; "none" for planners that read the simulator.
-        traffic: Who drives the others in `reactive`: "faithful", "idm", or a `TrafficPolicy`.
+        traffic: Who drives the others in `reactive`: "faithful", "idm", a `TrafficPolicy`, or a backend's own.
         terminate_on: The failures that end a closed-loop episode.
         horizon: Seconds over which open loop scores a plan.
         plan_steps: Poses in a trajectory action.
@@ -29,7 +30,7 @@ class Settings:
     mode: str = NONREACTIVE
     action: str = "control"
     observation: str = "vector"
-    traffic: str | Callable = "faithful"
+    traffic: str | Callable | Mapping[str, Any] = "faithful"
     terminate_on: Collection[str] = FAILURES
     horizon: float = 4.0
     plan_steps: int = 40

@@ -48,7 +48,7 @@ class Shell:
         render_mode: str | None = None,
         threads: int = 1,
         record: bool = False,
-        cache_mb: float = 1024,
+        cache_mb: float = 2048,
         **settings: Any,
     ) -> None:
         if unknown := settings.keys() - (known := {field.name for field in dataclasses.fields(Settings)}):

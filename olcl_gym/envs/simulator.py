@@ -1,5 +1,6 @@
 """A batch of envs. The Gymnasium envs and the runner are shells around it."""
 
+import itertools
 import pkgutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -78,20 +79,18 @@ class Simulator:
         self._threads = min(threads, num_envs)
         self._bounds = [-(-thread * num_envs // self._threads) for thread in range(self._threads + 1)]
         self._pool = ThreadPoolExecutor(self._threads - 1) if self._threads > 1 else None
-        self._scene, self._status, self._start_offset = (
-            self.world.envs[name] for name in ("scene", "status", "start_offset")
-        )
+        self._scene, self._status = self.world.envs["scene"], self.world.envs["status"]
         announce_compiling()
 
-    def load(self, index: int, scene: Scene, start_offset: Array | float = 0.0) -> None:
+    def load(self, index: int, scene: Scene, start_offset: Array | None = None) -> None:
         """Give one env its next scene. `start_offset` shifts the ego's start, as in `start_noise`."""
-        scene = self.scenes[index] = scene.twin(index * self._threads // self.num_envs)
+        if self._threads > 1:
+            scene = scene.twin(index * self._threads // self.num_envs)
+        self.scenes[index] = scene
         self.world = self.world.with_room(len(scene.log), len(scene.state_at))
-        self._scene[index], self._status[index], self._start_offset[index] = (
-            scene.address,
-            STARTING,
-            start_offset,
-        )
+        self._scene[index], self._status[index] = scene.address, STARTING
+        if start_offset is not None:
+            self.world.envs["start_offset"][index] = start_offset
 
     def unload(self, index: int) -> None:
         """Leave one env empty. It costs nothing, and its vector observation is zero."""
@@ -121,14 +120,15 @@ class Simulator:
         """Run some phases of the step kernel on the whole batch. For backends."""
         if self._pool is None:
             return advance(self.world, 0, self.num_envs, phases, vectors)
+        return self.in_threads(lambda first, end: advance(self.world, first, end, phases, vectors))
+
+    def in_threads(self, work: Callable[[int, int], int]) -> int:
+        """The sum of `work(first, end)` over each thread's share of the envs."""
+        if self._pool is None:
+            return work(0, self.num_envs)
         _ = self.world.address  # built once, before two threads can each build one
-        shares = zip(self._bounds[1:-1], self._bounds[2:], strict=True)
-        others = [
-            self._pool.submit(advance, self.world, first, end, phases, vectors) for first, end in shares
-        ]
-        return advance(self.world, 0, self._bounds[1], phases, vectors) + sum(
-            other.result() for other in others
-        )
+        others = [self._pool.submit(work, *share) for share in itertools.pairwise(self._bounds[1:])]
+        return work(0, self._bounds[1]) + sum(other.result() for other in others)
 
     def expert_actions(self) -> Array:
         """The batch of actions that follow the log from where each ego is now."""
@@ -164,6 +164,7 @@ class Simulator:
             )
         commands = world.commands[index, :step].copy()
         commands[:START_STEP] = 0
+        planned = self.action.planned(world, index)
         return Drive(
             scene,
             self.settings.mode,
@@ -171,9 +172,10 @@ class Simulator:
             states,
             frame_starts,
             commands,
-            self.action.planned(world, index),
+            planned,
             round(self.settings.horizon * 10),
             self.backend.extras(index),
+            traced=planned is not None and not self.action.follows_plans,
         )
 
     def close(self) -> None:

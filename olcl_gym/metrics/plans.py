@@ -98,11 +98,13 @@ def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
         "plan",
         "",
         "lower",
-        "Mean distance of the command from the expert's, in control units. A plan's command is its tracker's.",
+        "Mean distance of the command from the expert's, in control units. A plan's is its tracker's.",
         (OPEN_LOOP,),
     )
 )
 def _action_error(drive: Drive) -> dict[str, float]:
+    if drive.traced or drive.last_step == START_STEP:
+        return {}
     return {
         "action_error": _mean_command_error(
             drive.scene, drive.commands, np.empty((EXPERT_STEPS, 3), np.float32)

@@ -31,7 +31,8 @@ class Metric:
 
 
 METRICS: dict[str, Metric] = {}
-_COMPUTED_BY: dict[str, Compute] = {}
+COMPUTED_BY: dict[str, Compute] = {}
+_COMPUTED_BY = COMPUTED_BY
 
 
 def declare(*metrics: Metric) -> Callable[[Compute], Compute]:
@@ -43,7 +44,7 @@ def declare(*metrics: Metric) -> Callable[[Compute], Compute]:
     def register(compute: Compute) -> Compute:
         for metric in metrics:
             METRICS[metric.name] = metric
-            _COMPUTED_BY[metric.name] = compute
+            COMPUTED_BY[metric.name] = compute
         return compute
 
     return register
@@ -67,7 +68,7 @@ def measure(drive: "Drive", metrics: Iterable[Metric]) -> dict[str, float | str]
     """The values of those metrics that apply in the drive's mode. Missing numbers are NaN."""
     wanted = [metric for metric in metrics if drive.mode in metric.modes]
     values: dict[str, float | str] = {}
-    for compute in dict.fromkeys(_COMPUTED_BY[metric.name] for metric in wanted):
+    for compute in dict.fromkeys(COMPUTED_BY[metric.name] for metric in wanted):
         values |= compute(drive)
     return {
         metric.name: values.get(metric.name, "" if metric.kind == "text" else float("nan"))

@@ -131,7 +131,7 @@ def latest_signals(world: World, memories: Array, out: Array) -> None:
     for index in range(len(world.envs)):
         env = world.envs[index]
         if (env.status == RUNNING or env.status == ENDED) and env.step > START_STEP:
-            scene, step = scene_at(env.scene), int(env.step)
+            scene, step = scene_at(env.scene), env.step
             if step == START_STEP + 1:
                 _begin(scene, memories[index], START_STEP, scene.log_end)
             frame = current_frame(world, index, scene)

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -93,6 +94,23 @@ def bundle_at(bundle_class: type[Bundle]) -> Any:
         )
 
     return at
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any) -> Any:
+    """In a kernel: start loading a contiguous array into the processor's cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        view, number = context.make_array(array)(context, builder, args[0]), ir.IntType(32)
+        start = builder.bitcast(view.data, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        with cgutils.for_range_slice(
+            builder, _WORD(0), builder.mul(view.nitems, view.itemsize), _WORD(64)
+        ) as (at, _):
+            builder.call(function, [builder.gep(start, [at]), number(0), number(3), number(1)])
+
+    return types.none(array), generate
 
 
 @functools.cache

@@ -42,6 +42,7 @@ class Drive:
     planned: Array | None = None  # (P, H, 3) float32 ego-frame plans at 10 Hz, of a trajectory policy
     horizon: int = 40  # steps over which open loop scores a plan
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # what only one backend knows
+    traced: bool = False  # `planned` and `commands` come from a backend's own kind of one-step action
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -71,7 +72,8 @@ class Drive:
 
 
 def _plans(episode: Drive) -> Plans:
-    starts = np.arange(START_STEP, episode.last_step, PLAN_EVERY)
+    # Some hosted agents plan on a schedule of their own.
+    starts = episode.extras.get("plan_starts", np.arange(START_STEP, episode.last_step, PLAN_EVERY))
     if episode.planned is None:
         lengths = np.minimum(episode.last_step - starts, LONGEST_TRACE)
     else:
@@ -82,7 +84,7 @@ def _plans(episode: Drive) -> Plans:
         _trace_commands(episode.scene, episode.commands, starts, lengths, states)
         return Plans("control", starts, lengths, states)
     place_plans(episode.scene, episode.planned[: len(starts)], states)
-    return Plans("trajectory", starts, lengths, states)
+    return Plans("control" if episode.traced else "trajectory", starts, lengths, states)
 
 
 @kernel

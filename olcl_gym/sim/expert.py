@@ -29,7 +29,7 @@ def expert_actions(world: World, plans: Array, commands: Array) -> None:
         env = world.envs[index]
         if env.status != EMPTY and env.status != STARTING:
             ego = world.ego[index, env.step]
-            logged_plan(scene_at(env.scene), ego, int(env.step), plans[index])
+            logged_plan(scene_at(env.scene), ego, env.step, plans[index])
             commands[index, 0], commands[index, 1] = track(plans[index], wide(speed_of(ego)))
 
 

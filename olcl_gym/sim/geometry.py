@@ -112,7 +112,8 @@ def same_level(a: Record, b: Record) -> bool:
 def within_reach(a: Record, b: Record, margin: float) -> bool:
     """A cheap test that fails only if two boxes are more than `margin` apart."""
     reach = 0.5 * (a.length + a.width + b.length + b.width) + margin
-    return (b.x - a.x) ** 2 + (b.y - a.y) ** 2 < reach * reach
+    dx, dy = b.x - a.x, b.y - a.y
+    return dx * dx + dy * dy < reach * reach
 
 
 @kernel

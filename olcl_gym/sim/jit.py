@@ -64,7 +64,12 @@ def _compile(function: Function, forceinline: bool) -> Function:
     _CONFIG.CACHE_DIR = str(_CACHE_ROOT / _fingerprint(function.__module__))
     try:
         compiler = numba.njit(
-            cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, forceinline=forceinline
+            cache=True,
+            no_cfunc_wrapper=True,
+            nogil=True,
+            error_model="numpy",
+            fastmath=_FAST_MATH,
+            forceinline=forceinline,
         )
         return cast(Function, compiler(function))
     finally:

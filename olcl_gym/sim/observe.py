@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at
 from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.geometry import clip, rotate_into, speed_of, to_frame, wrap_angle
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.nearest import nearest_first
-from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at, underside
+from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point, route_position
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
@@ -24,10 +25,9 @@ BOUND = 5.0  # every value lies within this of zero
 
 OBJECTS = 16
 OBJECT_RANGE = 100.0  # m
-MAP_RANGE = 70.0  # m, which keeps both ends of every segment within BOUND
 STOP_RANGE = 80.0  # m
 ROUTE_AHEAD = (2.0, 4.0, 7.0, 10.0, 14.0, 19.0, 25.0, 32.0, 40.0, 50.0, 65.0, 80.0)  # m
-EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL = 1.0, -1.0, 0.5
+EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL, NO_LABEL = np.array([1, -1, 0.5, 0], np.float32)
 
 # The parts in order: the number of rows, if there are several, and the columns.
 LAYOUT = {
@@ -43,10 +43,11 @@ LAYOUT = {
         (OBJECTS,),
         ("present", "x", "y", "cos", "sin", "vx", "vy", "length", "width", "pedestrian", "cyclist"),
     ),
-    "map": ((NEARBY,), ("x0", "y0", "x1", "y1", "kind")),
+    "map": ((NEARBY,), ("x0", "y0", "x1", "y1")),
+    "map_kind": ((NEARBY,), ()),
 }
-SHAPES = {name: (*rows, len(columns)) for name, (rows, columns) in LAYOUT.items()}
-_, _LIMIT, _LIGHT, _SIGN, _ROUTE, _OBJECTS, _MAP, SIZE = _STARTS = np.cumsum(
+SHAPES = {name: (*rows, len(columns)) if columns else rows for name, (rows, columns) in LAYOUT.items()}
+_, _LIMIT, _LIGHT, _SIGN, _ROUTE, _OBJECTS, _MAP, _MAP_KIND, SIZE = _STARTS = np.cumsum(
     [0, *map(math.prod, SHAPES.values())]
 ).tolist()
 SLICES = dict(zip(LAYOUT, map(slice, _STARTS, _STARTS[1:]), strict=True))
@@ -70,9 +71,9 @@ def observe(
         forward, left = to_frame(ego, x, y)
         out[_ROUTE + 2 * index], out[_ROUTE + 2 * index + 1] = forward * _PER_METRE, left * _PER_METRE
     _observe_objects(scene, ego, frame, out)
+    _observe_map(scene, ego, out)
     for index in range(_MAP):
         out[index] = clip(out[index], np.float32(-BOUND), np.float32(BOUND))
-    _observe_map(scene, ego, out)
 
 
 @inline
@@ -112,14 +113,14 @@ def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> Non
     x, y, z = ego.x, ego.y, ego.z
     for index in range(len(frame)):
         other = frame[index]
-        squared = (other.x - x) ** 2 + (other.y - y) ** 2
+        squared = (other.x - x) * (other.x - x) + (other.y - y) * (other.y - y)
         rise = max(abs(other.z - z) - np.float32(LEVEL_BAND), np.float32(0))
         distances[index] = (
             squared if rise * rise <= np.float32(HILL_SLOPE**2) * squared else np.float32(np.inf)
         )
-    nearest = nearest_first(distances, OBJECT_RANGE**2, OBJECTS, scene.keys)
-    for place in range(len(nearest)):
-        other, at = frame[nearest[place]], _OBJECTS + place * _OBJECT_COLUMNS
+    ranking = scene.ranking[0]
+    for place in range(nearest_first(distances, OBJECT_RANGE**2, np.int64(OBJECTS), ranking)):
+        other, at = frame[ranking.order[place]], _OBJECTS + place * _OBJECT_COLUMNS
         forward, left = to_frame(ego, other.x, other.y)
         vx, vy = rotate_into(ego, other.vx, other.vy)
         out[at], out[at + 1], out[at + 2] = 1.0, forward * _PER_METRE, left * _PER_METRE
@@ -133,16 +134,17 @@ def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> Non
 @inline
 def _observe_map(scene: Scene, ego: Record, out: Array) -> None:
     """The segments nearest to the centre of the ego's cell, nearest first."""
-    cell, segments = cell_at(scene, WHOLE_MAP, wide(ego.x), wide(ego.y), underside(ego)), scene.segments
+    cell = cell_at(scene, WHOLE_MAP, wide(ego.x), wide(ego.y), underside(ego))
     x, y, cos, sin = ego.x, ego.y, ego.cos * _PER_METRE, ego.sin * _PER_METRE
-    count = cell.count
-    while count and cell.distances[count - 1] > MAP_RANGE:
-        count -= 1
-    for place in range(count):
-        segment, at = segments[cell.segments[place]], _MAP + place * _MAP_COLUMNS
-        x0, y0, x1, y1 = segment.x0 - x, segment.y0 - y, segment.x1 - x, segment.y1 - y
+    edges_end, lanes_end, count = np.int32(scene.edges_end), np.int32(scene.lanes_end), cell.in_sight
+    for place in range(NEARBY):
+        x0, y0, at = cell.x0[place] - x, cell.y0[place] - y, _MAP + place * _MAP_COLUMNS
+        x1, y1 = x0 + cell.dx[place], y0 + cell.dy[place]
         out[at], out[at + 1] = x0 * cos + y0 * sin, y0 * cos - x0 * sin
         out[at + 2], out[at + 3] = x1 * cos + y1 * sin, y1 * cos - x1 * sin
-        out[at + 4] = segment.label
-    for index in range(_MAP + count * _MAP_COLUMNS, SIZE):
+    for place in range(NEARBY):
+        index = cell.segments[place]
+        label = EDGE_LABEL if index < edges_end else LANE_LABEL if index < lanes_end else CROSSWALK_LABEL
+        out[_MAP_KIND + place] = label if place < count else NO_LABEL
+    for index in range(_MAP + count * _MAP_COLUMNS, _MAP_KIND):
         out[index] = 0.0

@@ -9,21 +9,19 @@ from olcl_gym.scenarios.scenario import RoadMap, Scenario, Tracks
 from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.geometry import norm, set_heading, speed_of, to_frame
 from olcl_gym.sim.jit import inline, kernel, wide
-from olcl_gym.sim.observe import CROSSWALK_LABEL, EDGE_LABEL, LANE_LABEL
 from olcl_gym.sim.roads import HALF_LANE, nearest_lane
 from olcl_gym.sim.route import follow_route, join_route
 from olcl_gym.sim.scene import Scene, working_memory
 from olcl_gym.sim.stops import find_stops
 from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, STATE, WAYPOINT
 
-LONGEST_SEGMENT = 20.0  # m
+SHORTEST_SEGMENT, LONGEST_SEGMENT = 0.01, 20.0  # m
 PARKED_WITHIN = 1.0  # m: a track that moves less than this only jitters
 LOOK_STRIDE = 3.0  # m between the waypoints that look-ahead visits
 LIMIT_STRIDE = 10  # m of route that share one look at the speed limit
 
 _LAYER_OF_KIND = np.full(256, 3)  # the order in which segments are stored; 3 is left out
 _LAYER_OF_KIND[list(EDGES)], _LAYER_OF_KIND[list(CAR_LANES)], _LAYER_OF_KIND[FeatureKind.CROSSWALK] = range(3)
-_LABELS = np.array([EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL], np.float32)
 
 
 def prepare(scenario: Scenario, live: bool = False) -> Scene:
@@ -36,23 +34,21 @@ def prepare(scenario: Scenario, live: bool = False) -> Scene:
     tracks, road_map = scenario.tracks, simplify(scenario.road_map)
     log_end = int(np.argmin(np.append(tracks.valid[0], False))) - 1
     objects = _lay_out_tracks(tracks)
-    segments, edges_end, lanes_end = _cut_into_segments(road_map)
+    roads = _cut_into_segments(road_map)
     route = _sample_route(scenario.route.points)
     scene = Scene(
         scenario=scenario,
         log_arcs=np.zeros(scenario.num_steps, np.float32),
         log_end=log_end,
         last_step=scenario.num_steps - 1 if live else log_end,
-        segments=segments,
-        edges_end=edges_end,
-        lanes_end=lanes_end,
         speed_limits=np.ascontiguousarray(road_map.speed_limits),
         route=route,
         stops=find_stops(road_map, scenario.lights, route),
         light_points=np.ascontiguousarray(scenario.lights.stop_points),
         light_states=np.array(scenario.lights.states, order="C"),
         **objects,
-        **working_memory(max(len(segments), len(tracks.ids))),
+        **roads,
+        **working_memory(max(len(roads["segments"]), len(tracks.ids))),
     )
     _finish(scene)
     return scene
@@ -103,27 +99,36 @@ def _fill_states(columns: tuple, log: Array, states: Array, next_free: Array, st
             set_heading(state, heading[track, step])
 
 
-def _cut_into_segments(road_map: RoadMap) -> tuple[Array, int, int]:
-    """The map's segments, and where the edges and the lanes end among them."""
-    feature_of_point = np.repeat(np.arange(len(road_map.kinds)), np.diff(road_map.starts))
-    layers = _LAYER_OF_KIND[road_map.kinds][feature_of_point[:-1]]
-    spans = np.diff(road_map.points, axis=0)
-    lengths = np.hypot(spans[:, 0], spans[:, 1])
-    usable = np.flatnonzero((np.diff(feature_of_point) == 0) & (layers < 3) & (lengths > 0.01))
-    usable = usable[np.argsort(layers[usable], kind="stable")]
+def _cut_into_segments(road_map: RoadMap) -> dict:
+    points = np.require(road_map.points, requirements="CW")
+    layers = _LAYER_OF_KIND[road_map.kinds]
+    features = np.argsort(layers, kind="stable")[: np.count_nonzero(layers < 3)]
+    starts = road_map.starts.astype(np.int64)
+    segments = np.empty(_cut(points, starts, features, np.empty(0, SEGMENT)), SEGMENT)
+    _cut(points, starts, features, segments)
 
-    pieces = np.ceil(lengths[usable] / LONGEST_SEGMENT).astype(np.int64)
-    source = np.repeat(usable, pieces)
-    place = np.arange(len(source)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-    span = spans[source] / np.repeat(pieces, pieces)[:, None]
-    first = road_map.points[source] + place[:, None] * span
+    columns = np.array([segments[name] for name in ("x0", "y0", "z0", "x1", "y1", "z1")])
+    columns[3:] -= columns[:3]
+    edges_end, lanes_end = np.searchsorted(layers[segments["feature"]], [1, 2]).tolist()
+    return {"segments": segments, "columns": columns, "edges_end": edges_end, "lanes_end": lanes_end}
 
-    segments = np.empty(len(source), SEGMENT)
-    segments["x0"], segments["y0"], segments["z0"] = first.T
-    segments["x1"], segments["y1"], segments["z1"] = (first + span).T
-    segments["feature"], segments["label"] = feature_of_point[source], _LABELS[layers[source]]
-    edges_end, lanes_end = np.searchsorted(layers[source], [1, 2]).tolist()
-    return segments, edges_end, lanes_end
+
+@kernel
+def _cut(points: Array, starts: Array, features: Array, segments: Array) -> int:
+    """Count the segments of these features, and write them if there is room."""
+    count = 0
+    for feature in features:
+        for index in range(starts[feature], starts[feature + 1] - 1):
+            x, y, z = points[index, 0], points[index, 1], points[index, 2]
+            dx, dy, dz = points[index + 1, 0] - x, points[index + 1, 1] - y, points[index + 1, 2] - z
+            pieces = math.ceil((norm(dx, dy) - SHORTEST_SEGMENT) / LONGEST_SEGMENT)
+            for piece in range(pieces if len(segments) else 0):
+                segment, start, end = segments[count + piece], piece / pieces, (piece + 1) / pieces
+                segment.x0, segment.y0, segment.z0 = x + start * dx, y + start * dy, z + start * dz
+                segment.x1, segment.y1, segment.z1 = x + end * dx, y + end * dy, z + end * dz
+                segment.feature = feature
+            count += pieces
+    return count
 
 
 def _sample_route(points: Array) -> Array:

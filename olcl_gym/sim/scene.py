@@ -9,10 +9,11 @@ from olcl_gym.conventions import Array
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.bundle import Bundle, array_field, bundle_at, integer_field
 from olcl_gym.sim.jit import inline
+from olcl_gym.sim.nearest import RANKING
 from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STATE, STOP, WAYPOINT
 
 CELL_SLOTS = 4096  # a power of two
-CELLS_KEPT = 384
+CELLS_KEPT = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,7 @@ class Scene(Bundle):
     waypoint_at: Array = array_field("i4", 2)  # (N, T) the latest waypoint at each step, or -1
 
     segments: Array = array_field(SEGMENT)  # road edges, then lanes for cars, then crosswalks
+    columns: Array = array_field("f4", 2)  # (6, S) the same for vector loops: x0, y0, z0, dx, dy, dz
     edges_end: int = integer_field()
     lanes_end: int = integer_field()
     speed_limits: Array = array_field("f4")  # (F,) m/s by map feature, NaN where unknown
@@ -51,7 +53,7 @@ class Scene(Bundle):
     cell_slots: Array = array_field("i2")  # (CELL_SLOTS + 1,) index into cells by hash, then the newest cell
     cells: Array = array_field(CELL)  # (CELLS_KEPT,) reused in turn; cell 0 is never filled
     distances: Array = array_field("f4")  # working space, for every segment or object
-    keys: Array = array_field("i4", 2)  # working space for ranking
+    ranking: Array = array_field(RANKING)  # (1,) working space
 
     def twin(self, thread: int) -> "Scene":
         """The same scene with working memory of its own. Twin 0 is the scene itself."""
@@ -72,7 +74,7 @@ def working_memory(items: int) -> dict:
         "cell_slots": np.zeros(CELL_SLOTS + 1, np.int16),
         "cells": cells,
         "distances": np.empty(items, np.float32),
-        "keys": np.empty((4, 128), np.int32),
+        "ranking": np.zeros(1, RANKING),
     }
 
 

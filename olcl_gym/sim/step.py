@@ -3,31 +3,28 @@
 import math
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
+from olcl_gym.sim.bundle import prefetch
 from olcl_gym.sim.events import update_events
 from olcl_gym.sim.expert import command_error, logged_plan
 from olcl_gym.sim.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.observe import observe
 from olcl_gym.sim.route import route_point
-from olcl_gym.sim.scene import Scene, scene_at
-from olcl_gym.sim.traffic import move_traffic, start_traffic
+from olcl_gym.sim.scene import Scene, logged_frame, scene_at
 from olcl_gym.sim.vehicle import drive, follow_ground, track
 from olcl_gym.sim.world import (
     EMPTY,
     ENDED,
-    FAITHFUL_TRAFFIC,
-    IDM_TRAFFIC,
+    LOG_TRAFFIC,
     RUNNING,
     STARTING,
     World,
     current_frame,
-    end_frame,
-    next_frame_start,
 )
 
 # The phases of a step, as bits.
 DECIDE = 1  # turn actions into commands
-MOVE = 2  # move the ego, and built-in traffic
+MOVE = 2  # move the ego
 JUDGE = 4  # go to the next step, and work out its events, reward and ending
 START = 8  # start, and observe, the episodes that wait
 OBSERVE = 16  # observe every env
@@ -47,6 +44,9 @@ def advance(world: World, first: int, end: int, phases: int, observations: Array
     ended = 0
     for index in range(first, end):
         env = world.envs[index]
+        if index + 1 < end and phases & JUDGE:
+            _prefetch_frame(world, index + 1)
+            prefetch(observations[index + 1 : index + 2])
         if env.status == EMPTY:
             for place in range(observations.shape[1] if len(observations) and phases & OBSERVE else 0):
                 observations[index, place] = 0.0
@@ -62,13 +62,23 @@ def advance(world: World, first: int, end: int, phases: int, observations: Array
             _start(world, index, scene)
         elif env.status == STARTING:
             continue
-        step, ego, frame = int(env.step), world.ego[index], current_frame(world, index, scene)
+        if not phases & (JUDGE | START | OBSERVE):
+            continue
+        step, ego, frame = env.step, world.ego[index], current_frame(world, index, scene)
         if starts or (env.status == RUNNING and phases & JUDGE):
             update_events(scene, world.events[index], ego[step], frame, step, starts)
             ended += not starts and _judge(world, index, scene)
         if len(observations) and (starts or phases & OBSERVE):
             observe(scene, world.events[index], ego[step - 1], ego[step], frame, step, observations[index])
     return ended
+
+
+@inline
+def _prefetch_frame(world: World, index: int) -> None:
+    """Logs outgrow the processor's cache, so fetch the next env's coming frame during this env's turn."""
+    env = world.envs[index]
+    if env.status == RUNNING and world.traffic_kind == LOG_TRAFFIC:
+        prefetch(logged_frame(scene_at(env.scene), env.step + 1))
 
 
 @inline
@@ -81,8 +91,7 @@ def _start(world: World, index: int, scene: Scene) -> None:
         ego[step] = scene.log[step]
         if env.start_offset[0] or env.start_offset[1] or env.start_offset[2]:
             _perturb(scene.log[START_STEP], env.start_offset, (step - START_STEP) * DT, ego[step])
-    if world.traffic_kind == FAITHFUL_TRAFFIC or world.traffic_kind == IDM_TRAFFIC:
-        start_traffic(scene, world.drivers[index])
+    env.start_offset[0] = env.start_offset[1] = env.start_offset[2] = 0.0
 
 
 @inline
@@ -99,7 +108,7 @@ def _perturb(start: Record, offset: Array, time: float, state: Record) -> None:
 
 @inline
 def _decide(world: World, index: int, scene: Scene) -> None:
-    step, command = int(world.envs[index].step), world.command[index]
+    step, command = world.envs[index].step, world.command[index]
     ego = world.ego[index, step]
     if world.follows_plans:
         plan = world.plan[index]
@@ -134,19 +143,13 @@ def _action_error(world: World, index: int, scene: Scene, step: int) -> float:
 @inline
 def _move(world: World, index: int, scene: Scene) -> None:
     env, ego, command = world.envs[index], world.ego[index], world.command[index]
-    step = int(env.step)
+    step = env.step
     if world.open_loop:
         ego[step + 1] = scene.log[step + 1]
         return
     ego[step + 1] = ego[step]
     drive(ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
     follow_ground(scene, ego[step], ego[step + 1])
-    if world.traffic_kind == FAITHFUL_TRAFFIC or world.traffic_kind == IDM_TRAFFIC:
-        frame, start = current_frame(world, index, scene), next_frame_start(world, env)
-        plain, out = world.traffic_kind == IDM_TRAFFIC, world.traffic[index][start:]
-        end_frame(
-            world, index, start, move_traffic(scene, world.drivers[index], plain, step, ego, frame, out)
-        )
 
 
 @inline

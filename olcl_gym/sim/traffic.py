@@ -7,6 +7,7 @@ leaves the log's timing, brakes by IDM, and catches up afterwards. Plain IDM ign
 import math
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.sim.bundle import prefetch
 from olcl_gym.sim.geometry import (
     clip,
     from_frame,
@@ -21,8 +22,8 @@ from olcl_gym.sim.idm import IDM, following_acceleration, gap_on_leg, idm_accele
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND, lane_of
 from olcl_gym.sim.route import is_red
-from olcl_gym.sim.scene import Scene, logged_frame
-from olcl_gym.sim.types import record
+from olcl_gym.sim.scene import Scene, logged_frame, scene_at
+from olcl_gym.sim.world import IDM_TRAFFIC, RUNNING, World, current_frame, end_frame, next_frame_start
 
 STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
 HARDEST_BRAKING = 8.0  # m/s²
@@ -31,20 +32,27 @@ CATCH_UP = 2.0  # m/s over the logged speed
 SETTLING = 1.5  # m/s² of braking with which a driver closes in on its log
 SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than this
 
-# One track's part in the traffic.
-DRIVER = record(
-    arc="f4",  # m along its path, while delayed
-    speed="f4",  # m/s, while delayed
-    desired_speed="f4",  # m/s, for plain IDM
-    waypoint="i4",  # the last one passed, while delayed
-    seen="i2",  # the latest step at which it was present
-    delayed="?",  # it is off the log's timing
-    disturbs="?",  # ... by enough that others must mind it
-)
+
+@kernel
+def advance_traffic(world: World, first: int, end: int) -> None:
+    """Write the coming frame of envs `first` to `end`, whose egos have moved."""
+    for index in range(first, end):
+        env = world.envs[index]
+        if env.status != RUNNING:
+            continue
+        scene, drivers, step = scene_at(env.scene), world.drivers[index], env.step
+        if step == START_STEP:
+            _start_traffic(scene, drivers)
+        prefetch(logged_frame(scene, step + 1))
+        frame, start = current_frame(world, index, scene), next_frame_start(world, env)
+        plain, out = world.traffic_kind == IDM_TRAFFIC, world.traffic[index][start:]
+        end_frame(
+            world, index, start, _move_traffic(scene, drivers, plain, step, world.ego[index], frame, out)
+        )
 
 
 @inline
-def start_traffic(scene: Scene, drivers: Array) -> None:
+def _start_traffic(scene: Scene, drivers: Array) -> None:
     """Put everyone on the log at the first step."""
     for track in range(len(scene.state_at)):
         driver = drivers[track]
@@ -52,14 +60,15 @@ def start_traffic(scene: Scene, drivers: Array) -> None:
         driver.seen = START_STEP if scene.state_at[track, START_STEP] >= 0 else -1
 
 
-@kernel
-def move_traffic(
+@inline
+def _move_traffic(
     scene: Scene, drivers: Array, plain: bool, step: int, ego: Array, frame: Array, out: Array
 ) -> int:
     """Write the frame after `frame` to `out`, and return its length. `ego` already holds that step."""
     logged = scene.log[step]
     ego_disturbs = plain or _is_off_log(ego[step], logged.x, logged.y, speed_of(logged))
-    disturbers, count = scene.keys[0], 0
+    # This working space is free: only plain IDM asks about the map, and it has no disturbers.
+    disturbers, count = scene.ranking[0].items, 0
     for index in range(len(frame)):
         disturbers[count] = index
         count += drivers[frame[index].track].disturbs & (count < len(disturbers) - 1)

@@ -9,8 +9,7 @@ from olcl_gym.sim.bundle import Bundle, array_field, integer_field
 from olcl_gym.sim.events import EVENTS
 from olcl_gym.sim.jit import inline
 from olcl_gym.sim.scene import Scene, logged_frame
-from olcl_gym.sim.traffic import DRIVER
-from olcl_gym.sim.types import STATE, record
+from olcl_gym.sim.types import DRIVER, STATE, record
 
 # An env is empty, has a scene to start, is under way, or holds an episode that has ended.
 EMPTY, STARTING, RUNNING, ENDED = range(4)
@@ -19,8 +18,8 @@ LOG_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, EXTERNAL_TRAFFIC = range(4)
 
 ENV = record(
     scene="i8",  # the address of its Scene
-    status="i4",
-    step="i4",
+    status="i8",
+    step="i8",
     frame_start="i8",  # the latest frame is traffic[env, frame_start:frame_end]
     frame_end="i8",
     start_offset=("f4", 3),  # m to the left, rad and m/s, added to the logged start

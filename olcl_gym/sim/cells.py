@@ -1,0 +1,105 @@
+"""The map, cut into cells that list the segments nearest to them.
+
+The first question about a cell fills its list, and later ones read it. A list depends on the cell alone,
+so an answer never depends on what was asked before.
+"""
+
+import math
+
+import numpy as np
+
+from olcl_gym.conventions import Record
+from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.nearest import nearest_first
+from olcl_gym.sim.scene import CELL_SLOTS, CELLS_KEPT, Scene
+from olcl_gym.sim.types import NEARBY
+
+EDGE_LAYER, LANE_LAYER, WHOLE_MAP = np.arange(3)  # not Python integers, for which Numba compiles one by one
+NEARBY_EDGES = 32
+
+CELL_SIZE = 4.0  # m
+CELL_HEIGHT = 2.0  # m
+LEVEL_BAND = 3.0  # m: a segment further above or below than this, plus a hill's slope, is on another level
+HILL_SLOPE = 0.15
+SIGHT = 70.0  # m, which keeps both ends of a segment within an observation's bounds
+FAR = 2e5  # m
+
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+@inline
+def cell_centre(coordinate: float) -> float:
+    """The x or y of the centre of the cell that holds this x or y."""
+    return (math.floor(coordinate / CELL_SIZE) + 0.5) * CELL_SIZE
+
+
+@inline
+def cell_at(scene: Scene, layer: int, x: float, y: float, z: float) -> Record:
+    """The cell that holds a point on the road surface."""
+    column, row, level = math.floor(x / CELL_SIZE), math.floor(y / CELL_SIZE), math.floor(z / CELL_HEIGHT)
+    key = (column & 0xFFFFF) << 40 | (row & 0xFFFFF) << 20 | (level & 0x3FFFF) << 2 | layer
+    slot = (column + 67 * row + 709 * level + 1361 * layer) & (CELL_SLOTS - 1)
+    slots = scene.cell_slots
+    if scene.cells[slots[slot]].key != key:
+        slots[slot] = slots[CELL_SLOTS] = slots[CELL_SLOTS] % (CELLS_KEPT - 1) + 1
+        scene.cells[slots[slot]].key = key
+        centre = (
+            np.float32(cell_centre(x)),
+            np.float32(cell_centre(y)),
+            np.float32((level + 0.5) * CELL_HEIGHT),
+        )
+        _fill(scene, scene.cells[slots[slot]], layer, centre)
+    return scene.cells[slots[slot]]
+
+
+@inline
+def nearest_share(px: float, py: float, dx: float, dy: float) -> tuple[float, float]:
+    """The share of the way along (dx, dy) to the point nearest (px, py), and the squared distance to it."""
+    share = min(max((px * dx + py * dy) / (dx * dx + dy * dy), _ZERO), _ONE)
+    off_x, off_y = px - share * dx, py - share * dy
+    return share, off_x * off_x + off_y * off_y
+
+
+@kernel
+def _fill(scene: Scene, cell: Record, layer: int, centre: tuple[float, float, float]) -> None:
+    first = scene.edges_end if layer == LANE_LAYER else 0
+    end = (scene.edges_end, scene.lanes_end, len(scene.segments))[layer]
+    wanted, distances = NEARBY_EDGES if layer == EDGE_LAYER else NEARBY, scene.distances[: end - first]
+    if not _measure(scene, first, end, centre, np.float32(LEVEL_BAND)):
+        _measure(scene, first, end, centre, np.float32(FAR))  # the map's heights do not match the ego's
+    count, nearest = nearest_first(distances, 0.9 * FAR, wanted, scene.ranking[0]), scene.ranking[0].order
+
+    cell.count, cell.in_sight, cell.ground = count, 0, 0.0
+    cell.reach = distances[nearest[wanted - 1]] if count == wanted else math.inf
+    for place in range(count, wanted):
+        cell.x0[place], cell.y0[place], cell.dx[place], cell.dy[place], cell.segments[place] = (
+            FAR,
+            FAR,
+            1,
+            0,
+            -1,
+        )
+    for place in range(count):
+        index = first + nearest[place]
+        segment = scene.segments[index]
+        cell.segments[place], cell.x0[place], cell.y0[place] = index, segment.x0, segment.y0
+        cell.dx[place], cell.dy[place] = segment.x1 - segment.x0, segment.y1 - segment.y0
+        cell.in_sight += distances[nearest[place]] < SIGHT
+        if place == 0:
+            share = nearest_share(centre[0] - cell.x0[0], centre[1] - cell.y0[0], cell.dx[0], cell.dy[0])[0]
+            cell.ground = segment.z0 + share * (segment.z1 - segment.z0)
+
+
+@kernel
+def _measure(scene: Scene, first: int, end: int, centre: tuple[float, float, float], band: float) -> bool:
+    """Write each segment's distance to `scene.distances`, or FAR. Returns whether any is on this level."""
+    (x, y, z), columns, distances, found = centre, scene.columns, scene.distances, False
+    x0, y0, z0 = columns[0][first:], columns[1][first:], columns[2][first:]
+    dx, dy, dz = columns[3][first:], columns[4][first:], columns[5][first:]
+    for index in range(end - first):
+        share, squared = nearest_share(x - x0[index], y - y0[index], dx[index], dy[index])
+        distance = math.sqrt(squared)
+        on_level = abs(z0[index] + share * dz[index] - z) <= band + np.float32(HILL_SLOPE) * distance
+        distances[index] = distance if on_level else np.float32(FAR)
+        found |= on_level
+    return found
