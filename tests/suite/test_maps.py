@@ -59,7 +59,7 @@ def test_route_ends_on_a_lane_centre_and_the_log_keeps_near_it(scenes):
         assert shapely.distance(lanes, shapely.points(scene.route.points[-20:])).max() < 0.05
         route = shapely.LineString(scene.route.points[:, :2])
         apart = shapely.distance(route, shapely.points(scene.tracks.position[0]))
-        assert 0.01 < apart.max() < (2.1 if scene.tags[0] == "invading_turn" else 0.9)
+        assert 0.01 < apart.max() < (2.1 if scene.tags[0] == "invading_turn" else 1.1)
 
 
 def test_lights_and_signs_control_connectors_from_the_stop_line():

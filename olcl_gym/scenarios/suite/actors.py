@@ -101,7 +101,7 @@ class Actor:
     desired: float  # m/s
     style: Style
     holds: list[Hold] = field(default_factory=list)
-    change: Change = Change(np.inf, 0.0, 0.0)  # noqa: RUF009 (a tuple cannot be changed)
+    change: Change = Change(np.inf, 0.0, 0.0)
     follows: "Actor | None" = None  # stays behind this one even when it is in another lane
 
     def wait_for(self, other: "Actor", line: float, past: complex, margin: float = 2.0) -> None:

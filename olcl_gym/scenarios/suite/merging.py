@@ -36,7 +36,7 @@ def highway_exit(stage: Stage) -> None:
     ramp = freeway.off_ramp(opens, opens + RAMP_TAPER + rng.uniform(5, 30))
     route = ramp.beside.offset(road.width).shift(-road.width, opens + 4, RAMP_TAPER + speed)
     ego = stage.ego(route, 0.0, speed)
-    ego.change = Change(rng.uniform(2.0, 3.5), stage.cruising(ramp.limit), 1.2)
+    ego.change = Change(rng.uniform(1.0, 2.2), min(speed, stage.cruising(ramp.limit)), 1.2)
     crawl = speed * rng.uniform(0.3, 0.5)
     last = stage.add(ramp.path, (speed - crawl) * rng.uniform(6.0, 7.5) + 10, crawl + 3, crawl)
     stage.add(ramp.path, last.station + rng.uniform(25, 35), crawl + 2, crawl, TRAFFIC)
@@ -89,7 +89,7 @@ def highway_cut_in(stage: Stage) -> None:
     road = freeway.road
     speed = stage.cruising(road.limit)
     slower, moves_at = speed - rng.uniform(4.0, 7.5), rng.uniform(1.5, 3.0)
-    start = speed * moves_at + 7 + (speed - slower) * rng.uniform(2.6, 3.4)
+    start = speed * moves_at + 9 + (speed - slower) * rng.uniform(2.6, 3.4)
     ramp = freeway.on_ramp(start - rng.uniform(15, 35), start + 5 * slower + RAMP_TAPER / 2)
     ego = stage.ego(road.lanes[0], 0.0, speed)
     path = ramp.beside.shift(road.width, start, slower * rng.uniform(2.8, 3.5))

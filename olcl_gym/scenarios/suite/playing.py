@@ -13,6 +13,7 @@ from olcl_gym.scenarios.suite.paths import as_xy
 from olcl_gym.scenarios.suite.safety import is_gentle, is_safe
 from olcl_gym.scenarios.suite.stage import NUM_STEPS, Stage
 
+LOOK_AHEAD = 6.0  # s of path that a driver still has before it at the log's end
 # Metres that drivers want between their side and each kind of object, or else they brake for it.
 CLEARANCES = {
     ObjectKind.VEHICLE: 0.25,
@@ -49,15 +50,17 @@ def _pack(actors: list[Actor]) -> tuple[Array, Array]:
     rows, paths, first = [], [], 0
     for actor in actors:
         fastest = max(actor.speed, actor.desired, actor.change.speed)
-        stations = actor.path.stations
-        start = stations.searchsorted(actor.station, "right") - 1
-        end = min(stations.searchsorted(actor.station + fastest * (NUM_STEPS * DT + 6)) + 2, len(stations))
-        paths.append((actor.path.points[start:end], actor.path.tangents[start:end], stations[start:end]))
+        points, stations = actor.path.points, actor.path.stations
+        start = int(stations.searchsorted(actor.station, "right")) - 1
+        furthest = actor.station + fastest * (NUM_STEPS * DT + LOOK_AHEAD)
+        end = min(int(stations.searchsorted(furthest)) + 2, len(stations))
+        paths.append((points[start:end], actor.path.tangents[start:end], stations[start:end]))
+        share = (actor.station - stations[start]) / (stations[start + 1] - stations[start])
         follows = actors.index(actor.follows) if actor.follows else NOBODY
         rows.append(
             (
                 *(first, first + end - start - 1, first, follows),
-                *(actor.station - stations[start], actor.speed, actor.desired),
+                *(share * abs(points[start + 1] - points[start]), actor.speed, actor.desired),
                 *(actor.body.length, actor.body.width, CLEARANCES[actor.body.kind]),
                 *actor.style,
                 *actor.change,

@@ -143,7 +143,7 @@ class Freeway:
         def span(curve: Path, near: float, far: float = away * np.inf) -> Path:
             return curve.between(min(near, far), max(near, far))
 
-        limit = self.road.limit - (15 * MPH if away > 0 else 0)
+        limit = self.road.limit - (10 * MPH if away > 0 else 0)
         trunk, ramp, main = span(lane, joint, -away * np.inf), span(path, joint), span(lane, joint)
         if away > 0:
             branches = [*self._add_lanes([main]), atlas.lane(ramp, limit, FeatureKind.LANE_FREEWAY)]
