@@ -5,7 +5,7 @@ import sys
 import typer
 
 from olcl_gym.errors import OlclError
-from olcl_gym.eval.commands import bench2drive, correlate, doctor, evaluate, report, scenarios
+from olcl_gym.eval.commands import bench2drive, correlate, doctor, evaluate, metrics, report, scenarios
 
 app = typer.Typer(
     help="Compare driving policies in open and closed loop.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command("eval")(evaluate.evaluate)
 app.command()(report.report)
 app.command()(correlate.correlate)
+app.command()(metrics.metrics)
 app.command()(doctor.doctor)
 app.add_typer(scenarios.app, name="scenarios")
 app.add_typer(bench2drive.app, name="bench2drive")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from olcl_gym.backends.base import Backend
-from olcl_gym.conventions import REACTIVE, Array, Record
+from olcl_gym.conventions import REACTIVE, Array, ObjectKind, Record
 from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios.scenario import Scenario
@@ -91,6 +91,8 @@ def _checked(frame: Array, tracks: int) -> Array:
         )
     if not all((np.abs(frame[name]) < 1e6).all() for name in _NUMBERS):
         raise SettingsError("The traffic policy returned a value that is NaN, infinite or over a million.")
+    if not np.isin(frame["kind"], list(ObjectKind)).all():
+        raise SettingsError("The traffic policy returned a kind that is not an ObjectKind.")
     if (
         len(np.unique(frame["track"])) < len(frame)
         or ((frame["track"] < 1) | (frame["track"] >= tracks)).any()

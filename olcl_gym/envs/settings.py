@@ -19,7 +19,7 @@ class Settings:
         mode: "open_loop", "nonreactive" or "reactive".
         action: "control", "discrete", "trajectory", or a kind of the backend's own.
         observation: "vector", "dict" or "bev"; "none" for planners that read the simulator.
-        traffic: Who drives the others in `reactive`: "faithful", "idm", a `TrafficPolicy`, or a backend's own.
+        traffic: Who drives the others if they react: "faithful", "idm", a `TrafficPolicy`, and so on.
         terminate_on: The failures that end a closed-loop episode.
         horizon: Seconds over which open loop scores a plan.
         plan_steps: Poses in a trajectory action.
