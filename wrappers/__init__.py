@@ -14,16 +14,19 @@ from olcl_gym.wrappers.modes import (
     VectorClosedLoopReactive,
     VectorOpenLoopReplay,
 )
+from olcl_gym.wrappers.reward import MetricReward, VectorMetricReward
 
 __all__ = [
     "ClosedLoopReactive",
     "ComfortMetrics",
+    "MetricReward",
     "OpenLoopReplay",
     "ProgressMetrics",
     "RealismMetrics",
     "RecordMetrics",
     "SafetyMetrics",
     "VectorClosedLoopReactive",
+    "VectorMetricReward",
     "VectorOpenLoopReplay",
     "VectorRecordMetrics",
 ]

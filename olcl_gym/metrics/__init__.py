@@ -2,8 +2,9 @@
 
 from olcl_gym.backends.bench2drive import metrics as _carla  # noqa: F401
 from olcl_gym.metrics import episode, plans, signals, waymax  # noqa: F401
+from olcl_gym.metrics.custom import declare_stepwise
 from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, measure, select
 
 FAMILIES = ("safety", "comfort", "progress", "realism")
 
-__all__ = ["FAMILIES", "METRICS", "METRIC_VERSION", "Metric", "declare", "measure", "select"]
+__all__ = ["FAMILIES", "METRICS", "METRIC_VERSION", "Metric", "declare", "declare_stepwise", "measure", "select"]

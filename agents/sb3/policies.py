@@ -1,0 +1,53 @@
+"""SB3 policy parts that learn to drive in minutes on a CPU. They take the vector observation as it is."""
+
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor
+
+from olcl_gym.agents.networks import RouteEncoder, control_scales
+from olcl_gym.envs.observations import ObservationKind
+from olcl_gym.errors import SettingsError
+
+
+class RouteExtractor(BaseFeaturesExtractor):
+    """`RouteEncoder` as a `features_extractor_class`, for any algorithm."""
+
+    def __init__(self, observation_space: spaces.Space, width: int = 48) -> None:
+        if observation_space != ObservationKind().space:
+            raise SettingsError('RouteExtractor needs observation="vector", neither stacked nor normalised.')
+        encoder = RouteEncoder(width)
+        super().__init__(observation_space, encoder.size)
+        self.encoder = encoder
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.encoder(observations)
+
+
+class DrivePolicy(ActorCriticPolicy):
+    """An actor-critic for `control` actions whose steering, and its noise, shrink with speed."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **{"features_extractor_class": RouteExtractor, **keywords})
+        if self.action_space.shape != (2,) or self.use_sde:
+            raise SettingsError('DrivePolicy needs action="control", and does not take use_sde.')
+
+    def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        self._scales = control_scales(obs)
+        return super().forward(obs, deterministic)
+
+    def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        self._scales = control_scales(obs)
+        return super().evaluate_actions(obs, actions)
+
+    def get_distribution(self, obs: Any) -> Distribution:
+        self._scales = control_scales(obs)
+        return super().get_distribution(obs)
+
+    def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
+        # SB3 does not pass the observation this far, so each of its three callers leaves the scales.
+        mean = self.action_net(latent_pi) * self._scales
+        return self.action_dist.proba_distribution(mean, self.log_std + self._scales.log())
