@@ -22,6 +22,7 @@ BASELINES = {
     "brake": "olcl_gym.agents.baselines:Brake",
     "ego_status": "olcl_gym.agents.baselines:EgoStatus",
     "idm": "olcl_gym.agents.idm:IDMPlanner",
+    "pdm": "olcl_gym.agents.pdm:PDMPlanner",
 }
 
 

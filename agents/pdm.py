@@ -1,0 +1,38 @@
+"""The `pdm` baseline: simulate IDM proposals, and drive the best. It sees the map and the present."""
+
+import numpy as np
+
+from olcl_gym.agents.idm import safe_speed, stop_line
+from olcl_gym.agents.policy import Planner, as_actions
+from olcl_gym.conventions import Array
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
+from olcl_gym.metrics.official.smoothness import PDM_FILTERS
+from olcl_gym.metrics.official.workspace import HORIZON, Workspace, workspace
+from olcl_gym.sim.geometry import speed_of
+from olcl_gym.sim.jit import kernel, wide
+from olcl_gym.sim.scene import scene_at
+from olcl_gym.sim.world import RUNNING, World, current_frame
+
+
+class PDMPlanner(Planner):
+    """PDM-Closed's search over speeds and offsets. It also slows for bends, and heeds signs and yellow."""
+
+    def act(self, simulator: Simulator) -> Array:
+        length = simulator.settings.plan_length
+        plans = np.zeros((simulator.num_envs, max(length, HORIZON), 3), np.float32)
+        _plan_all(simulator.world, workspace(), PDM_FILTERS, plans)
+        return as_actions(simulator, plans[:, :length])
+
+
+@kernel
+def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> None:
+    for index in range(len(plans)):
+        env, events = world.envs[index], world.events[index]
+        if env.status == RUNNING:
+            scene, step, arc = scene_at(env.scene), int(env.step), wide(events.arc)
+            history, frame = world.ego[index][: step + 1], current_frame(world, index, scene)
+            speed = wide(speed_of(history[step]))
+            cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))
+            halt = stop_line(scene, events, history[step], step)
+            plan_best(scene, work, history, frame, arc, cruise, halt, filters, plans[index])

@@ -1,0 +1,73 @@
+"""Everything that nuPlan checks of a closed-loop drive, apart from progress."""
+
+from olcl_gym.conventions import DT, START_STEP, Array, ObjectKind, Record
+from olcl_gym.metrics.comfort import signed_speed
+from olcl_gym.metrics.official.contacts import clear_marks
+from olcl_gym.metrics.official.places import judge_direction, judge_drivable_area
+from olcl_gym.metrics.official.workspace import FORWARD, HEADING, SIDEWAYS, SPIN, Workspace, clear
+from olcl_gym.metrics.safety import MOVING
+from olcl_gym.sim.geometry import segment_direction, speed_of, wrap_angle
+from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.roads import HALF_LANE, lane_of
+from olcl_gym.sim.scene import Scene
+
+NC, TTC, DAC, DDC, SPEED_LIMIT, COMFORT, EP, MAKING_PROGRESS = CHECKS = range(8)  # the findings
+
+OFFROAD_MARGIN = 0.3  # m
+MOST_SPEEDING = 2.23  # m/s over the limit, on average, that score 0
+
+
+@kernel
+def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findings: Array) -> None:
+    """Judge the road and the lanes along `ego`, (T,) STATE, which `places` locates from step 10.
+
+    Also fills `work.motion`, for the comfort check.
+    """
+    clear(findings)
+    judge_drivable_area(scene, places, OFFROAD_MARGIN, findings[DAC])
+    _judge_lanes(scene, work, ego[START_STEP:], findings[DDC], findings[SPEED_LIMIT])
+    heading, yaw_rate = 0.0, wrap_angle(ego[START_STEP - 1].heading - ego[START_STEP - 2].heading) / DT
+    for index in range(len(ego) - START_STEP):
+        before, state = ego[START_STEP + index - 1], ego[START_STEP + index]
+        turning = wrap_angle(state.heading - before.heading) / DT
+        heading += turning * DT
+        # nuPlan's bicycle stores no sideways acceleration.
+        work.motion[FORWARD, index] = (signed_speed(state) - signed_speed(before)) / DT
+        work.motion[SIDEWAYS, index], work.motion[HEADING, index] = 0.0, heading
+        work.motion[SPIN, index], yaw_rate = turning * turning + (turning - yaw_rate) / DT, turning
+
+
+@inline
+def _judge_lanes(scene: Scene, work: Workspace, path: Array, direction: Record, speeding: Record) -> None:
+    backwards, lane, samples, excess = work.rows[0][: len(path)], -1, 0, 0.0
+    for index in range(len(path)):
+        state, backwards[index] = path[index], 0.0
+        nearest, distance = lane_of(scene, state)
+        if not distance < HALF_LANE:
+            continue
+        segment = scene.segments[nearest]
+        # nuPlan counts nothing on its first two samples of a lane, or on the first of the drive.
+        samples = samples + 1 if segment.feature == lane else 1 if index else 2
+        lane = segment.feature
+        if samples > 2:
+            cos, sin = segment_direction(segment)
+            backwards[index] = (path[index - 1].x - state.x) * cos + (path[index - 1].y - state.y) * sin
+        if speed_of(state) > scene.speed_limits[lane]:
+            speeding.step = index if excess == 0 else speeding.step
+            excess += speed_of(state) - scene.speed_limits[lane]
+    judge_direction(backwards, direction)
+    speeding.value = max(1 - excess / (MOST_SPEEDING * (len(path) - 1)), 0.0)
+
+
+@kernel
+def traffic_speed(work: Workspace, states: Array) -> float:
+    """The mean speed of the vehicles that move at some time, or 0 if there are none."""
+    clear_marks(work)
+    for index in range(len(states)):
+        if states[index].kind == ObjectKind.VEHICLE.value and speed_of(states[index]) > MOVING:
+            work.marks[states[index].track] = 1
+    total, count = 0.0, 0
+    for index in range(len(states)):
+        if work.marks[states[index].track]:
+            total, count = total + speed_of(states[index]), count + 1
+    return total / max(count, 1)

@@ -1,0 +1,171 @@
+"""A Driving Score in the style of Bench2Drive, for any closed-loop drive. It is not a CARLA result."""
+
+import math
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from olcl_gym.bench2drive.penalties import COSTS, OUTSIDE_LANES, is_success, penalty
+from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
+from olcl_gym.errors import SettingsError
+from olcl_gym.metrics.official.drive_checks import traffic_speed
+from olcl_gym.metrics.official.faults import Fault, object_id, trace_metrics, trace_values
+from olcl_gym.metrics.official.located import driven_places, logged_places
+from olcl_gym.metrics.official.workspace import workspace
+from olcl_gym.metrics.registry import Metric, declare
+from olcl_gym.metrics.signals import scored_paths
+from olcl_gym.sim.drive import Drive
+from olcl_gym.sim.step import SUCCESS_PROGRESS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FAMILY = "bench2drive_style"
+
+DEVIATION = 30.0  # m from the route, which ends it
+LIVE_FINISH = 0.99  # of the route
+STANDING = 0.1  # m/s: CARLA ignores collisions of a slower ego,
+SAME_PLACE = 5.0  # m: those this close to the last one,
+SAME_TIME = 5.0  # s: and those with the same object this soon after it
+DETOUR_MARGIN = 15.0  # m around where the log leaves the route's lanes, in which the ego may too
+
+_COLLISIONS = {
+    ObjectKind.VEHICLE: "collisions_vehicle",
+    ObjectKind.CYCLIST: "collisions_vehicle",
+    ObjectKind.PEDESTRIAN: "collisions_pedestrian",
+    ObjectKind.OTHER: "collisions_layout",
+}
+_SIGNALS = {"red_light": "red_light", "stop_infraction": "stop_sign"}
+_COUNTED = (*dict.fromkeys(_COLLISIONS.values()), *_SIGNALS)
+
+
+def _metric(name: str, unit: str, description: str, **more: object) -> Metric:
+    settings: dict = {"better": "higher", "modes": CLOSED_LOOP, **more}
+    return Metric(name, FAMILY, unit, description=description, **settings)
+
+
+@declare(
+    _metric(
+        "driving_score",
+        "",
+        "Route completion × infraction penalty, 0 to 100, in Bench2Drive's style. Not a CARLA result.",
+        headline=True,
+    ),
+    _metric("success", "", "Completes the route with no infraction, likewise.", kind="flag", headline=True),
+    _metric("driving_score_lb2", "", "The same score under Leaderboard 2.0, which also penalises low speed."),
+    _metric("driving_score_completion", "", "Share of the way to the goal, at 80% of the log's distance."),
+    _metric("driving_score_penalty", "", "Product of the infractions' factors."),
+    _metric("driving_score_in_lanes", "", "Share of the distance driven within the lanes of the route."),
+    _metric("driving_score_speed", "", "Mean speed as a share of the moving traffic's, up to 1."),
+    *(
+        _metric(f"driving_score_{name}", "", f"Infractions that cost a factor of {factor}.", better="lower")
+        for name, factor in ((name, COSTS[name].factor) for name in _COUNTED)
+    ),
+    *trace_metrics("driving_score", FAMILY, CLOSED_LOOP),
+)
+def _driving_score(drive: Drive) -> dict[str, float | str]:
+    signals, places = drive.shared(scored_paths).signals[0], drive.shared(driven_places)
+    if not len(signals):
+        return {}
+    lost = np.flatnonzero(np.abs(places["offset"]) > DEVIATION)
+    end = max(int(lost[0]), 1) if len(lost) else len(signals)
+    signals, places = signals[:end], places[: end + 1]
+
+    faults = _collisions(drive, signals) + [
+        Fault(name, COSTS[name].factor, START_STEP + 1 + index)
+        for name, signal in _SIGNALS.items()
+        for index in np.flatnonzero(signals[signal] > 0).tolist()
+    ]
+    faults += _outside_lanes(drive, places, signals["distance"])
+    in_lanes = faults[-1].value if faults and faults[-1].cause == OUTSIDE_LANES else 1.0
+    counts, completion = Counter(fault.cause for fault in faults), _completion(drive, places["arc"])
+    if completion < 1:
+        faults.append(Fault("route_dev" if len(lost) else "completion", completion, START_STEP + end))
+
+    speed, outside = _speed_share(drive, signals), 100 * (1 - in_lanes)
+    factor = penalty(counts, outside_lanes_percent=outside)
+    strict = penalty(counts, "leaderboard-2.0", outside_lanes_percent=outside, speed_percents=[100 * speed])
+    return {
+        "driving_score": 100 * completion * factor,
+        "success": float(is_success(completion == 1 and not len(lost), counts)),
+        "driving_score_lb2": 100 * completion * strict,
+        "driving_score_completion": completion,
+        "driving_score_penalty": factor,
+        "driving_score_in_lanes": in_lanes,
+        "driving_score_speed": speed,
+        **{f"driving_score_{name}": float(counts[name]) for name in _COUNTED},
+        **trace_values("driving_score", faults, ("route_dev", "completion", OUTSIDE_LANES)),
+    }
+
+
+def _completion(drive: Drive, arcs: Array) -> float:
+    scene, start = drive.scene, float(arcs[0])
+    if scene.log_end > START_STEP:
+        # An episode allows only the logged driver's time, so its goal lies short of the log's end.
+        needed = SUCCESS_PROGRESS * (float(scene.log_arcs[scene.log_end]) - start) - 1.0
+    else:
+        needed = LIVE_FINISH * (len(scene.route) - 1 - start)
+    return min((float(arcs.max()) - start) / needed, 1.0) if needed > 0 else 1.0
+
+
+def _collisions(drive: Drive, signals: Array) -> list[Fault]:
+    """Every collision counts, whoever is at fault, unless it is the last one going on."""
+    faults, last_place, last_track, last_step = [], (math.inf, math.inf), -1, 0
+    for index in np.flatnonzero((signals["collision"] > 0) & (signals["mean_speed"] >= STANDING)).tolist():
+        signal, step = signals[index], START_STEP + 1 + index
+        place, track = (signal["x"], signal["y"]), int(signal["other"])
+        repeated = track == last_track and (step - last_step) * DT <= SAME_TIME
+        if not repeated and math.dist(place, last_place) > SAME_PLACE:
+            frame, last_place, last_track, last_step = drive.frame(step), place, track, step
+            name = _COLLISIONS[frame["kind"][frame["track"] == track][0]]
+            faults.append(Fault(name, COSTS[name].factor, step, object_id(drive.scenario, track)))
+    return faults
+
+
+def _outside_lanes(drive: Drive, places: Array, distances: Array) -> list[Fault]:
+    """Travel off the road or outside the route's lanes, except where the logged driver had to as well."""
+    logged, outside = logged_places(drive.scene), np.zeros(len(places), bool)
+    for driven, detours in zip(_strays(places), _strays(logged), strict=True):
+        if driven.any():
+            arcs = np.append(np.sort(logged["arc"][detours]), math.inf)
+            nearest = arcs[np.searchsorted(arcs, places["arc"] - DETOUR_MARGIN)]
+            outside |= driven & (nearest > places["arc"] + DETOUR_MARGIN)
+    steps = np.flatnonzero(outside[1:] & (distances > 0))
+    if not len(steps):
+        return []
+    in_lanes = max(1 - float(distances[steps].sum() / distances.sum()), 0.0)
+    return [Fault(OUTSIDE_LANES, in_lanes, START_STEP + 1 + int(steps[0]))]
+
+
+def _strays(places: Array) -> tuple[Array, Array]:
+    return ~places["on_route"], places["depth"] > 0
+
+
+def _speed_share(drive: Drive, signals: Array) -> float:
+    first, end = drive.frame_starts[[START_STEP + 1, START_STEP + 1 + len(signals)]]
+    traffic = traffic_speed(workspace(), drive.states[first:end])
+    return min(float(signals["mean_speed"].mean()) / traffic, 1.0) if traffic else 1.0
+
+
+def ability_table(episodes: "pd.DataFrame", metric: str = "success") -> "pd.DataFrame":
+    """Bench2Drive's table of abilities, from the tags of the built-in suite's scenes.
+
+    Args:
+        episodes: The episode table of a run.
+        metric: "success", which gives percentages, or "driving_score".
+
+    Returns:
+        A row for each closed-loop mode and policy, and a column for each ability and for their mean.
+        An episode that failed to run counts as 0. An ability without scenes is NaN, and so is the mean.
+    """
+    if metric not in episodes or "tags" not in episodes:
+        raise SettingsError(
+            f"The ability table needs the columns {metric!r} and 'tags' of a closed-loop run."
+        )
+    rows = episodes[episodes["mode"].isin(CLOSED_LOOP)]
+    scores = rows[metric].where(rows["status"] == "ok", 0.0) * (100 if metric == "success" else 1)
+    tags = rows["tags"].fillna("").str.split(";")
+    columns = {name: scores.where(tags.map(lambda own, name=name: name in own)) for name in ABILITIES}
+    table = rows[["mode", "policy"]].assign(**columns).groupby(["mode", "policy"], sort=False).mean()
+    return table.assign(mean=table.mean(axis=1, skipna=False))

@@ -1,0 +1,266 @@
+"""NAVSIM's PDMS (v1.1) and single-stage EPDMS (v2), for any plans on any scene."""
+
+import dataclasses
+import math
+import operator
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.errors import SettingsError
+from olcl_gym.metrics.official import plan_checks as checks
+from olcl_gym.metrics.official.faults import Fault, faults_in
+from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
+from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
+from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
+from olcl_gym.scenarios.polylines import arc_lengths
+from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.sim.events import AXLE_SHARE
+from olcl_gym.sim.prepare import prepare
+from olcl_gym.sim.route import is_red
+from olcl_gym.sim.scene import Scene
+
+# Each score's checks, gates first.
+PDMS_CHECKS = {
+    "nc": checks.NC1,
+    "dac": checks.DAC,
+    "ttc": checks.TTC1,
+    "comfort": checks.COMFORT,
+    "ddc": checks.DDC1,
+}
+EPDMS_CHECKS = {
+    "nc": checks.NC2,
+    "dac": checks.DAC,
+    "ddc": checks.DDC2,
+    "tlc": checks.TLC,
+    "ttc": checks.TTC2,
+    "lk": checks.LK,
+    "hc": checks.HC,
+}
+GATES = {"pdms": ("nc", "dac"), "epdms": ("nc", "dac", "ddc", "tlc")}
+LEAST_PROGRESS = 5.0  # m: if no plan gets further, progress is not compared
+UNKNOWN_CONNECTOR = 20.0  # m, for a light whose lane the map lacks
+FURTHEST_POSE = 1e4  # m
+
+_FILTERS = np.stack([PDM_FILTERS, NUPLAN_FILTERS])
+
+
+class Tracked(NamedTuple):
+    """K plans, simulated and checked."""
+
+    findings: Array  # (K, len(CHECKS)) FINDING
+    traces: Array  # (K, 4, 41): size of the acceleration, heading, x and y
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlanScores:
+    """The scores of K plans. `scores["pdms"]` is a (K,) array, and so is every sub-score."""
+
+    values: dict[str, Array]  # by the names of the episode table's columns
+    tracked: Array  # (K, 41, 3) x, y and heading of the simulated box centre, in the scenario's coordinates
+    scenario: Scenario
+    steps: Array  # (K,) the step at which each plan starts
+    findings: dict[str, Array]  # (K, checks) FINDING, for "pdms" and "epdms"
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values[name]
+
+    def faults(self, plan: int, score: str = "pdms") -> list[Fault]:
+        """What lowered one plan's "pdms" or "epdms", other than its progress."""
+        names, step = list(PDMS_CHECKS if score == "pdms" else EPDMS_CHECKS), int(self.steps[plan])
+        faults = faults_in(self.scenario, names, self.findings[score][plan], step, is_plan=True)
+        if score == "epdms" and self.values["epdms_ec"][plan] == 0:
+            faults.append(Fault("ec", 0.0, step, plan=step))
+        return faults
+
+
+def score_plans(
+    scene: Scenario | Scene,
+    plans: ArrayLike,
+    step: int = START_STEP,
+    *,
+    plan_dt: float = DT,
+    rear_axle: bool = False,
+    previous: ArrayLike | None = None,
+    reference: ArrayLike | None = None,
+    human_filter: bool = True,
+) -> PlanScores:
+    """Score candidate plans for one moment of a log. Each is scored as if it were the only one.
+
+    Args:
+        scene: A scenario, or `prepare(scenario)` to save that work when calling often.
+        plans: (K, n, 3) x, y and heading in the logged ego's frame, from `plan_dt` ahead to 4 s or more.
+        step: The log step at which they start.
+        plan_dt: Seconds between poses. Sparse plans are interpolated linearly, as in NAVSIM.
+        rear_axle: Whether the frame and the poses are the rear axle's, as in NAVSIM, and not the centre's.
+        previous: The plan made half a second earlier, in that step's frame: one, or one for each
+            candidate. Without it, EPDMS leaves extended comfort out.
+        reference: One plan to compare progress with, in place of the PDM planner's.
+        human_filter: Whether EPDMS forgives what the logged driver fails too.
+
+    Raises:
+        SettingsError: If the plans or the log do not cover 4 s, or a pose is not finite.
+    """
+    scene, step = prepare(scene) if isinstance(scene, Scenario) else scene, operator.index(step)
+    earliest = START_STEP + PLAN_EVERY * (previous is not None)
+    if not earliest <= step <= scene.log_end - HORIZON:
+        raise SettingsError(
+            f"step must be at least {earliest}, with {HORIZON} logged steps after it. "
+            f"Got {step}, and the log of {scene.scenario.id} ends at step {scene.log_end}."
+        )
+
+    def tracked(name: str, poses: ArrayLike, start: int, count: int | None = None) -> Tracked:
+        lever = AXLE_SHARE * float(scene.log["length"][start])
+        dense = _dense_plans(name, poses, plan_dt, lever, rear_axle)
+        if count is not None and len(dense) not in (1, count):
+            raise SettingsError(f"{name} holds {len(dense)} plans, where there is room for {count}.")
+        return track(scene, scene.log, np.full(len(dense), start), dense)
+
+    candidates = tracked("plans", plans, step)
+    count = len(candidates.findings)
+    planner, human = yardsticks(scene, np.array([step]))
+    if reference is not None:
+        planner = tracked("reference", reference, step, 1).findings["value"]
+    gentle = np.full(count, math.nan)
+    if previous is not None:
+        before = tracked("previous", previous, step - PLAN_EVERY, count).traces
+        gentle = extended_comfort(candidates.traces, np.broadcast_to(before, candidates.traces.shape).copy())
+    return weigh(scene, np.full(count, step), candidates, planner, human if human_filter else None, gentle)
+
+
+def _dense_plans(name: str, poses: ArrayLike, plan_dt: float, lever: float, rear_axle: bool) -> Array:
+    """Checked plans of the centre at 10 Hz. Interpolation is on the rear axle."""
+    plans = np.array(poses, np.float64, ndmin=3)
+    if plans.ndim != 3 or plans.shape[2] != 3:
+        raise SettingsError(f"{name} must have shape (plans, poses, 3), not {np.shape(poses)}.")
+    if not HORIZON * DT - 1e-6 <= plans.shape[1] * plan_dt < math.inf:
+        raise SettingsError(
+            f"{name} must cover {HORIZON * DT:g} s, but has {plans.shape[1]} poses {plan_dt} s apart. "
+            "Pass their spacing as plan_dt."
+        )
+    if not (np.abs(plans) < FURTHEST_POSE).all():
+        raise SettingsError(f"{name} must be finite, and in the ego's frame: within {FURTHEST_POSE:g} m.")
+    plans = np.concatenate([np.zeros((len(plans), 1, 3)), plans], axis=1)
+    plans[..., 2] = np.unwrap(plans[..., 2])
+    if not rear_axle:
+        _shift(plans, -lever)
+    places = np.arange(1, HORIZON + 1) * DT / plan_dt
+    before = np.minimum(places.astype(np.intp), plans.shape[1] - 2)
+    dense = plans[:, before] + (places - before)[:, None] * (plans[:, before + 1] - plans[:, before])
+    _shift(dense, lever)
+    return dense.astype(np.float32, order="C")
+
+
+def _shift(plans: Array, forward: float) -> None:
+    """Describe the same motion by a point further forward on the car, in that point's starting frame."""
+    plans[..., 0] += forward * (np.cos(plans[..., 2]) - 1)
+    plans[..., 1] += forward * np.sin(plans[..., 2])
+
+
+def track(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
+    """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`."""
+    out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
+    checks.check_plans(scene, workspace(), ego, steps, plans, _known(scene).connectors, _FILTERS, *out)
+    return out
+
+
+def extended_comfort(now: Array, before: Array) -> Array:
+    """0 or 1 for each pair of traces of plans made half a second apart."""
+    gentle = np.empty(len(now))
+    changes_gently(workspace(), now, before, PLAN_EVERY, CHANGE_FILTERS, gentle)
+    return gentle
+
+
+def weigh(
+    scene: Scene, steps: Array, plans: Tracked, planner: Array, human: Array | None, gentle: Array
+) -> PlanScores:
+    """Combine checks into scores. `planner` and `human` are the values of their checks."""
+    progress, planned = plans.findings["value"][:, checks.PROGRESS], planner[:, checks.PROGRESS]
+    first, second = list(PDMS_CHECKS.values()), list(EPDMS_CHECKS.values())
+    findings = {"pdms": plans.findings.take(first, axis=1), "epdms": plans.findings.take(second, axis=1)}
+
+    nc, dac, ttc, comfort, ddc = findings["pdms"]["value"].T
+    gate = nc * dac
+    best = np.maximum(gate * progress, planner[:, first[:2]].prod(axis=1) * planned)
+    ep = np.where(best <= LEAST_PROGRESS, np.sign(gate), gate * progress / np.maximum(best, LEAST_PROGRESS))
+    values = {"pdms": gate * (5 * ep + 5 * ttc + 2 * comfort) / 12, "cl_proxy": gate * ep, "pdms_ep": ep}
+    values |= {"pdms_nc": nc, "pdms_dac": dac, "pdms_ttc": ttc, "pdms_comfort": comfort, "pdms_ddc": ddc}
+
+    parts = findings["epdms"]["value"]
+    # The normaliser is that of the unfiltered gates.
+    best = np.maximum(parts[:, :4].prod(axis=1) * progress, planner[:, second[:4]].prod(axis=1) * planned)
+    ep = np.where(best <= LEAST_PROGRESS, 1.0, np.minimum(progress / np.maximum(best, LEAST_PROGRESS), 1.0))
+    if human is not None:
+        np.copyto(parts, 1.0, where=human[:, second] == 0)
+    total = 5 * ep + parts[:, 4:] @ np.array([5.0, 2.0, 2.0])
+    weighted = np.where(np.isnan(gentle), total / 14, (total + 2 * gentle) / 16)
+    values |= {"epdms": parts[:, :4].prod(axis=1) * weighted, "epdms_ep": ep, "epdms_ec": gentle}
+    values |= {f"epdms_{name}": part for name, part in zip(EPDMS_CHECKS, parts.T, strict=True)}
+    values["navsim_distance"] = progress
+    tracked = plans.traces[:, [2, 3, 1]].transpose(0, 2, 1)
+    return PlanScores(values, tracked, scene.scenario, steps, findings)
+
+
+def in_first_frame(paths: Array) -> Array:
+    """(K, 1 + n) STATE paths as (K, n, 3) float32 plans, each in the frame of its first state."""
+    start, rest = paths[:, :1], paths[:, 1:]
+    dx, dy = rest["x"] - start["x"], rest["y"] - start["y"]
+    cos, sin = start["cos"], start["sin"]
+    return np.stack([dx * cos + dy * sin, dy * cos - dx * sin, rest["heading"] - start["heading"]], axis=2)
+
+
+class _Known(NamedTuple):
+    """What is the same for every policy on a scenario."""
+
+    connectors: Array
+    yardsticks: dict[bytes, tuple[Array, Array]]
+
+
+_KNOWN: weakref.WeakKeyDictionary[Scenario, _Known] = weakref.WeakKeyDictionary()
+
+
+def _known(scene: Scene) -> _Known:
+    if scene.scenario not in _KNOWN:
+        ends = [arc + _connector_length(scene.scenario, light) for arc, light, _ in scene.stops.tolist()]
+        _KNOWN[scene.scenario] = _Known(np.array(ends, np.float64), {})
+    return _KNOWN[scene.scenario]
+
+
+def _connector_length(scenario: Scenario, light: int) -> float:
+    """How far a light's lane runs on after its stop point."""
+    lanes = np.flatnonzero(scenario.road_map.ids == scenario.lights.lane_ids[light]) if light >= 0 else []
+    if not len(lanes):
+        return UNKNOWN_CONNECTOR
+    points = scenario.road_map.polyline(lanes[0])
+    nearest = np.square(points - scenario.lights.stop_points[light]).sum(axis=1).argmin()
+    return float(arc_lengths(points[nearest:])[-1])
+
+
+def yardsticks(scene: Scene, steps: Array) -> tuple[Array, Array]:
+    """The values of the checks for the PDM planner, and for the logged driver, at these steps."""
+    known, key = _known(scene).yardsticks, steps.tobytes()
+    if key not in known:
+        plans = np.empty((2, len(steps), HORIZON, 3), np.float32)
+        for step, plan in zip(steps.tolist(), plans[0], strict=True):
+            _plan_reference(scene, step, plan)
+        plans[1] = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
+        values = track(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings["value"]
+        known[key] = values[: len(steps)].copy(), values[len(steps) :].copy()
+    return known[key]
+
+
+def _plan_reference(scene: Scene, step: int, plan: Array) -> None:
+    """PDM-Closed cruises at the lane's limit, and heeds red lights but no signs."""
+    arc, length = float(scene.log_arcs[step]), float(scene.log["length"][step])
+    limit = float(scene.route["speed_limit"][min(max(int(arc), 0), len(scene.route) - 1)])
+    halts = (
+        line - 0.5 * length - 0.5
+        for line, light, _ in scene.stops.tolist()
+        if light >= 0 and line > arc and is_red(int(scene.light_states[step, light]))
+    )
+    frame = scene.states[scene.frame_starts[step] : scene.frame_starts[step + 1]]
+    cruise, history = limit if limit > 0 else UNKNOWN_LIMIT, scene.log[: step + 1]
+    plan_best(scene, workspace(), history, frame, arc, cruise, next(halts, math.inf), PDM_FILTERS, plan)

@@ -1,0 +1,109 @@
+"""The records and the working memory that the official scores' kernels share."""
+
+import dataclasses
+import threading
+
+import numpy as np
+
+from olcl_gym.conventions import Array, Record
+from olcl_gym.sim.bundle import Bundle, array_field
+from olcl_gym.sim.jit import inline
+from olcl_gym.sim.types import STATE, record
+
+HORIZON = 40  # steps for which NAVSIM and the PDM planner simulate a plan
+HISTORY = 14  # logged states that NAVSIM's history comfort puts before them
+FORECAST_FRAMES = HORIZON + 10  # time to collision looks 0.9 s past the horizon
+MOST_FORECAST = 128  # objects
+GLANCE = 5  # steps between the planner's looks for a leader
+GLANCES = HORIZON // GLANCE + 1
+TRACK_NUMBERS = 2**15  # STATE holds them as int16
+
+# A sub-score, and what last lowered it.
+FINDING = record(
+    value="f8",
+    step="i4",  # steps after the start, or -1
+    other="i4",  # the track involved, or -1
+)
+
+# Where a state is on the map.
+PLACE = record(
+    arc="f8",  # m along the route
+    offset="f8",  # m to its left
+    depth="f8",  # m by which the worst corner is off the road; NaN without road edges
+    on_route="?",  # the centre is in a lane of the route's road
+)
+
+# A forecast object near the route, in the route's coordinates.
+OBSTACLE = record(
+    arc="f8",  # m, of its centre
+    rear="f8",  # m, the arc of its nearest end
+    right="f8",  # m to the left of the route, of its two sides
+    left="f8",
+    speed="f8",  # m/s along the route
+)
+
+# Rows of `Workspace.motion`: rear-axle accelerations in m/s², yaw rate squared plus yaw acceleration
+# in 1/s², and unwrapped heading.
+FORWARD, SIDEWAYS, SPIN, HEADING = range(4)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Workspace(Bundle):
+    """Room for one path of up to S states at a time."""
+
+    path: Array = array_field(STATE)  # (HORIZON + 1,) the latest tracked plan
+    places: Array = array_field(PLACE)  # (HORIZON + 1,) where that is
+    motion: Array = array_field("f8", 2)  # (4, S); a tracked plan starts at column HISTORY
+    rows: Array = array_field("f8", 2)  # (8, S) for any kernel's own use
+    probes: Array = array_field(STATE)  # (2,) boxes to move about
+    marks: Array = array_field("u1")  # (TRACK_NUMBERS,) flags by track
+    findings: Array = array_field(FINDING)  # (3,) of the planner's latest proposal
+
+    forecast: Array = array_field(STATE)  # frame after frame, as in a scene
+    forecast_starts: Array = array_field("i8")  # (FORECAST_FRAMES + 1,)
+    obstacles: Array = array_field(OBSTACLE, 2)  # (GLANCES, MOST_FORECAST)
+    obstacle_counts: Array = array_field("i8")  # (GLANCES,)
+
+
+_OWN = threading.local()
+
+
+def workspace(states: int = 0) -> Workspace:
+    """This thread's workspace, with room for at least this many states."""
+    if not hasattr(_OWN, "work") or _OWN.work.rows.shape[1] < states:
+        columns = max(states, 256)
+        _OWN.work = Workspace(
+            path=np.zeros(HORIZON + 1, STATE),
+            places=np.zeros(HORIZON + 1, PLACE),
+            motion=np.zeros((4, columns)),
+            rows=np.zeros((8, columns)),
+            probes=np.zeros(2, STATE),
+            marks=np.zeros(TRACK_NUMBERS, np.uint8),
+            findings=np.zeros(3, FINDING),
+            forecast=np.zeros(FORECAST_FRAMES * MOST_FORECAST, STATE),
+            forecast_starts=np.zeros(FORECAST_FRAMES + 1, np.int64),
+            obstacles=np.zeros((GLANCES, MOST_FORECAST), OBSTACLE),
+            obstacle_counts=np.zeros(GLANCES, np.int64),
+        )
+    return _OWN.work
+
+
+@inline
+def clear(findings: Array) -> None:
+    """Give full marks."""
+    for index in range(len(findings)):
+        findings[index].value, findings[index].step, findings[index].other = 1.0, -1, -1
+
+
+@inline
+def lower(finding: Record, value: float, step: int) -> None:
+    """Note a sub-score's value at a step, if that is its worst so far."""
+    if value < finding.value:
+        finding.value, finding.step = value, step
+
+
+@inline
+def blame(finding: Record, value: float, step: int, other: Record) -> None:
+    """`lower`, because of another object."""
+    if value < finding.value:
+        finding.value, finding.step, finding.other = value, step, other.track
