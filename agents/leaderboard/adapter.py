@@ -82,6 +82,15 @@ class LeaderboardAgent:
         return {"observation": self.observation, "action": self.action, "sensors": self.sensors}
 
     @property
+    def files(self) -> list[Path]:
+        """Its module, and the parts of its config, which may name a checkpoint."""
+        settings = self.settings
+        return [
+            absolute(settings.file),
+            *(absolute(settings.cwd) / name for name in settings.config.split("+")),
+        ]
+
+    @property
     def planner(self) -> "Planner":
         """The same agent as a policy that returns its plans, for open loop."""
         return Planner(self)

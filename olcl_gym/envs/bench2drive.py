@@ -16,6 +16,10 @@ from olcl_gym.errors import SettingsError
 
 # The evaluator decides when a route is over, and the official L2 looks 2 s ahead.
 DEFAULTS = {"terminate_on": (), "horizon": 2.0}
+NO_NONREACTIVE = (
+    "CARLA has no nonreactive mode: its traffic and scenarios react to the ego, and have no log to replay. "
+    "Use reactive, or give recorded clips as scenarios to the built-in engine."
+)
 
 
 class Bench2DriveEnv(DriveEnv):
@@ -38,10 +42,7 @@ class Bench2DriveEnv(DriveEnv):
 
     def _make_backend(self, settings: Settings, _num_envs: int) -> Bench2DriveBackend:
         if settings.mode == NONREACTIVE:
-            raise SettingsError(
-                "CARLA has no nonreactive mode: its traffic and scenarios react to the ego, and there is no "
-                'log for them to replay. Use "reactive", or give recorded clips to olcl/Drive-v0 as scenarios.'
-            )
+            raise SettingsError(NO_NONREACTIVE)
         if any(settings.start_noise) or settings.traffic != Settings.traffic:
             raise SettingsError(
                 "Bench2Drive places the ego and drives the traffic, so start_noise and traffic do not apply."

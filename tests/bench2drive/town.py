@@ -34,7 +34,8 @@ def _road(id, x, y, heading, length, links, junction=-1, shape="<line/>"):
     centre = '<lane id="0" type="none"><roadMark sOffset="0" type="broken" color="yellow"/></lane>'
     return f"""<road id="{id}" length="{length}" junction="{junction}"><link>{links}</link>
         <type s="0" type="town"><speed max="25" unit="mph"/></type>
-        <planView><geometry s="0" x="{x}" y="{y}" hdg="{heading}" length="{length}">{shape}</geometry></planView>
+        <planView><geometry s="0" x="{x}" y="{y}" hdg="{heading}" length="{length}">{shape}</geometry>
+        </planView>
         <elevationProfile><elevation s="0" a="0" b="0" c="0" d="0"/></elevationProfile>
         <lanes><laneOffset s="0" a="0" b="0" c="0" d="0"/><laneSection s="0">
         <left>{side(1)}</left><center>{centre}</center><right>{side(-1)}</right></laneSection></lanes></road>"""
@@ -53,7 +54,8 @@ def _connections(inner, outer):
 
 
 _FROM_JUNCTION = '<predecessor elementType="junction" elementId="9"/>'
-OPENDRIVE = f"""<OpenDRIVE><header revMajor="1" revMinor="4"><geoReference>+lat_0=49 +lon_0=8</geoReference></header>
+OPENDRIVE = f"""<OpenDRIVE><header revMajor="1" revMinor="4">
+    <geoReference>+lat_0=49 +lon_0=8</geoReference></header>
     {_road(1, 100, 50, 0, 40, '<successor elementType="junction" elementId="9"/>')}
     {_road(2, 164, 50, 0, 60, _FROM_JUNCTION)}
     {_road(3, 152, 62, math.pi / 2, 60, _FROM_JUNCTION)}
@@ -96,9 +98,10 @@ _PASSERS_BY = (
     + _actor("static.prop.dirtdebris01", 122, LANE_Y)
     + _actor("traffic.stop", 153.75 - 7, 70, -math.pi / 2)
 )
+_LIGHT = _actor("traffic.traffic_light", 134, LANE_Y - 3.5)
 ROUTES = f"""<routes>
     {_route(TURN, "T_Junction", _left_turn(), _PASSERS_BY)}
-    {_route(LIGHT, "VanillaSignalizedTurnEncounterRedLight", _left_turn(), _actor("traffic.traffic_light", 134, LANE_Y - 3.5), 'green_at="200"')}
+    {_route(LIGHT, "VanillaSignalizedTurnEncounterRedLight", _left_turn(), _LIGHT, 'green_at="200"')}
     {_route(PARKED, "ParkedObstacle", _east(105, 135), _actor("vehicle.audi.tt", 122, LANE_Y), 'ticks="160"')}
     {_route(SHORT, "ControlLoss", _east(105, 115), more='ticks="100"')}
     {_route(BROKEN, "Accident", _east(105, 115), more='crash="yes"')}

@@ -64,7 +64,7 @@ class Follower:
         return sorted(self._tracks, key=self._tracks.__getitem__)
 
     def frame(self, boxes: Sequence[Box]) -> Array:
-        """The `STATE` of each object, relative to `origin`. If they are too many, the furthest are left out."""
+        """The `STATE` of each object, relative to `origin`. Of too many, the nearest are kept."""
         objects = [box for box in boxes if kind_of(box)]
         if len(objects) > self._most_tracks:
             objects.sort(key=lambda box: math.dist(box["center"], boxes[0]["center"]))

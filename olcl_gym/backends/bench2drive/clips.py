@@ -45,10 +45,14 @@ def find_clips(places: PathLike | Iterable[PathLike]) -> list[Path]:
             children[:] = [] if "anno" in children else sorted(name for name in children if name[0] != ".")
         if not found:
             raise ScenarioError(
-                f"{place} holds no Bench2Drive clip: a folder with anno/00000.json.gz. Unpack any .tar.gz first."
+                f"{place} holds no Bench2Drive clip: a folder with anno/00000.json.gz. Unpack archives first."
             )
         clips += found
-    return list(dict.fromkeys(clips))
+    named: dict[str, Path] = {}
+    for clip in clips:
+        if not named.setdefault(clip.name, clip).samefile(clip):
+            raise ScenarioError(f"{named[clip.name]} and {clip} have one name. Rename one, or leave it out.")
+    return list(named.values())
 
 
 def read_scenario(path: Path) -> Scenario:
@@ -108,7 +112,7 @@ class Clip:
             return builder.scenario(self.path.name, scenario_type_of(self.path), frames, lights)
 
     def _planned_route(self) -> Array:
-        """The route that the expert was given, from the waypoints ahead of it: the near ones, then the last far one.
+        """The route that the expert was given: its near waypoints, then the last far one.
 
         The driven path would give away how the expert dealt with obstacles.
         """

@@ -5,15 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from olcl_gym.backends.bench2drive import rig
 from olcl_gym.backends.bench2drive.base import Options
 from olcl_gym.backends.bench2drive.evaluator import MAX_TICKS, Tick
 from olcl_gym.backends.bench2drive.installation import absolute
+from olcl_gym.backends.bench2drive.processes import ProcessError
 from olcl_gym.backends.bench2drive.recording import ClipRecorder
 from olcl_gym.backends.bench2drive.scenes import SceneBuilder, with_room
 from olcl_gym.bench2drive.routes import Route
 from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.scenarios import limits
 from olcl_gym.sim.prepare import prepare
 
 MOST_OBJECTS = 256  # around the ego at once
@@ -78,6 +82,10 @@ class LiveEpisode:
     def frame(self, step: int) -> Array:
         """The latest tick's ego and other objects. Its lights, and new tracks' kinds, go into the scene."""
         frame, scenario = self._builder.objects.frame(self.tick["boxes"]), self.scene.scenario
+        sound = (np.abs(structured_to_unstructured(frame)) < limits.MAX_DISTANCE).all(axis=1)
+        if not sound[0]:
+            raise ProcessError(f"CARLA's physics has lost the ego: {self.tick['boxes'][0]}")
+        frame = frame[sound]
         scenario.tracks.kinds[frame["track"]] = frame["kind"]
         self.scene.light_states[step] = scenario.lights.states[step] = self._builder.light_states(
             self.tick["boxes"]
@@ -85,7 +93,7 @@ class LiveEpisode:
         return frame
 
     def extras(self) -> dict[str, Any]:
-        """`motions` has the evaluator's `get_metric_info()` for each tick, and `carla_ids` an id for each track."""
+        """`motions` has `get_metric_info()` for each tick, and `carla_ids` an id for each track."""
         return {
             "motions": list(self._motions),
             "front_camera": list(self._images),

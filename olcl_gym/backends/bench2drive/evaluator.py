@@ -1,6 +1,7 @@
 """One route under the official evaluator, tick by tick."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ SIMULATION_CRASHED = "Failed - Simulation crashed"
 # The evaluator's watchdog would end a route whenever the user pauses between steps, so it is set to two
 # weeks, and hangs are timed on our side of the socket.
 _NEVER = 14 * 24 * 3600
+_SKIPPED = re.compile(r"(?:Skipping|Ignoring) scenario .*")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class RouteRun:
         sensors = self._settings.sensors
         tick = self._exchange({"sensors": sensors, "track": track_of(sensors)})
         if tick is None:
-            raise self._evaluator.failure("ended the route before its first tick")
+            assert self.record
+            raise self._evaluator.failure(f"ended the route before its first tick ({self.record['status']})")
         return tick
 
     def apply(self, pedals: Sequence[float]) -> Tick | None:
@@ -92,6 +95,10 @@ class RouteRun:
     def abandon(self) -> None:
         """End the route here. The evaluator scores what was driven, as for an agent that crashed."""
         self._exchange({"control": None})
+
+    def skipped_scenarios(self) -> list[str]:
+        """The evaluator drives on without a scenario that it cannot build, and only its log says so."""
+        return _SKIPPED.findall(self._evaluator.output())
 
     def stop(self) -> None:
         self._evaluator.stop()

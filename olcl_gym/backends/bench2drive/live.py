@@ -81,8 +81,7 @@ class LiveBackend(Bench2DriveBackend):
         self._route, self._outcome, self._controller = self.routes[episode_id], {}, PedalController()
         with self._stopping_on_error():
             self._run = self._start_evaluator()
-            first = self._run.begin()
-        self._episode = LiveEpisode(self._route, first, self.sensors, self._rig, self.options)
+            self._episode = LiveEpisode(self._route, self._run.begin(), self.sensors, self._rig, self.options)
         return self._episode.scene
 
     def _start_evaluator(self) -> RouteRun:
@@ -103,7 +102,8 @@ class LiveBackend(Bench2DriveBackend):
         assert self._episode
         simulator.advance(DECIDE, vectors)
         try:
-            self.move(simulator)
+            with self._stopping_on_error():
+                self.move(simulator)
             self.between_steps = self._run is not None and self._episode.between_steps
             if self._run and not self.between_steps:
                 if not simulator.advance(JUDGE | OBSERVE, vectors):
@@ -123,11 +123,11 @@ class LiveBackend(Bench2DriveBackend):
             raise ResetNeeded("Call reset() first: the route was interrupted.")
         while True:
             pedals = self._pedals(simulator, episode)
-            with self._stopping_on_error():
-                tick = self._run.apply(pedals)
+            tick = self._run.apply(pedals)
             if tick is None:
                 assert self._run.record
-                return self._end(self._run.record)
+                skipped = "\n".join(self._run.skipped_scenarios())
+                return self._end(self._run.record, **({"warning": skipped} if skipped else {}))
             episode.add(tick, pedals)
             if not episode.between_steps:
                 break
@@ -183,7 +183,7 @@ class LiveBackend(Bench2DriveBackend):
 
     @contextlib.contextmanager
     def _stopping_on_error(self) -> Iterator[None]:
-        """After a fault or Ctrl-C, nothing is known of the server's state, so the next route gets a new one."""
+        """After a fault or Ctrl-C, the server's state is unknown, so the next route gets a new one."""
         try:
             yield
         except BaseException:

@@ -58,7 +58,7 @@ def _replayed(name: str, unit: str, description: str, **more: object) -> Metric:
     ),
 )
 def official_l2(drive: "Drive") -> dict[str, float]:
-    """The error of the point on the car, `plan_origin` ahead of its centre, whose path the policy predicts."""
+    """The error of the point, `plan_origin` ahead of the car's centre, whose path the policy predicts."""
     if "plan_origin" not in drive.extras:
         return {}
     origin = drive.extras["plan_origin"]

@@ -56,7 +56,7 @@ class PedalController:
         self._wheel_angle = 0.0  # rad, as last commanded
 
     def pedals(self, acceleration: float, curvature: float, speed: float, yaw_rate: float) -> list[float]:
-        """Throttle, steer (positive to the right) and brake. Curvature and yaw rate are positive to the left."""
+        """Throttle, steer and brake. Steer is positive to the right; curvature and yaw rate, to the left."""
         steer = -self._steer(curvature, speed, yaw_rate)
         if self._expected_speed is not None:
             self._trailing = _clip(self._trailing + self._expected_speed - speed, -SPEED_SLACK, SPEED_SLACK)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import socket
@@ -23,6 +24,9 @@ GUEST = Path(__file__).parent / "guest"
 _GUARD = '{ "$@"; echo "Exit status $?"; kill -KILL 0; } & read _; kill -KILL 0'
 _SOCKET_BUFFER = 1 << 20  # bytes; the default takes twice as long to pass a set of camera images
 _CHECK_EVERY = 1.0  # s of silence between checks on whatever a child is waiting for
+_QUOTED_CHARACTERS = 20_000
+_COLOURS = re.compile(r"\x1b\[\d*m")
+_TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)+.*", re.MULTILINE)
 
 
 class ProcessError(OlclError):
@@ -50,12 +54,17 @@ class Child:
     def running(self) -> bool:
         return self._guard.poll() is None
 
+    def output(self) -> str:
+        """What the command has printed, without colours."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return _COLOURS.sub("", log.read().decode(errors="replace"))
+
     def failure(self, what: str) -> ProcessError:
-        """An error that says what happened, and quotes the end of the log."""
-        with self.log.open("rb") as output:
-            output.seek(max(self._log_start, self.log.stat().st_size - 4000))
-            lines = output.read().decode(errors="replace").strip().splitlines()[-15:]
-        return ProcessError("\n    ".join([f"{self.name} {what}. Its output ends ({self.log}):", *lines]))
+        """An error that says what happened, and quotes the log's last traceback, or else its end."""
+        text = self.output()[-_QUOTED_CHARACTERS:]
+        lines = [text, *_TRACEBACK.findall(text)][-1].strip().splitlines()[-10:]
+        return ProcessError("\n    ".join([f"{self.name} {what}. From {self.log}:", *lines]))
 
     def stop(self) -> None:
         """Kill the command and its descendants, and wait until they have let go of ports and memory."""
@@ -91,8 +100,7 @@ class Guest(Child):
         self._socket, theirs = socket.socketpair()
         for end in (self._socket, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-        self._socket.settimeout(timeout)
-        self._timeout = timeout
+        self.timeout = timeout
         env = guest_environment(paths) | dict(variables) | {olcl_wire.SOCKET_VARIABLE: str(theirs.fileno())}
         with theirs:
             command = [python, "-u", GUEST / script[0], *script[1:]]
@@ -103,18 +111,19 @@ class Guest(Child):
 
         `check` is called while the guest is silent, and may raise to give up early.
         """
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
+        self._socket.settimeout(self.timeout)
         waiting = select.poll()
         waiting.register(self._socket, select.POLLIN)
         try:
             olcl_wire.send(self._socket, message)
-            while not waiting.poll(1000 * min(_CHECK_EVERY, self._timeout)):
+            while not waiting.poll(1000 * min(_CHECK_EVERY, self.timeout)):
                 check()
                 if time.monotonic() > deadline:
                     raise TimeoutError
             return olcl_wire.receive(self._socket)
         except TimeoutError:
-            raise self.failure(f"did not answer within {self._timeout:g} s") from None
+            raise self.failure(f"did not answer within {self.timeout:g} s") from None
         except ConnectionError:
             return None
 

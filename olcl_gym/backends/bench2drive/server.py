@@ -46,7 +46,7 @@ class Server:
     def __init__(self, carla_root: Path, address: str | None, gpu: int, logs: Path, timeout: float) -> None:
         self._launcher = None if address else carla_root / "CarlaUE4.sh"
         self._gpu, self._logs, self._timeout = gpu, logs, timeout
-        self._address = _parse_address(address) if address else None
+        self._address = parse_address(address) if address else None
         self._child: Child | None = None
         self._reservation: socket.socket | None = None
 
@@ -95,7 +95,7 @@ class Server:
         self._child = self._reservation = None
 
 
-def _parse_address(address: str) -> tuple[str, int]:
+def parse_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise SettingsError(f"The server's address must look like localhost:2000, not {address!r}.")

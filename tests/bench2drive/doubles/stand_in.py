@@ -24,17 +24,15 @@ EARTH_RADIUS = 6378137.0
 
 class Attribute(str):
     recommended_values = ("0,0,0",)
-
-    def __int__(self):
-        return int(str(self))
-
-    def __eq__(self, other):
-        return str(self).lower() == str(other).lower()
-
-    __hash__ = str.__hash__
+    type = carla.ActorAttributeType.String
 
     def as_str(self):
-        return str(self)
+        return self
+
+    def __eq__(self, other):
+        return self.lower() == str(other).lower()  # filters also ask for numbers and flags
+
+    __hash__ = str.__hash__
 
 
 class Blueprint:
@@ -185,6 +183,10 @@ class Command:
 
 
 class SpawnActor(Command):
+    @property
+    def transform(self):
+        return self.arguments[1]
+
     def run(self, world, _):
         actor = world.spawn_actor(*self.arguments)
         for command in self.following:

@@ -1,4 +1,4 @@
-"""Actors of the stand-in world. They use CARLA's conventions: y to the right, and yaw in clockwise degrees."""
+"""Actors of the stand-in world, in CARLA's conventions: y to the right, and yaw in clockwise degrees."""
 
 import math
 from fnmatch import fnmatch
@@ -189,7 +189,7 @@ class LidarMeasurement(SimpleNamespace):
 
 
 class Sensor(Actor):
-    callback = None
+    callback = pixels = None
 
     def listen(self, callback):
         self.callback = callback
@@ -208,8 +208,12 @@ class Sensor(Actor):
         if self.type_id == "sensor.camera.rgb":
             # Blue tells the cameras apart, and green tells the time.
             height, width = int(self.attributes["image_size_y"]), int(self.attributes["image_size_x"])
-            pixel = bytes([round(self.pose.rotation.yaw / 2) % 256, frame % 256, 200, 255])
-            return [Image(frame=frame, height=height, width=width, raw_data=pixel * (height * width))]
+            # Large images stay as they were, so that benchmarks time the bridge and not this.
+            if self.pixels is None or width < 1000:
+                self.pixels = bytes([round(self.pose.rotation.yaw / 2) % 256, frame % 256, 200, 255]) * (
+                    height * width
+                )
+            return [Image(frame=frame, height=height, width=width, raw_data=self.pixels)]
         if self.type_id == "sensor.other.gnss":
             x, y, z, _ = np.dot(car.pose.get_matrix(), np.array(self.pose.get_matrix())[:, 3])
             return [GnssMeasurement(frame=frame, altitude=z, **self.world.gps(x, y))]

@@ -35,15 +35,18 @@ def _sleep_unless_for_server(seconds: float) -> None:
 
 
 def main() -> None:
+    status = 1
     try:
         evaluator = importlib.import_module("leaderboard.leaderboard_evaluator")
         disarm(evaluator, int(sys.argv[2]))
         evaluator.main()
+    except SystemExit as exit:
+        status = int(bool(exit.code))
     except Exception:
         traceback.print_exc()
     finally:
         # The record is on disk. After a crash, the evaluator's threads would block a normal exit.
-        os._exit(0)
+        os._exit(status)
 
 
 if __name__ == "__main__":

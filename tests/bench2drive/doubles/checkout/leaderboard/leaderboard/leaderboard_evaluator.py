@@ -69,7 +69,8 @@ class Route:
 
     def note_collision(self, event):
         at, other = self.ego.get_location(), event.other_actor
-        message = f"Agent collided against object with type={other.type_id} and id={other.id} at (x={at.x:.3f}, y={at.y:.3f}, z={at.z:.3f})"
+        place = f"(x={at.x:.3f}, y={at.y:.3f}, z={at.z:.3f})"
+        message = f"Agent collided against object with type={other.type_id} and id={other.id} at {place}"
         self.hit.setdefault(other.id, (COLLISIONS[other.type_id.split(".")[0]], message))
 
     def mount(self, spec):
