@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 # The metrics that stand for driving as a whole, in order of preference. A lead in comfort against a lag
 # in progress is a trade-off; only between these is it a disagreement about who drives better.
-_OPEN_SCORES = ("ade", "pdms", "nuplan_ols")
-_CLOSED_SCORES = ("nuplan_cls", "driving_score", "failure", "success")
+_OPEN_SCORES = ("b2d_l2", "ade", "pdms", "nuplan_ols")
+_CLOSED_SCORES = ("carla_driving_score", "nuplan_cls", "driving_score", "failure")
 _EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
 _MOST_TAGS = 60
 
@@ -71,8 +71,10 @@ class Analysis:
         return scores or table.names(mode, table.headlines)[:1]
 
     def _shared_drift(self) -> list[str]:
-        """The snowball curve's last point that open loop reaches."""
-        return list(self.snowball["metric"][self.snowball["mode"] == OPEN_LOOP][-1:])
+        """The snowball curve's last point that every policy's plans reach."""
+        planned = self.snowball[self.snowball["mode"] == OPEN_LOOP]
+        reach = planned.groupby("policy")["seconds"].max().min()
+        return list(planned["metric"][planned["seconds"] == reach][:1])
 
     def _disagreements(self, reversals: pd.DataFrame) -> pd.DataFrame:
         overall = reversals["metric_a"].isin(self.open_scores) & reversals["metric_b"].isin(

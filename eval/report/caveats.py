@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval.job import REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.text import count, listing
-from olcl_gym.eval.stats.table import REFERENCE
 
 _FEW_SCENES = 30
+_HARMLESS = {"policies", "modes", "scenarios", "limit", "metrics", "seeds", "batch_size"}  # between runs
 
 
 def caveats(analysis: Analysis) -> Iterator[str]:
@@ -19,7 +20,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
             f"{failed:,} of {count(len(table.episodes), 'episode')} failed to run, of {listing(names)}. "
             "Means cover the episodes that have a value; rankings leave out the scenes that any policy lost."
         )
-    if unreadable := sum(len(run.info.get("unreadable", ())) for run in analysis.runs):
+    if unreadable := sum(len(run.info["unreadable"]) for run in analysis.runs):
         yield f"{count(unreadable, 'source')} could not be read, and had no part in the evaluation."
     yield from analysis.notes
     yield from _settings(analysis)
@@ -43,8 +44,8 @@ def caveats(analysis: Analysis) -> Iterator[str]:
 
 
 def _settings(analysis: Analysis) -> Iterator[str]:
-    settings = [run.info.get("settings", {}) for run in analysis.runs]
-    keys = {key for own in settings for key in own} - {"policies", "modes", "scenarios"}
+    settings = [run.info["settings"] for run in analysis.runs]
+    keys = {key for own in settings for key in own} - _HARMLESS
     if differing := sorted(
         key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)
     ):

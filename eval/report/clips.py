@@ -9,7 +9,7 @@ import pandas as pd
 from olcl_gym.errors import OlclError
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.tables import what_happened
+from olcl_gym.eval.report.failure_tables import what_happened
 
 _SIZE = 320  # px, of each mode's view
 

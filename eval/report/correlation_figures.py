@@ -1,6 +1,6 @@
 """The figures that set open loop against closed loop: heat maps and scatter plots."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,9 +39,9 @@ def heat_maps(analysis: Analysis, mode: str) -> HeatMaps | None:
     )
     if ranking.empty:
         return None
-    # The overall scores and the strongest predictors of the main outcome. The tables have the rest.
+    # The headline metrics and the strongest predictors of the main outcome. The tables have the rest.
     ranked = list(ranking["predictor"][ranking["outcome"] == outcomes[0]])
-    kept = list(dict.fromkeys([*analysis.open_scores, *ranked]))[:_MOST_ROWS]
+    kept = [name for name in dict.fromkeys([*analysis.headlines, *ranked]) if name in ranked][:_MOST_ROWS]
     grid = [name for name in ranked if name in kept], outcomes
     typical = ranking.assign(
         sure=(ranking["supported"] - ranking["opposed"]).abs() * 2 > ranking["defined"],
@@ -85,7 +85,11 @@ def _heat_map(title: str, cells: pd.DataFrame, predictors: list[str], outcomes: 
         value = (
             text.coefficient(cell.agreement).replace("0.", ".") + "*" * cell.sure if known else text.MISSING
         )
-        style = {"font_size": 10, "font_weight": 700 if cell.sure else 400, "pointer_events": "none"}
+        style: dict[str, Any] = {
+            "font_size": 10,
+            "font_weight": 700 if cell.sure else 400,
+            "pointer_events": "none",
+        }
         canvas.text(
             x + width / 2, y + 14, value, "middle", fill=PAPER if abs(cell.agreement) > 0.7 else INK, **style
         )
@@ -109,8 +113,8 @@ def scatter_plots(analysis: Analysis, predictor: str, outcome: str) -> list[Canv
         canvas = Canvas("Across policies", PANEL, 250)
         points = means.to_numpy().T
         x, y = _regression(canvas, points, labels, MUTED)
-        for policy, *at in zip(means.index, x, y, strict=True):
-            canvas.dot(*at, palette[policy], 6, policy, stroke=PAPER)
+        for index, policy in enumerate(means.index):
+            canvas.dot(x[index], y[index], palette[policy], 6, policy, stroke=PAPER)
         canvas.legend({policy: palette[policy] for policy in means.index})
         figures.append(canvas)
     values = np.array([table.values(*side) for side in sides])
@@ -128,10 +132,10 @@ def scatter_plots(analysis: Analysis, predictor: str, outcome: str) -> list[Canv
 
 def _regression(canvas: Canvas, points: Array, labels: tuple[str, str], colour: str) -> tuple[Array, Array]:
     """Draw axes and a fitted line with its band, and return the pixels of the points [2, n]."""
-    x, y = canvas.axes(*points, *labels)
+    x, y = canvas.axes(points[0], points[1], *labels)
     if points.shape[1] > 2 and varies(points[0]):
         at = np.linspace(points[0].min(), points[0].max(), 60)
-        fit, half = regression_band(*points, at)
+        fit, half = regression_band(points[0], points[1], at)
         canvas.band(x(at), y(fit - half), y(fit + half), colour)
         inside = (y.low <= fit) & (fit <= y.high)
         canvas.line(x(at[inside]), y(fit[inside]), colour, stroke_width=2)

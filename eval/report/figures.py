@@ -5,10 +5,11 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 
+from olcl_gym.eval.job import REFERENCE
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.svg import GRID, LETTER, MUTED, PAPER, Canvas, shorten
-from olcl_gym.eval.stats.table import REFERENCE, SceneTable
+from olcl_gym.eval.stats.table import SceneTable
 
 _PALETTE = "#2563c9 #e2711d #159a74 #c9407f #7a55c7 #b8930a #1ba3c6 #8c5638 #d33a35 #5d7d1f".split()
 PANEL = 350  # px: three fit side by side on a laptop, and one on a phone
@@ -37,25 +38,25 @@ def radars(analysis: Analysis) -> list[Canvas]:
 
 
 def _radar(title: str, reach: pd.DataFrame, colours: dict[str, str]) -> Canvas:
-    canvas, radius = Canvas(title, PANEL, 290), 98
+    canvas, radius, x0, y0 = Canvas(title, PANEL, 290), 98, PANEL / 2, 160
     angles = 2 * np.pi * np.arange(reach.shape[1]) / reach.shape[1]
-    centre, spokes = np.array([[PANEL / 2], [160]]), radius * np.array([np.sin(angles), -np.cos(angles)])
+    across, down = radius * np.sin(angles), -radius * np.cos(angles)
     for ring in (1 / 3, 2 / 3, 1):
-        canvas.shape(*(centre + ring * spokes), PAPER, 0, stroke=GRID)
-    for name, (x, y) in zip(reach, spokes.T, strict=True):
-        canvas.line(centre[0] + [0, x], centre[1] + [0, y], GRID)
+        canvas.shape(x0 + ring * across, y0 + ring * down, PAPER, 0, stroke=GRID)
+    for name, x, y in zip(reach, across, down, strict=True):
+        canvas.line([x0, x0 + x], [y0, y0 + y], GRID)
         anchor = "middle" if abs(x) < 1 else "start" if x > 0 else "end"
-        room = int((PANEL / 2 - abs(x) - 6) / 5.6) * (2 if anchor == "middle" else 1)
-        at = centre[:, 0] + [1.06 * x, 1.12 * y + 4]
-        canvas.text(*at, shorten(name, room), anchor, name, fill=MUTED, font_size=10.5)
+        room = int((x0 - abs(x) - 6) / 5.6) * (2 if anchor == "middle" else 1)
+        canvas.text(
+            x0 + 1.06 * x, y0 + 1.12 * y + 4, shorten(name, room), anchor, name, fill=MUTED, font_size=10.5
+        )
     shown = {policy: colour for policy, colour in colours.items() if policy in reach.index}
     for policy, colour in shown.items():
-        values = reach.loc[policy].to_numpy()
-        corners = (centre + values * spokes)[:, ~np.isnan(values)]
-        dashes = "4 3" if policy == REFERENCE else "none"
-        canvas.shape(
-            *corners, colour, 0.04, stroke=colour, stroke_width=1.8, stroke_dasharray=dashes, tip=policy
+        xs, ys = (
+            start + (reach.loc[policy] * spokes).dropna() for start, spokes in ((x0, across), (y0, down))
         )
+        outline = {"stroke_width": 1.8, "stroke_dasharray": "4 3" if policy == REFERENCE else "none"}
+        canvas.shape(xs, ys, colour, 0.04, stroke=colour, tip=policy, **outline)
     canvas.legend(shown)
     return canvas
 

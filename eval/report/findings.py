@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import pandas as pd
+
 from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP
+from olcl_gym.eval.job import REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.text import IN_MODE, coefficient, count, listing, number, probability, share
-from olcl_gym.eval.stats.correlations import FEWEST_POLICIES
+from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, listing, number, share
 from olcl_gym.eval.stats.intervals import ALPHA
-from olcl_gym.eval.stats.table import REFERENCE
 
 
 @dataclass(frozen=True)
 class Finding:
     """One statement. Names stand between backticks."""
 
-    evidence: Literal["established", "not established", "observed"]  # tested and passed, failed, or a count
+    evidence: Literal["established", "not established", "observed"]  # passed a test, did not, or had none
     title: str
     text: str
     section: str  # where on the page the evidence is
@@ -25,23 +26,18 @@ class Finding:
 
 def findings(analysis: Analysis) -> list[Finding]:
     """The findings that apply to these runs, most important first."""
-    steps = [_leader, _traffic]
+    steps = [_leader]
     if analysis.comparable:
-        steps = [
-            _reversal,
-            _leader,
-            _unwarned,
-            _scene_predictors,
-            _policy_predictors,
-            _wrong_way,
-            _snowball,
-            _traffic,
-        ]
-    return [finding for step in steps for finding in step(analysis)]
+        steps = [_reversal, _leader, _across_scenes, _across_policies, _warnings, _wrong_way, _snowball]
+    return [finding for step in [*steps, _traffic] for finding in step(analysis)]
 
 
-def _verdict(passed: object) -> Literal["established", "not established"]:
-    return "established" if passed else "not established"
+def _tested(passed: object, title: str, otherwise: str, text: str, section: str) -> Finding:
+    return (
+        Finding("established", title, text, section)
+        if passed
+        else Finding("not established", otherwise, text, section)
+    )
 
 
 def _value(analysis: Analysis, policy: str, mode: str, metric: str) -> str:
@@ -50,52 +46,41 @@ def _value(analysis: Analysis, policy: str, mode: str, metric: str) -> str:
 
 def _reversal(analysis: Analysis) -> Iterator[Finding]:
     table, mode = analysis.table.matched, analysis.mode
-    tested = analysis.policy_tests
-    if not {OPEN_LOOP, mode} <= set(tested["mode"]) or analysis.policy_correlations["n"].max() < 2:
+    drivers = list(analysis.standings(mode, analysis.closed_scores[0]).index)
+    rivals = analysis.standings(OPEN_LOOP, analysis.open_scores[0]).index.intersection(drivers)
+    if len(rivals) < 2:
         return
     found = analysis.reversals
-    found = found[(found["mode_a"] == OPEN_LOOP) & (found["mode_b"] == mode)]
-    found = found[
-        found["metric_a"].isin(analysis.open_scores) & found["metric_b"].isin(analysis.closed_scores)
-    ]
+    found = found[(found["mode_a"] == OPEN_LOOP) & found["metric_a"].isin(analysis.open_scores)]
+    found = found[(found["mode_b"] == mode) & found["metric_b"].isin(analysis.closed_scores)]
     scenes = f"these {count(len(table.scenes), table.unit)}"
     if found.empty:
-        yield Finding(
-            "observed",
-            "Open and closed loop put these policies in the same order",
+        text = (
             f"On {scenes}, no two policies change places between {listing(analysis.open_scores)} in open "
-            f"loop and {listing(analysis.closed_scores)} {IN_MODE[mode]}. Other policies may.",
-            "ranks",
+            f"loop and {listing(analysis.closed_scores)} {IN_MODE[mode]}. Other policies may."
         )
+        yield Finding("observed", "Open and closed loop put these policies in the same order", text, "ranks")
         return
 
     def importance(row: Any) -> tuple:
+        """Sure before unsure, then the main scores, then the best driver that open loop passes over."""
         scores = analysis.closed_scores.index(row.metric_b), analysis.open_scores.index(row.metric_a)
-        return not row.confirmed, *scores, -row.share, -row.lead_b
+        place = [*drivers, row.leader_b].index(row.leader_b)
+        return not row.confirmed, *scores, -round(row.share, 1), place, -row.lead_b
 
     row = min(found.itertuples(), key=importance)
     same = found[(found["metric_a"] == row.metric_a) & (found["metric_b"] == row.metric_b)]
-    metric_a, metric_b = table.metrics[row.metric_a], table.metrics[row.metric_b]
-    sentences = [
+    text = (
         f"`{row.leader_a}` leads `{row.leader_b}` on open-loop `{row.metric_a}` by "
-        f"{_gap(row.lead_a, metric_a)}, yet trails it on `{row.metric_b}` {IN_MODE[mode]} by "
-        f"{_gap(row.lead_b, metric_b)}. That holds in {share(row.share)} of resamples of {scenes}"
-        + ("." if row.confirmed else ", but the two leads do not both pass the corrected tests."),
-        f"Between these two scores, {len(same)} of {count(math.comb(len(table.competitors), 2), 'pair')} "
-        f"of policies changed places, {same['confirmed'].sum() or 'none'} beyond chance.",
-    ]
-    if row.mixed_plans:
-        sentences.append("One of the two plans by controls, and so sees the later log in open loop.")
-    title = (
-        f"`{row.leader_a}` looks better in open loop, but `{row.leader_b}` drives better"
-        if row.confirmed
-        else "Ranks change between open and closed loop, but within chance"
+        f"{gap(row.lead_a, table.metrics[row.metric_a])}, yet trails it on `{row.metric_b}` {IN_MODE[mode]} "
+        f"by {gap(row.lead_b, table.metrics[row.metric_b])}. That holds in {share(row.share)} of resamples "
+        f"of {scenes}. Between these two scores, {len(same)} of {count(math.comb(len(rivals), 2), 'pair')} "
+        f"of policies changed places, {same['confirmed'].sum() or 'none'} beyond chance."
     )
-    yield Finding(_verdict(row.confirmed), title, " ".join(sentences), "ranks")
-
-
-def _gap(lead: float, metric: Any) -> str:
-    return number(lead, metric, unit=True).replace("%", " points")
+    if row.mixed_plans:
+        text += " One of the two has its plans traced from controls, with the later log in view."
+    title = f"`{row.leader_a}` beats `{row.leader_b}` on open-loop `{row.metric_a}`, and loses in closed loop"
+    yield _tested(row.confirmed, title, "Ranks change between the loops, but it may be chance", text, "ranks")
 
 
 def _leader(analysis: Analysis) -> Iterator[Finding]:
@@ -107,129 +92,122 @@ def _leader(analysis: Analysis) -> Iterator[Finding]:
     won = tests[(tests["mode"] == mode) & (tests["metric"] == score) & (tests["better"] == first)]
     rivals = [name for name in standings.index[1:] if name not in {*won["first"], *won["second"]}]
     values = [number(value, analysis.table.metrics[score], unit=True) for value in standings]
-    text = f"On `{score}` {IN_MODE[mode]}, `{first}` has {values[0]} and `{second}` has {values[1]}. "
+    text = f"On `{score}` {IN_MODE[mode]}, `{first}` has {values[0]} and the next, `{second}`, {values[1]}. "
     if rivals:
-        text += f"The corrected tests do not tell it apart from {listing(rivals)}."
+        text += f"The corrected tests do not put `{first}` ahead of {listing(rivals)}."
     else:
-        text += "Its lead over each other policy passes the corrected test."
-    title = f"No clear leader on `{score}`" if rivals else f"`{first}` leads on `{score}`"
-    yield Finding(_verdict(not rivals), title, text, "summary")
+        text += "The lead over every other policy is significant."
+    yield _tested(
+        not rivals, f"`{first}` leads on `{score}`", f"No clear leader on `{score}`", text, "summary"
+    )
 
 
-def _unwarned(analysis: Analysis) -> Iterator[Finding]:
-    failures = analysis.failures
-    failures = failures[(failures["mode"] == analysis.mode) & ~failures["expert_fault"]]
-    failures = failures[failures["open_loop_failure"].notna()]
-    if len(failures):
-        silent = (failures["open_loop_failure"] == 0).sum()
-        yield Finding(
-            "observed",
-            f"Open loop gave no warning of {silent:,} of {count(len(failures), 'failure')}",
-            f"Of the drives {IN_MODE[analysis.mode]} that failed where the logged drive did not, "
-            f"{silent / len(failures):.0%} had no failing plan in open loop. In "
-            f"{failures['looked_good'].sum():,}, the open-loop error was also in the policy's better half.",
-            "failures",
+def _warnings(analysis: Analysis) -> Iterator[Finding]:
+    table, mode = analysis.table, analysis.mode
+    if not (table.has(OPEN_LOOP, "failure") and table.has(mode, "failure")):
+        return
+    planned, driven = (table.contest(side, "failure")[:, ~table.expert_faults] for side in (OPEN_LOOP, mode))
+    warned = planned > 0
+    failed, passed = (planned >= 0) & (driven > 0), (planned >= 0) & (driven == 0)
+    if failed.any():
+        title = (
+            f"Open loop gave no warning of {(~warned[failed]).sum():,} of {count(failed.sum(), 'failure')}"
         )
+        text = (
+            f"Where a policy failed {IN_MODE[mode]} and the logged drive did not, one of its open-loop "
+            f"plans had failed too in {warned[failed].mean():.0%} of cases."
+        )
+        if passed.any():
+            text += f" But so had one in {warned[passed].mean():.0%} of the scenes that it got through."
+        yield Finding("observed", title, text, "failures")
 
 
-def _main(analysis: Analysis, frame: Any) -> Any:
-    """The rows about the main closed-loop outcome that have a coefficient."""
+def _main(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
+    """The coefficients with the main closed-loop outcome, highest agreement first."""
     chosen = (frame["mode"] == analysis.mode) & (frame["outcome"] == analysis.closed_scores[0])
-    return frame[chosen & frame["agreement"].notna()]
+    return frame[chosen].dropna(subset="agreement").sort_values("agreement", ascending=False, kind="stable")
 
 
-def _scene_predictors(analysis: Analysis) -> Iterator[Finding]:
-    ranking = _main(analysis, analysis.scene_ranking).sort_values("agreement", ascending=False, kind="stable")
+def _across_scenes(analysis: Analysis) -> Iterator[Finding]:
+    ranking, unit = _main(analysis, analysis.scene_ranking), analysis.table.matched.unit
     if ranking.empty:
         return
-    outcome, unit = analysis.closed_scores[0], analysis.table.matched.unit
     # A metric that varies in one policy only must not win on that one coefficient.
     reliable = ranking[(2 * ranking["supported"] > ranking["defined"].max()) & (ranking["agreement"] > 0)]
-    shown = dict.fromkeys([*reliable["predictor"][:1], *analysis.open_scores[:2]])
-    rows = [row for name in shown for row in ranking[ranking["predictor"] == name].itertuples()]
-    parts = [
-        f"`{row.predictor}` {coefficient(row.agreement)} ({row.strength}; significant in "
-        f"{row.supported} of {row.defined})"
-        for row in rows
-    ]
-    title = f"No open-loop metric is shown to tell which {unit}s go badly for most policies"
-    if len(reliable):
-        title = f"Open-loop `{rows[0].predictor}` is a {rows[0].strength} predictor of which {unit}s go badly"
     text = (
-        f"Of {count(len(ranking), 'open-loop metric')}, {len(reliable) or 'none'} went with `{outcome}` "
-        f"across {unit}s, significantly, in most policies."
+        f"Of {count(len(ranking), 'open-loop metric')}, {len(reliable) or 'none'} followed closed-loop "
+        f"`{analysis.closed_scores[0]}` from {unit} to {unit} in most policies."
     )
-    if parts:
-        text += f" The median {analysis.method.capitalize()} agreement over policies: {', '.join(parts)}."
-    yield Finding(_verdict(len(reliable)), title, text, "prediction")
-
-
-def _policy_predictors(analysis: Analysis) -> Iterator[Finding]:
-    found = _main(analysis, analysis.policy_correlations)
-    shown = found[found["predictor"].isin(analysis.open_scores)]
-    if shown.empty or (policies := shown["n"].max()) < FEWEST_POLICIES:
-        return
-    passed = found[(found["q"] < ALPHA) & (found["agreement"] > 0)].sort_values("agreement", ascending=False)
+    title = ""
+    for best in reliable[:1].itertuples():
+        title = f"Open-loop `{best.predictor}` is a {best.strength} predictor of which {unit}s go badly"
+        text += f" The median agreement is highest for `{best.predictor}`, at {coefficient(best.agreement)}."
+    others = ranking[ranking["predictor"].isin({*analysis.open_scores} - {*reliable["predictor"][:1]})]
     parts = [
-        f"`{row.predictor}` {coefficient(row.agreement)} (q {probability(row.q)})"
-        for row in shown.itertuples()
+        f"{coefficient(row.agreement)} for `{row.predictor}` ({row.strength})" for row in others.itertuples()
     ]
-    outcome = analysis.closed_scores[0]
-    text = f"Across {policies} policies, agreement with `{outcome}` is: {', '.join(parts)}. "
+    if parts:
+        text += f" {'It' if title else 'The median agreement'} is {', '.join(parts)}."
+    yield _tested(title, title, f"Open loop is not shown to tell which {unit}s go badly", text, "prediction")
+
+
+def _across_policies(analysis: Analysis) -> Iterator[Finding]:
+    found, outcome = _main(analysis, analysis.policy_correlations), analysis.closed_scores[0]
+    shown = found[found["predictor"].isin(analysis.open_scores)]
+    if shown.empty:
+        return
+    passed = found["predictor"][(found["q"] < ALPHA) & (found["agreement"] > 0)]
+    parts = [f"{coefficient(row.agreement)} for `{row.predictor}`" for row in shown.itertuples()]
+    text = f"Across these {shown['n'].max()} policies, agreement with `{outcome}` is {', '.join(parts)}. "
     if len(passed):
-        title = f"Across policies, `{passed['predictor'].iloc[0]}` follows `{outcome}`"
-        text += f"Significant after correction: {listing(passed['predictor'])}."
+        text += f"Significant after correction: {listing(passed)}."
     else:
-        title = "Open loop is not shown to rank policies in general"
         text += (
-            "None is significant after correction, and with few policies even a perfect order can be luck."
+            "No metric is significant after correction; among few policies, even a perfect order can be luck."
         )
-    yield Finding(_verdict(len(passed)), title, text, "prediction")
+    title = f"Across policies, closed-loop `{outcome}` follows open-loop {listing(passed[:1])}"
+    yield _tested(
+        len(passed), title, "Open loop is not shown to rank policies in general", text, "prediction"
+    )
 
 
 def _wrong_way(analysis: Analysis) -> Iterator[Finding]:
     ranking = _main(analysis, analysis.scene_ranking)
     wrong = ranking[ranking["wrong_way"]].sort_values(["opposed", "agreement"], ascending=[False, True])
-    if len(wrong):
-        worst, unit = wrong.iloc[0], analysis.table.matched.unit
-        yield Finding(
-            "established",
-            f"Pointing the wrong way: {count(len(wrong), 'open-loop metric')}",
-            f"For at least one policy, the {unit}s that look better on {listing(wrong['predictor'], 4)} "
-            f"get a worse `{analysis.closed_scores[0]}`. For `{worst['predictor']}` the median agreement is "
-            f"{coefficient(worst['agreement'])}, significant in {worst['opposed']} of "
-            f"{count(worst['defined'], 'policy')}.",
-            "prediction",
+    for worst in wrong[:1].itertuples():
+        text = (
+            f"The {analysis.table.matched.unit}s that look better on `{worst.predictor}` do worse on "
+            f"closed-loop `{worst.outcome}`, significantly so for {worst.opposed} of "
+            f"{count(worst.defined, 'policy')} (median agreement {coefficient(worst.agreement)})."
         )
+        if len(wrong) > 1:
+            text += f" For at least one policy, the same goes for {listing(wrong['predictor'][1:], 4)}."
+        title = f"Open-loop `{worst.predictor}` can point the wrong way"
+        yield Finding("established", title, text, "prediction")
 
 
 def _snowball(analysis: Analysis) -> Iterator[Finding]:
-    tests, mode = analysis.mode_tests, analysis.mode
-    tests = tests[tests["metric"].isin(analysis.snowball["metric"]) & (tests["policy"] != REFERENCE)]
+    tests, mode, curves = analysis.mode_tests, analysis.mode, analysis.snowball
+    tests = tests[tests["metric"].isin(curves["metric"]) & (tests["policy"] != REFERENCE)]
     tests = tests[(tests["first"] == OPEN_LOOP) & (tests["second"] == mode)]
     if tests.empty:
         return
-    further = tests[tests["better"] == OPEN_LOOP]
-    row = (further if len(further) else tests).sort_values("difference").iloc[0]
-    curve = analysis.snowball
-    curve = curve[(curve["policy"] == row["policy"]) & (curve["mode"] == mode)].set_index("metric")["seconds"]
+    further, nearer = (tests[tests["better"] == side] for side in (OPEN_LOOP, mode))
+    # The example is the policy whose drives outrun its plans most, or else the one that strays least.
+    curves = curves[curves["mode"] == mode]
+    at = curves[(curves["metric"] == tests["metric"].iloc[0]) & curves["policy"].isin(tests["policy"])]
+    example = further.sort_values("difference") if len(further) else at.sort_values("mean")
+    policy = example["policy"].iloc[0]
+    curve = curves[curves["policy"] == policy]
+    points = curve.iloc[sorted({0, (len(curve) - 1) // 2, len(curve) - 1})].itertuples()
+    steps = [f"{_value(analysis, policy, mode, row.metric)} after {row.seconds} s" for row in points]
     text = (
-        f"After {curve[row['metric']]} s, `{row['policy']}`'s plans are "
-        f"{_value(analysis, row['policy'], OPEN_LOOP, row['metric'])} from the log, and its drives "
-        f"{_value(analysis, row['policy'], mode, row['metric'])}"
+        f"`{policy}` is off the log by {', '.join(steps)}. After {at['seconds'].iloc[0]} s, drives are "
+        f"significantly further off than open-loop plans for {len(further) or 'none'} of "
+        f"{count(len(tests), 'policy')}, and nearer for {len(nearer) or 'none'}."
     )
-    if curve.index[-1] != row["metric"]:
-        text += (
-            f", reaching {_value(analysis, row['policy'], mode, curve.index[-1])} after {curve.iloc[-1]} s"
-        )
-    text += (
-        f". Drives stray significantly further than plans for {len(further) or 'none'} of "
-        f"{count(len(tests), 'policy')}."
-    )
-    title = (
-        "Errors snowball in closed loop" if len(further) else "Drives are not shown to stray more than plans"
-    )
-    yield Finding(_verdict(len(further)), title, text, "snowball")
+    otherwise = "Drives are not shown to stray further than plans of equal length"
+    yield _tested(len(further), "Errors snowball in closed loop", otherwise, text, "snowball")
 
 
 def _traffic(analysis: Analysis) -> Iterator[Finding]:
@@ -238,17 +216,16 @@ def _traffic(analysis: Analysis) -> Iterator[Finding]:
     tests = tests[tests["metric"].isin([*analysis.closed_scores, "collision"])]
     if tests.empty:
         return
-    differing = tests[tests["better"] != ""].sort_values("q")
-    row = (differing if len(differing) else tests.sort_values("p")).iloc[0]
+    differing = tests[tests["better"] != ""]
+    row = (differing if len(differing) else tests).sort_values("p").iloc[0]
     sides = [
         f"{_value(analysis, row['policy'], mode, row['metric'])} {IN_MODE[mode]}" for mode in CLOSED_LOOP
     ]
     text = (
-        f"{differing['policy'].nunique() or 'None'} of {count(tests['policy'].nunique(), 'policy')} scored "
-        f"significantly differently on {listing(dict.fromkeys(tests['metric']))}. The clearest case is "
-        f"`{row['metric']}` of `{row['policy']}`: {' and '.join(sides)}."
+        f"The two closed loops differ significantly for {differing['policy'].nunique() or 'none'} of "
+        f"{count(tests['policy'].nunique(), 'policy')}, on one or more of "
+        f"{listing(tests['metric'].unique())}. The clearest case is `{row['metric']}` of `{row['policy']}`: "
+        f"{' and '.join(sides)}."
     )
-    title = (
-        "It matters whether traffic reacts" if len(differing) else "Reacting traffic is not shown to matter"
-    )
-    yield Finding(_verdict(len(differing)), title, text, "tests")
+    titles = "It matters whether traffic reacts", "Reacting traffic is not shown to matter"
+    yield _tested(len(differing), *titles, text, "tests")

@@ -9,9 +9,10 @@ from markupsafe import Markup, escape
 
 import olcl_gym
 from olcl_gym.conventions import OPEN_LOOP
-from olcl_gym.eval.report import correlation_figures, figures, tables, text
+from olcl_gym.eval.report import correlation_figures, failure_tables, figures, tables, text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.caveats import caveats
+from olcl_gym.eval.report.cells import MOST_ROWS, Table
 from olcl_gym.eval.report.clips import Clip
 from olcl_gym.eval.report.findings import findings
 from olcl_gym.eval.report.svg import Canvas
@@ -42,12 +43,15 @@ def render_page(analysis: Analysis, clips: list[Clip], files: Path) -> str:
         analysis=analysis,
         version=olcl_gym.__version__,
         files=files.name,
-        most_rows=tables.MOST_ROWS,
+        most_rows=MOST_ROWS,
         findings=findings(analysis),
         caveats=list(caveats(analysis)),
+        in_mode=text.IN_MODE[analysis.mode],
         clips=clips,
-        failures=tables.failures(analysis, {clip.row: i for i, clip in enumerate(clips) if clip.data}),
-        not_run=tables.not_run(analysis),
+        failures=failure_tables.failures(
+            analysis, {clip.row: i for i, clip in enumerate(clips) if clip.data}
+        ),
+        not_run=failure_tables.not_run(analysis),
         snowballs=figures.snowballs(analysis),
         **_summaries(analysis),
         **_prediction(analysis),
@@ -71,6 +75,7 @@ def _summaries(analysis: Analysis) -> dict[str, Any]:
         "excused": {
             name: tables.excused(analysis, m) for name, m in reversed(modes.items()) if m in excusable
         },
+        "abilities": tables.abilities(analysis, analysis.mode),
         "radars": figures.radars(analysis),
         "breakdowns": {
             f"{metric}, {MODE_NAMES[mode]}": tables.breakdown(analysis, part)
@@ -110,7 +115,7 @@ def _comparisons(analysis: Analysis) -> dict[str, Any]:
         if len(stages) > 1:
             charts[name] = figures.rank_changes(analysis, f"Ranks by {name}", stages)
 
-    def by_metric(tests: Any, within: str) -> dict[str, tables.Table]:
+    def by_metric(tests: Any, within: str) -> dict[str, Table]:
         parts = {
             name: tests[tests["metric"] == name] for name in [*analysis.headlines, *tests["metric"].unique()]
         }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -30,7 +31,7 @@ class Scale:
         margin = 0.05 * (high - low) if high - low > 1e-9 else 0.5
         return cls(low - margin, high + margin, start, end)
 
-    def __call__(self, values: Array | float) -> Array:
+    def __call__(self, values: Array | float) -> Any:
         """Pixels. What lies outside the scale is put at its edge."""
         return np.interp(values, [self.low, self.high], [self.start, self.end])
 
@@ -52,7 +53,7 @@ class Canvas:
         self.add("rect", width="100%", height="100%", fill=PAPER)
         self.text(4, 16, shorten(title, int(width / 7.4)), font_weight=600, font_size=13)
 
-    def add(self, tag: str, tip: str = "", **attributes: object) -> ElementTree.Element:
+    def add(self, tag: str, tip: str = "", **attributes: Any) -> ElementTree.Element:
         """Add an element, with a tooltip. Underscores in attribute names stand for hyphens."""
         element = ElementTree.SubElement(self._root, tag)
         for name, value in attributes.items():
@@ -61,21 +62,19 @@ class Canvas:
             ElementTree.SubElement(element, "title").text = _NOT_XML.sub(" ", tip)
         return element
 
-    def text(
-        self, x: float, y: float, text: str, anchor: str = "start", tip: str = "", **style: object
-    ) -> None:
+    def text(self, x: float, y: float, text: str, anchor: str = "start", tip: str = "", **style: Any) -> None:
         """Write text whose baseline is at y."""
         element = self.add("text", tip, x=float(x), y=float(y), text_anchor=anchor, **style)
         element.text = _NOT_XML.sub(" ", text)
 
-    def line(self, x: Iterable[float], y: Iterable[float], colour: str, **style: object) -> None:
+    def line(self, x: Iterable[float], y: Iterable[float], colour: str, **style: Any) -> None:
         """Draw a line through the points."""
         self.add(
             "polyline", points=_points(x, y), fill="none", stroke=colour, stroke_linejoin="round", **style
         )
 
     def shape(
-        self, x: Iterable[float], y: Iterable[float], colour: str, opacity: float, **style: object
+        self, x: Iterable[float], y: Iterable[float], colour: str, opacity: float, **style: Any
     ) -> None:
         """Fill a polygon."""
         self.add("polygon", points=_points(x, y), fill=colour, fill_opacity=opacity, **style)
@@ -84,7 +83,7 @@ class Canvas:
         """Shade between two curves."""
         self.shape(np.r_[x, x[::-1]], np.r_[low, high[::-1]], colour, 0.15)
 
-    def dot(self, x: float, y: float, colour: str, radius: float = 4, tip: str = "", **style: object) -> None:
+    def dot(self, x: float, y: float, colour: str, radius: float = 4, tip: str = "", **style: Any) -> None:
         """Mark a point."""
         self.add("circle", tip, cx=round(float(x), 1), cy=round(float(y), 1), r=radius, fill=colour, **style)
 

@@ -1,65 +1,22 @@
-"""The report's tables, as text cells for the template."""
+"""The tables of means, predictors, reversals and tests."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import DT, START_STEP
+from olcl_gym.conventions import ABILITIES
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.cells import MOST_ROWS, Cell, Table, decimal, make_table, policy_cell, whole
 from olcl_gym.eval.report.correlation_figures import shade
 from olcl_gym.eval.report.figures import colours
-from olcl_gym.eval.stats.table import REFERENCE
+from olcl_gym.metrics.official import ability_table
 from olcl_gym.metrics.registry import Metric
-
-MOST_ROWS = 300  # of a list on the page; the CSV files have them all
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One cell, or one column's heading."""
-
-    text: str
-    value: float | None = None  # a number, to sort by; cells without one are text, and align left
-    note: str = ""  # small, underneath
-    tip: str = ""
-    style: str = ""  # a class of report.css
-    colour: str = ""  # a policy's mark, or a number's background
-    video: int | None = None  # which clip the cell plays
-
-
-@dataclass(frozen=True)
-class Table:
-    """Headings, and rows of as many cells."""
-
-    head: list[Cell]
-    rows: list[list[Cell]]
-
-
-def _table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]]) -> Table:
-    def cells(row: Iterable[Cell | str]) -> list[Cell]:
-        return [cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in row]
-
-    return Table(cells(head), [cells(row) for row in rows])
 
 
 def _heading(metric: Metric) -> Cell:
     return Cell(text.label(metric), tip=metric.description)
-
-
-def _policy(analysis: Analysis, name: str) -> Cell:
-    return Cell(name, note="reference" * (name == REFERENCE), colour=colours(analysis.table)[name])
-
-
-def _number(value: float, metric: Metric) -> Cell:
-    return Cell(text.number(value, metric), value)
-
-
-def _count(amount: int, style: str = "") -> Cell:
-    return Cell(f"{amount:,}", amount, style=style)
 
 
 def _estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
@@ -72,8 +29,8 @@ def _estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
 def _present(analysis: Analysis, mode: str) -> list[str]:
     """The policies that ran in the mode, with the reference last."""
     table = analysis.table
-    ran = dict(zip(table.policies, table.counts(mode).any(1), strict=True))
-    return [name for name in colours(table) if ran[name]]
+    counts = table.counts(mode)
+    return [name for name in colours(table) if counts[table.policies.index(name)].any()]
 
 
 def summary(analysis: Analysis, mode: str) -> Table:
@@ -95,8 +52,8 @@ def summary(analysis: Analysis, mode: str) -> Table:
         tally = Cell(
             f"{episodes:,}", episodes, f"{failed:,} failed" if failed else "", style="warn" * bool(failed)
         )
-        rows.append([_policy(analysis, policy), *cells, tally])
-    return _table(["policy", *(_heading(table.metrics[name]) for name in names), "episodes"], rows)
+        rows.append([policy_cell(analysis, policy), *cells, tally])
+    return make_table(["policy", *(_heading(table.metrics[name]) for name in names), "episodes"], rows)
 
 
 def all_metrics(analysis: Analysis, mode: str) -> Table:
@@ -109,7 +66,7 @@ def all_metrics(analysis: Analysis, mode: str) -> Table:
         ]
         for metric in (table.metrics[name] for name in table.names(mode, table.metrics))
     ]
-    return _table(["metric", *policies], rows)
+    return make_table(["metric", *policies], rows)
 
 
 def excused(analysis: Analysis, mode: str) -> Table:
@@ -117,7 +74,7 @@ def excused(analysis: Analysis, mode: str) -> Table:
     found = {(row.policy, row.metric): row for row in analysis.excused.itertuples() if row.mode == mode}
     metrics = [analysis.table.metrics[name] for name in dict.fromkeys(name for _, name in found)]
     rows = [
-        [_policy(analysis, policy)]
+        [policy_cell(analysis, policy)]
         + [
             _estimate(row, metric)
             for metric in metrics
@@ -126,7 +83,7 @@ def excused(analysis: Analysis, mode: str) -> Table:
         for policy in _present(analysis, mode)
     ]
     head = [Cell(metric.name, note=kind) for metric in metrics for kind in ("raw", "excused")]
-    return _table(["policy", *head], rows)
+    return make_table(["policy", *head], rows)
 
 
 def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
@@ -154,7 +111,7 @@ def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
                 Cell(text.probability(other.q), other.q),
             ]
         )
-    head = [
+    head: list[Cell | str] = [
         "open-loop metric",
         Cell(f"across {analysis.table.matched.unit}s", note="median and range of policies"),
         Cell("significant in", note="policies"),
@@ -162,7 +119,7 @@ def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
         Cell("across policies", note="with 95% interval"),
         Cell("q", note="across policies"),
     ]
-    return _table(head, rows)
+    return make_table(head, rows)
 
 
 def _agreement(value: float, low: float, high: float) -> Cell:
@@ -177,7 +134,7 @@ def reversals(analysis: Analysis) -> Table:
     metrics = analysis.table.metrics
 
     def side(mode: str, name: str, leader: str, lead: float) -> list[Cell]:
-        by = f"by {text.number(lead, metrics[name], unit=True)}"
+        by = f"by {text.gap(lead, metrics[name])}"
         return [
             Cell(name, note=text.MODE_NAMES[mode]),
             Cell(leader, note=by, colour=colours(analysis.table)[leader]),
@@ -196,7 +153,7 @@ def reversals(analysis: Analysis) -> Table:
         ]
         for row in analysis.reversals[:MOST_ROWS].itertuples()
     ]
-    return _table(
+    return make_table(
         ["on", "the leader is", "but on", "it is", Cell("holds in", note="of resamples"), "evidence"], rows
     )
 
@@ -216,12 +173,12 @@ def paired(analysis: Analysis, tests: pd.DataFrame, within: str) -> Table:
                 Cell(difference, row.difference, text.span(row.low, row.high, metric)),
                 Cell(text.coefficient(row.effect), row.effect),
                 *(Cell(text.probability(q), q) for q in (row.q, row.q_mean)),
-                _count(row.scenes),
+                whole(row.scenes),
                 Cell(row.better or "not shown", note=mixed, style="best" * bool(row.better)),
             ]
         )
     head = [within, "first", "second", "first − second", "effect size"]
-    return _table([*head, Cell("q", note="of ranks"), Cell("q", note="of the mean"), "n", "better"], rows)
+    return make_table([*head, Cell("q", note="of ranks"), Cell("q", note="of the mean"), "n", "better"], rows)
 
 
 def breakdown(analysis: Analysis, part: pd.DataFrame) -> Table:
@@ -238,75 +195,24 @@ def breakdown(analysis: Analysis, part: pd.DataFrame) -> Table:
     ):
         cells = [found.get((tag, policy)) for policy in policies]
         rows.append(
-            [Cell(tag, note="ability" * ability), _count(max(row.scenes for row in cells if row))]
+            [Cell(tag, note="ability" * ability), whole(max(row.scenes for row in cells if row))]
             + [
                 _estimate(row, analysis.table.metrics[name], colour=row and shade(-0.45 * row.badness))
                 for row in cells
             ]
         )
-    return _table(["tag", "scenes", *policies], rows)
+    return make_table(["tag", "scenes", *policies], rows)
 
 
-def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
-    """The worst closed-loop failures. `clips` gives the clip that shows a row, by the row's index."""
-    found = analysis.failures
-    shown = found[(found.index < MOST_ROWS) | found.index.isin(clips)]
-    rows = []
-    for row in shown.itertuples():
-        what, step = what_happened(row)
-        seconds = (step - START_STEP) * DT
-        warning = (
-            "looked good"
-            if row.looked_good
-            else {True: "a plan failed", False: "no plan failed"}[row.open_loop_failure > 0]
-        )
-        rows.append(
-            [
-                Cell(str(row.Index + 1), row.Index + 1, video=clips.get(row.Index)),
-                _policy(analysis, row.policy),
-                Cell(row.scenario_id, note=f"seed {row.seed}"),
-                text.MODE_NAMES[row.mode],
-                Cell(what, note="the log fails too" * row.expert_fault),
-                *(
-                    Cell(text.MISSING if np.isnan(v) else f"{v:.{d}f}", v)
-                    for v, d in ((seconds, 1), (row.progress, 2), (row.open_loop_ade, 2))
-                ),
-                Cell(
-                    text.MISSING if np.isnan(row.open_loop_failure) and not row.looked_good else warning,
-                    style="warn" * row.looked_good,
-                ),
-            ]
-        )
-    head = ["#", "policy", "scene", "mode", "what happened", "after (s)", "progress"]
-    return _table([*head, Cell("ade (m)", note="open loop"), "in open loop"], rows)
-
-
-def what_happened(failure: Any) -> tuple[str, float]:
-    """A failure in words, and the step of its first event."""
-    events = {
-        "collision": (failure.at_fault_collision, failure.first_collision_step),
-        "left the road": (failure.offroad, failure.first_offroad_step),
-    }
-    steps = pd.Series({name: step for name, (happened, step) in events.items() if happened > 0}, dtype=float)
-    return ", ".join(steps.sort_values().index) or "no success", steps.min()
-
-
-def not_run(analysis: Analysis) -> Table:
-    """Episodes that failed to run, by cause, and the sources that could not be read."""
-    episodes = analysis.table.episodes
-    failed = episodes.loc[episodes["status"] != "ok"].reindex(
-        columns=["policy", "mode", "status", "error", "scenario_id"]
-    )
-    causes = (
-        failed.fillna("").groupby(["policy", "mode", "status", "error"])["scenario_id"].agg(["size", "first"])
-    )
-    rows: list[list[Cell | str]] = [
-        [policy, mode, status, _count(size), first, Cell(error[:500], style="wrap")]
-        for (policy, mode, status, error), size, first in causes.nlargest(MOST_ROWS, "size").itertuples()
+def abilities(analysis: Analysis, mode: str) -> Table:
+    """Bench2Drive's table of success by ability. Without rows if the scenes have no abilities."""
+    table = analysis.table
+    if not (table.has(mode, "success") and table.tags.keys() & ABILITIES):
+        return Table([], [])
+    episodes = table.episodes[["policy", "mode", "status", "tags", "success"]]
+    found = ability_table(episodes[episodes["mode"] == mode]).loc[mode]
+    rows = [
+        [policy_cell(analysis, policy), *(decimal(value, 1) for value in found.loc[policy])]
+        for policy in _present(analysis, mode)
     ]
-    unreadable = [item for run in analysis.runs for item in run.info.get("unreadable", ())]
-    rows += [
-        ["", "", "unreadable", _count(1), item["source"], Cell(item["error"][:500], style="wrap")]
-        for item in unreadable[:MOST_ROWS]
-    ]
-    return _table(["policy", "mode", "status", "episodes", "first scene or source", "error"], rows)
+    return make_table(["policy", *found], rows)

@@ -23,10 +23,15 @@ def number(value: float, metric: Metric, *, unit: bool = False, sign: bool = Fal
     if metric.kind == "flag":
         return f"{value:{plus}.{2 if 0 < abs(value) < 0.001 else 1}%}".replace("-", "−")
     size = abs(value)
-    decimals = 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 1 else 3
+    decimals = 0 if size >= 100 else 1 if size >= 10 else 2 if size > 1 else 3
     return f"{value:{plus}z,.{decimals}f}".replace("-", "−") + (
         f" {metric.unit}" * bool(unit and metric.unit)
     )
+
+
+def gap(size: float, metric: Metric) -> str:
+    """A difference between two values. Rates differ by percentage points."""
+    return number(size, metric, unit=True).replace("%", " points")
 
 
 def span(low: float, high: float, metric: Metric) -> str:

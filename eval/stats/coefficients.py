@@ -7,7 +7,8 @@ differences between all pairs. A resample only reweights the observations, so no
 from typing import Literal, get_args
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
@@ -37,7 +38,7 @@ def few(x: Array, y: Array, method: Method) -> Array:
         if method == "kendall":
             feature = _pair_signs(values)
         else:
-            feature = stats.rankdata(values, axis=-1) if method == "spearman" else values
+            feature = scipy.stats.rankdata(values, axis=-1) if method == "spearman" else values
             feature = feature - feature.mean(-1, keepdims=True)
         features.append(np.where(varies(values)[..., None], feature, np.nan))
     return _cosines(*features)
@@ -52,7 +53,10 @@ def with_intervals(x: Array, y: Array, method: Method) -> Array:
     size = x.shape[1]
     resamples = int(np.clip(400_000 // size, 20, 200))
     weights = np.vstack([np.ones(size), draw_counts(resamples, size)])
-    values = (_kendall if method == "kendall" else _moments)(x, y, weights, method)
+    if method != "pearson":
+        # From here on, only the order matters: number each row's distinct values from 0.
+        x, y = (np.array([np.unique(row, return_inverse=True)[1] for row in side]) for side in (x, y))
+    values = _kendall(x, y, weights) if method == "kendall" else _moments(x, y, weights, method)
     # No resample may count as more perfect than one observation out of place would leave it.
     limit = max(1 - 6 / size**2, np.tanh(1.0))
     z = np.ma.masked_invalid(np.arctanh(np.clip(values, -limit, limit)))
@@ -71,11 +75,10 @@ def _p_values(x: Array, y: Array, r: Array, method: Method) -> Array:
     size = x.shape[1]
     z = r * np.sqrt(size - 1)
     if method == "kendall":
-        p = np.array([[stats.kendalltau(a, b, method="asymptotic").pvalue for b in y] for a in x])
+        p = np.array([[scipy.stats.kendalltau(a, b, method="asymptotic").pvalue for b in y] for a in x])
         z = np.sign(r) * np.minimum(-special.ndtri(p / 2), 38)
-    skews = [stats.skew(v if method == "pearson" else stats.rankdata(v, axis=1), axis=1) for v in (x, y)]
-    skew = np.outer(*skews) * np.sqrt(size - 1) / (size - 2)
-    tail = np.maximum(special.ndtr(-np.abs(z)), stats.pearson3.sf(np.abs(z), skew * np.sign(z)))
+    skew = np.outer(_skews(x, method), _skews(y, method)) * np.sqrt(size - 1) / (size - 2)
+    tail = np.maximum(special.ndtr(-np.abs(z)), scipy.stats.pearson3.sf(np.abs(z), skew * np.sign(z)))
     return np.minimum(2 * tail, 1)
 
 
@@ -91,20 +94,27 @@ def _pair_signs(values: Array) -> Array:
     return np.sign(values[..., first] - values[..., second])
 
 
+def _skews(rows: Array, method: Method) -> Array:
+    centred = _centred(rows, np.ones((1, rows.shape[1])), method)[0]
+    squared = centred * centred
+    return np.mean(squared * centred, axis=1) / np.mean(squared, axis=1) ** 1.5
+
+
 def _moments(x: Array, y: Array, weights: Array, method: Method) -> Array:
     """Pearson's or Spearman's coefficient [resample, a, b]."""
-    rows = np.vstack([x, y])
-    levels = [np.unique(row, return_inverse=True)[1] for row in rows] if method == "spearman" else []
-    parts = []
-    for chunk in np.array_split(weights, min(len(weights), 1 + weights.size // _CHUNK)):
-        if levels:
-            centred = np.stack([_centred_ranks(level, chunk) for level in levels], axis=1)
-        else:
-            # Measured from a value that was drawn, a resample that is constant comes out as exactly 0.
-            centred = rows - rows.T[chunk.argmax(1), :, None]
-            centred -= np.vecdot(centred, chunk[:, None])[..., None] / rows.shape[1]
-        parts.append(_cosines(centred[:, : len(x)], centred[:, len(x) :], chunk[:, None]))
-    return np.concatenate(parts)
+    chunks = np.array_split(weights, min(len(weights), 1 + weights.size // _CHUNK))
+    return np.concatenate(
+        [_cosines(_centred(x, chunk, method), _centred(y, chunk, method), chunk[:, None]) for chunk in chunks]
+    )
+
+
+def _centred(rows: Array, weights: Array, method: Method) -> Array:
+    """Values or ranks [resample, row, n], less their mean in that resample."""
+    if method != "pearson":
+        return np.stack([_centred_ranks(row, weights) for row in rows], axis=1)
+    # Measured from a value that was drawn, a resample that is constant comes out as exactly 0.
+    shifted = rows - rows.T[weights.argmax(1), :, None]
+    return shifted - np.vecdot(shifted, weights[:, None])[..., None] / rows.shape[1]
 
 
 def _centred_ranks(level: Array, weights: Array) -> Array:
@@ -115,12 +125,14 @@ def _centred_ranks(level: Array, weights: Array) -> Array:
     return (drawn.cumsum(1) - (drawn + level.size) / 2).take(cells)
 
 
-def _kendall(x: Array, y: Array, weights: Array, method: Method) -> Array:
+def _kendall(x: Array, y: Array, weights: Array) -> Array:
     """Kendall's tau-b [resample, a, b]."""
     size = x.shape[1]
     if size > _MOST_PAIRED:
         draws = (np.repeat(np.arange(size), counts.astype(int)) for counts in weights)
-        return np.array([[[stats.kendalltau(a[i], b[i]).statistic for b in y] for a in x] for i in draws])
+        return np.array(
+            [[[scipy.stats.kendalltau(a[i], b[i]).statistic for b in y] for a in x] for i in draws]
+        )
     first, second = np.triu_indices(size, 1)
     signs = [_pair_signs(values).astype(np.float32) for values in (x, y)]
     pairs = (weights[:, first] * weights[:, second]).astype(np.float32)

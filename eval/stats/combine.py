@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import permutations
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.stats.table import REFERENCE, SceneTable
+from olcl_gym.eval.job import REFERENCE
+from olcl_gym.eval.stats.table import SceneTable
 from olcl_gym.metrics.registry import Metric
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def combine_runs(runs: Sequence["Results"]) -> Combined:
     shared = _shared(scenes, names)
     uses = Counter(key for run in runs for key in run.episodes.value_counts(["policy", "mode"]).index)
     repeated = {policy for (policy, _), count in uses.items() if count > 1} - {REFERENCE}
-    parts, notes, referenced = [], [], set()
+    parts, notes, referenced = [], [], set[str]()
     for index, (run, name, own) in enumerate(zip(runs, names, scenes, strict=True)):
         rows = run.episodes.assign(run=index, run_policy=run.episodes["policy"])
         if lost := set().union(*(ids - shared[mode] for mode, ids in own.items())):
@@ -82,7 +83,7 @@ def _metrics(runs: Sequence["Results"], names: list[str]) -> dict[str, Metric]:
     for run, name in zip(runs, names, strict=True):
         for declared in run.info["metrics"]:
             known = {field.name: declared[field.name] for field in fields(Metric) if field.name in declared}
-            metric = Metric(**known | {"modes": tuple(declared["modes"])})
+            metric = replace(Metric(**known), modes=tuple(declared["modes"]))
             first = metrics.setdefault(metric.name, metric)
             if (first.better, first.unit, first.kind) != (metric.better, metric.unit, metric.kind):
                 raise SettingsError(

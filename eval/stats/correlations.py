@@ -76,10 +76,11 @@ def policy_correlations(
         x = np.stack([_contest_means(table, OPEN_LOOP, name) for name in names], axis=1)
         y = np.stack([_contest_means(table, *target) for target in targets], axis=1)
         for rows, columns, known in _blocks(x[0], y[0]):
-            block = np.ix_(rows, columns)
-            results[4][block] = known.sum()
+            results[4, rows[:, None], columns] = known.sum()
             if known.sum() >= FEWEST_POLICIES:
-                results[:4, *block] = _across(x[:, rows][..., known], y[:, columns][..., known], method)
+                results[:4, rows[:, None], columns] = _across(
+                    x[:, rows][..., known], y[:, columns][..., known], method
+                )
     if len(table.scenes) < FEWEST_SCENES:
         results[1:3] = np.nan
     return _finish(table, pd.DataFrame({**_grid(names, targets), **_columns(results)}))
@@ -172,14 +173,14 @@ def _blocks(x: Array, y: Array) -> Iterator[tuple[Array, Array, Array]]:
 def _pairwise(x: Array, y: Array, method: Method) -> dict[str, Array]:
     results = np.full((5, len(x), len(y)), np.nan)
     for rows, columns, known in _blocks(x, y):
-        results[4][np.ix_(rows, columns)] = known.sum()
+        results[4, rows[:, None], columns] = known.sum()
         if known.sum() < FEWEST_SCENES:
             continue
         a, b = x[rows].compress(known, axis=1), y[columns].compress(known, axis=1)
         use_a, use_b = coefficients.varies(a), coefficients.varies(b)
         if use_a.any() and use_b.any():
-            block = np.ix_(rows[use_a], columns[use_b])
-            results[:4, *block] = coefficients.with_intervals(a[use_a], b[use_b], method)
+            found = coefficients.with_intervals(a[use_a], b[use_b], method)
+            results[:4, rows[use_a, None], columns[use_b]] = found
     return _columns(results)
 
 

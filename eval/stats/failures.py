@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP, Array
-from olcl_gym.eval.stats.table import REFERENCE, Episodes, SceneTable, as_table
+from olcl_gym.eval.job import REFERENCE
+from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
-_DETAILS = ["at_fault_collision", "offroad", "first_collision_step", "first_offroad_step", "progress"]
+_DETAILS = ["at_fault_collision", "offroad", "first_at_fault_step", "first_offroad_step", "progress"]
 
 
 def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
     """Each closed-loop episode with an at-fault collision or a road departure, worst first.
 
-    Where a backend reports only `success`, as Bench2Drive does, an episode without it has failed. Worst
+    Where a backend reports only `carla_success`, an episode without it has failed. Worst
     are those that looked good in open loop, then collisions, then the lowest open-loop error. Scenes
     that the logged drive itself fails come last.
 
@@ -23,8 +24,8 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
     """
     table = as_table(episodes)
     rows = table.episodes
-    outcome = rows.reindex(columns=["failure", "success"])
-    failed = outcome["failure"].fillna(1 - outcome["success"]) > 0
+    outcome = rows.reindex(columns=["failure", "carla_success"])
+    failed = outcome["failure"].fillna(1 - outcome["carla_success"]) > 0
     chosen = (failed & (rows["mode"] != OPEN_LOOP) & (rows["policy"] != REFERENCE)).to_numpy(bool)
     found = rows.reindex(columns=["policy", "mode", "scenario_id", "seed", *_DETAILS])[chosen]
     ade, warned, looked_good = _open_loop(table, found)

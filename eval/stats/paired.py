@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from scipy import special, stats
+import scipy  # scipy.stats takes a second to import, and this way loads on first use
+from scipy import special
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
@@ -65,9 +66,9 @@ def _effect_and_p(gaps: Array, flag: bool) -> tuple[float, float, float]:
         return 0.0, 1.0, np.nan if flag else 1.0
     if flag:
         wins = int((gaps > 0).sum())
-        return 2 * wins / gaps.size - 1, float(stats.binomtest(wins, gaps.size).pvalue), np.nan
-    ranks = stats.rankdata(np.abs(gaps))
-    test = stats.wilcoxon(gaps, method="exact" if gaps.size <= _MOST_EXACT else "asymptotic")
+        return 2 * wins / gaps.size - 1, float(scipy.stats.binomtest(wins, gaps.size).pvalue), np.nan
+    ranks = scipy.stats.rankdata(np.abs(gaps))
+    test = scipy.stats.wilcoxon(gaps, method="exact" if gaps.size <= _MOST_EXACT else "asymptotic")
     p_mean = 2 * special.ndtr(-abs(gaps.sum()) / np.linalg.norm(gaps))
     return float(ranks @ np.sign(gaps) / ranks.sum()), float(test.pvalue), float(p_mean)
 
@@ -84,5 +85,5 @@ def correct(p: npt.ArrayLike, correction: Correction = "holm") -> Array:
     if correction == "holm":
         corrected[order] = np.maximum.accumulate(corrected[order] * np.arange(order.size, 0, -1))
     elif order.size:
-        corrected[order] = stats.false_discovery_control(corrected[order])
+        corrected[order] = scipy.stats.false_discovery_control(corrected[order])
     return np.minimum(corrected, 1)

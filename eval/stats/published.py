@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
-from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.stats import coefficients
 from olcl_gym.eval.stats.correlations import FEWEST_POLICIES, shuffled_p
@@ -63,7 +62,7 @@ def correlate_table(table: pd.DataFrame, target: str, lower_is_better: Iterable[
             "numbers. Give one row per method and one column per score."
         )
     rows = {
-        name: _correlate(*table[[name, target]].dropna().to_numpy().T, signs[name] * signs[target])
+        name: _correlate(table[[name, target]].dropna(), signs[name] * signs[target])
         for name in table
         if name != target
     }
@@ -72,11 +71,12 @@ def correlate_table(table: pd.DataFrame, target: str, lower_is_better: Iterable[
     return frame.sort_values("spearman", key=lambda r: -r.abs().round(9), kind="stable")
 
 
-def _correlate(x: Array, y: Array, sign: int) -> list[float]:
+def _correlate(columns: pd.DataFrame, sign: int) -> list[float]:
+    x, y = columns.to_numpy().T
     size = len(x)
     if size < FEWEST_POLICIES or not (coefficients.varies(x) and coefficients.varies(y)):
         return [size] + [np.nan] * (len(_COLUMNS) - 1)
-    rho, p = stats.spearmanr(x, y)
+    rho, p = scipy.stats.spearmanr(x, y)
     drawn = np.random.default_rng(0).integers(size, size=(RESAMPLES, 1, size))
     resampled = coefficients.few(x[drawn], y[drawn], "spearman").reshape(1, -1)
     bounds = quantiles(resampled, np.array([ALPHA / 2, 1 - ALPHA / 2]))[0]
@@ -87,8 +87,8 @@ def _correlate(x: Array, y: Array, sign: int) -> list[float]:
         *(bounds if size >= FEWEST_SCENES else bounds * np.nan),
         p,
         shuffled_p(x[None], y[None], "spearman").item(),
-        stats.pearsonr(x, y).statistic,
-        stats.kendalltau(x, y).statistic,
+        scipy.stats.pearsonr(x, y).statistic,
+        scipy.stats.kendalltau(x, y).statistic,
         inversions,
         rho * sign,
     ]

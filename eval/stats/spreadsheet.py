@@ -43,7 +43,8 @@ def read_table(path: Path, column: str) -> pd.DataFrame:
     body, skipped = _body(path, [row for row in rows if row[0] > line], header)
     digits = [match["digits"] for _, cells in body for match in map(_NUMBER.fullmatch, cells) if match]
     commas = any(re.search(r",\d+$", text) and not _GROUPED.fullmatch(text) for text in digits)
-    table, arrows = {}, {}
+    table: dict[str, list[float]] = {}
+    arrows = {}
     for index, title in enumerate(header):
         name, entries = plain(title), [(line, cells[index]) for line, cells in body]
         filled = [cell for _, cell in entries if not _MISSING.fullmatch(cell)]

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, Array
 from olcl_gym.errors import SettingsError
-from olcl_gym.metrics.registry import METRICS, Metric
+from olcl_gym.eval.job import REFERENCE
+from olcl_gym.metrics import METRICS, Metric
 
-REFERENCE = "log_replay"  # sees the logged future, so it is shown but never ranked
 _KEYS = ["policy", "mode", "scenario_id"]
 
 
@@ -36,6 +37,7 @@ class SceneTable:
         policy, policies = pd.factorize(episodes["policy"])
         scene, self.scenes = pd.factorize(episodes["scenario_id"], sort=True)
         self.policies: list[str] = list(policies)
+        # The reference sees the logged future, so it is shown but never ranked.
         self.competitors = [name for name in self.policies if name != REFERENCE]
         rows = {mode: np.flatnonzero(episodes["mode"] == mode) for mode in MODES}
         self._rows = {mode: found for mode, found in rows.items() if found.size}
@@ -164,7 +166,7 @@ class SceneTable:
         return SceneTable(typed, self.metrics, unit="scenario type")
 
 
-Episodes = pd.DataFrame | SceneTable
+Episodes: TypeAlias = pd.DataFrame | SceneTable
 
 
 def as_table(episodes: Episodes) -> SceneTable:

@@ -35,7 +35,7 @@ def test_a_true_reversal_opens_the_report(tmp_path):
     episodes = simulate(POLICIES, 150)
     page = report(tmp_path, episodes)
     assert next(iter(findings(page).items())) == (
-        "mimic looks better in open loop, but driver drives better",
+        "mimic beats driver on open-loop ade, and loses in closed loop",
         "established",
     )
     means = episodes.query("mode == 'open_loop'").groupby("policy")["ade"].mean()
@@ -52,7 +52,7 @@ def test_a_true_reversal_opens_the_report(tmp_path):
 def test_identical_policies_get_no_winner(tmp_path):
     found = findings(report(tmp_path, simulate(dict.fromkeys("abcd", (1, 0.2)), 100)))
     assert found["No clear leader on nuplan_cls"] == "not-established"
-    assert found["Ranks change between open and closed loop, but within chance"] == "not-established"
+    assert found["Ranks change between the loops, but it may be chance"] == "not-established"
 
 
 def test_names_stay_text(tmp_path):
@@ -139,7 +139,7 @@ def _all_lost(episodes, policies):
 def test_thin_runs_still_get_a_report(tmp_path, episodes):
     page = report(tmp_path, episodes())
     assert "Each policy in each mode" in page
-    assert not re.search(r"\b(nan|None|inf)\b(?! of| is)", words(page[: page.index("<script>")]))
+    assert not re.search(r"\b(nan|None|inf)\b", words(page[: page.index("<script>")]))
     assert not any("nan" in path.read_text() for path in tmp_path.glob("report_files/*.svg"))
 
 

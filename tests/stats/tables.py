@@ -18,11 +18,11 @@ DECLARED = {
         Metric("nuplan_cls", "nuplan", "", "higher", "A closed-loop score.", CLOSED_LOOP, headline=True),
         Metric("progress", "progress", "", "higher", "Share of the drive.", headline=True),
         Metric("failure", "safety", "", "lower", "Crashed or left the road.", kind="flag", headline=True),
-        Metric("success", "bench2drive", "", "higher", "Arrived.", CLOSED_LOOP, "flag"),
+        Metric("success", "bench2drive_style", "", "higher", "Arrived.", CLOSED_LOOP, "flag"),
         Metric("collision", "safety", "", "lower", "Any overlap.", kind="flag"),
         Metric("at_fault_collision", "safety", "", "lower", "The ego's fault.", kind="flag"),
         Metric("offroad", "safety", "", "lower", "Left the road.", kind="flag"),
-        Metric("first_collision_step", "safety", "step", None, "When."),
+        Metric("first_at_fault_step", "safety", "step", None, "When."),
         *(Metric(f"drift_{t}s", "plan", "m", "lower", f"Distance after {t} s.") for t in range(1, 9)),
     ]
 }
@@ -60,11 +60,12 @@ def simulate(policies, scenes=100, seed=0, modes=MODES):
                 "ade": ade,
                 "pdms" if planned else "nuplan_cls": progress * ~failure,
                 "progress": progress,
+                "success": np.nan if planned else 1.0 - failure,
                 "failure": failure * 1.0,
                 "collision": crash * 1.0,
                 "at_fault_collision": crash * 1.0,
                 "offroad": (failure & ~crash) * 1.0,
-                "first_collision_step": np.where(crash, rng.integers(11, 91, scenes), np.nan),
+                "first_at_fault_step": np.where(crash, rng.integers(11, 91, scenes), np.nan),
                 **{f"drift_{t}s": ade * (t / 4) ** 2 for t in range(1, 5 if planned else 9)},
             }
             parts.append(rows(name, mode, tags=tags, plan_source="trajectory" * planned, **columns))

@@ -111,3 +111,8 @@ def test_runs_that_cannot_be_compared_are_refused():
     ]:
         with pytest.raises(SettingsError, match=message):
             combine_runs([run(episodes), other])
+
+
+def test_a_route_without_success_has_failed():
+    found = closed_loop_failures(table(rows("a", REACTIVE, carla_success=[1, 0, np.nan])))
+    assert list(found["scenario_id"]) == ["s1"]

@@ -1,0 +1,57 @@
+"""Tables as the template takes them: cells of text."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from olcl_gym.eval.job import REFERENCE
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.figures import colours
+from olcl_gym.eval.report.text import MISSING
+
+MOST_ROWS = 300  # of a list on the page; the CSV files have them all
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One cell, or one column's heading."""
+
+    text: str
+    value: float | None = None  # a number, to sort by; cells without one are text, and align left
+    note: str = ""  # small, underneath
+    tip: str = ""
+    style: str = ""  # a class of report.css
+    colour: str = ""  # a policy's mark, or a number's background
+    video: int | None = None  # which clip the cell plays
+
+
+@dataclass(frozen=True)
+class Table:
+    """Headings, and rows of as many cells."""
+
+    head: list[Cell]
+    rows: list[list[Cell]]
+
+
+def make_table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]]) -> Table:
+    """A table in which plain text may stand for a cell."""
+
+    def cells(row: Iterable[Cell | str]) -> list[Cell]:
+        return [cell if isinstance(cell, Cell) else Cell(cell) for cell in row]
+
+    return Table(cells(head), [cells(row) for row in rows])
+
+
+def policy_cell(analysis: Analysis, name: str) -> Cell:
+    """A policy's name, with its colour."""
+    return Cell(name, note="reference" * (name == REFERENCE), colour=colours(analysis.table)[name])
+
+
+def whole(amount: int) -> Cell:
+    """A count."""
+    return Cell(f"{amount:,}", amount)
+
+
+def decimal(value: float, decimals: int) -> Cell:
+    """A number that may be missing."""
+    return Cell(MISSING if math.isnan(value) else f"{value:.{decimals}f}", value)

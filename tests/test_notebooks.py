@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+# What each notebook's text says about its results.
+CLAIMS = {
+    "1-one-scene": """
+blind, sighted = table.loc["ego_status"], table.loc["idm"]
+assert blind.loc["closed loop", "ade"] > 3 * blind.loc["open loop", "ade"]
+assert (blind.loc["closed loop", "red_light"], sighted.loc["closed loop", "red_light"]) == (1, 0)
+""",
+    "2-metrics": """
+assert [name for name in results if results[name]["at_fault_collision"]] == ["hit the car"]
+assert [name for name in results if results[name]["offroad"]] == ["leave the road"]
+assert results["surge"]["ade"] < 1.5 and not results["surge"]["comfortable"]
+assert 5 * results["hit the car"]["ade"] < results["stop"]["ade"]
+""",
+    "3-correlations": """
+assert not (stats.policy_correlations(episodes, predictors=predictors)["q"] < 0.05).any()
+assert stats.rank_reversals(episodes, comparisons)["confirmed"].any()
+""",
+    "4-pipeline": """
+assert (results.episodes["status"] == "ok").all()
+assert "coast" in (results.folder / "report.html").read_text(encoding="utf-8")
+""",
+}
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebook_runs_and_its_text_is_true(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[-1].execution_count
