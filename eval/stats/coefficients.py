@@ -12,12 +12,12 @@ from scipy import special
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.eval.stats import kendall
 from olcl_gym.eval.stats.intervals import ALPHA, draw_counts
 
 Method = Literal["pearson", "spearman", "kendall"]
 METHODS: tuple[Method, ...] = get_args(Method)
 _CHUNK = 50_000  # weights handled at a time, to stay in cache
-_MOST_PAIRED = 400  # observations up to which all their pairs are quicker than SciPy's sort for Kendall
 
 
 def check_method(method: str) -> None:
@@ -56,7 +56,7 @@ def with_intervals(x: Array, y: Array, method: Method) -> Array:
     if method != "pearson":
         # From here on, only the order matters: number each row's distinct values from 0.
         x, y = (np.array([np.unique(row, return_inverse=True)[1] for row in side]) for side in (x, y))
-    values = _kendall(x, y, weights) if method == "kendall" else _moments(x, y, weights, method)
+    values = kendall.taus(x, y, weights) if method == "kendall" else _moments(x, y, weights, method)
     # No resample may count as more perfect than one observation out of place would leave it.
     limit = max(1 - 6 / size**2, np.tanh(1.0))
     z = np.ma.masked_invalid(np.arctanh(np.clip(values, -limit, limit)))
@@ -73,10 +73,7 @@ def _p_values(x: Array, y: Array, r: Array, method: Method) -> Array:
     where shuffling gives 0.02, and a table of collisions is full of such pairs.
     """
     size = x.shape[1]
-    z = r * np.sqrt(size - 1)
-    if method == "kendall":
-        p = np.array([[scipy.stats.kendalltau(a, b, method="asymptotic").pvalue for b in y] for a in x])
-        z = np.sign(r) * np.minimum(-special.ndtri(p / 2), 38)
+    z = r / kendall.null_deviation(x, y) if method == "kendall" else r * np.sqrt(size - 1)
     skew = np.outer(_skews(x, method), _skews(y, method)) * np.sqrt(size - 1) / (size - 2)
     tail = np.maximum(special.ndtr(-np.abs(z)), scipy.stats.pearson3.sf(np.abs(z), skew * np.sign(z)))
     return np.minimum(2 * tail, 1)
@@ -123,20 +120,3 @@ def _centred_ranks(level: Array, weights: Array) -> Array:
     cells = level + count * np.arange(len(weights))[:, None]
     drawn = np.bincount(cells.ravel(), weights.ravel()).reshape(-1, count)
     return (drawn.cumsum(1) - (drawn + level.size) / 2).take(cells)
-
-
-def _kendall(x: Array, y: Array, weights: Array) -> Array:
-    """Kendall's tau-b [resample, a, b]."""
-    size = x.shape[1]
-    if size > _MOST_PAIRED:
-        draws = (np.repeat(np.arange(size), counts.astype(int)) for counts in weights)
-        return np.array(
-            [[[scipy.stats.kendalltau(a[i], b[i]).statistic for b in y] for a in x] for i in draws]
-        )
-    first, second = np.triu_indices(size, 1)
-    signs = [_pair_signs(values).astype(np.float32) for values in (x, y)]
-    pairs = (weights[:, first] * weights[:, second]).astype(np.float32)
-    agreement = np.stack([(pairs * row) @ signs[0].T for row in signs[1]], axis=-1).astype(float)
-    untied_x, untied_y = ((pairs @ np.abs(side).T).astype(float) for side in signs)
-    with np.errstate(invalid="ignore"):
-        return agreement / np.sqrt(untied_x[:, :, None] * untied_y[:, None, :])

@@ -4,13 +4,13 @@ from scipy import stats
 
 from olcl_gym.conventions import OPEN_LOOP, REACTIVE
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.stats import policy_correlations, rank_predictors, scene_correlations
+from olcl_gym.eval.stats import kendall, policy_correlations, rank_predictors, scene_correlations
 from tests.stats.tables import rows, table
 
 SCIPY = {"pearson": stats.pearsonr, "spearman": stats.spearmanr, "kendall": stats.kendalltau}
 
 
-@pytest.mark.parametrize("scenes", [60, 600])
+@pytest.mark.parametrize("scenes", [60, 3000])
 @pytest.mark.parametrize("method", SCIPY)
 def test_coefficients_equal_scipys_with_ties_and_gaps(method, scenes):
     rng = np.random.default_rng(0)
@@ -26,6 +26,16 @@ def test_coefficients_equal_scipys_with_ties_and_gaps(method, scenes):
         assert (row.r, row.n) == (pytest.approx(expected.statistic, abs=1e-6), known.sum())
         assert row.p == pytest.approx(expected.pvalue, abs=0.03)
         assert row.low < row.r < row.high
+
+
+def test_kendalls_resamples_and_variance_equal_scipys():
+    rng = np.random.default_rng(0)
+    x, y = (np.unique(rng.integers(levels, size=50), return_inverse=True)[1] for levels in (7, 30))
+    weights = rng.multinomial(50, np.full(50, 0.02), 20)
+    expected = [stats.kendalltau(np.repeat(x, counts), np.repeat(y, counts)).statistic for counts in weights]
+    np.testing.assert_allclose(kendall.taus(x[None], y[None], weights).ravel(), expected)
+    tau, p = stats.kendalltau(x, y)
+    assert abs(tau) / kendall.null_deviation(x[None], y[None]).item() == pytest.approx(stats.norm.isf(p / 2))
 
 
 def test_p_of_rare_flags_is_near_fishers_exact_p():
