@@ -17,7 +17,7 @@ from olcl_gym.scenarios.shards import Shard
 from olcl_gym.scenarios.source import Part
 from olcl_gym.scenarios.store import Store
 
-_SCENARIONET_INDEXES = ("dataset_summary.pkl", "dataset_mapping.pkl")
+_INDEXES = ("dataset_summary.pkl", "dataset_mapping.pkl", "valid_files.json")  # ScenarioNet's and Nocturne's
 _ONE_SCENE = (".pkl", ".pickle", ".json")
 _MANY_SCENES = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$|\.olcl$")
 # Files that come with data sets, which are passed over without a look inside. Unfinished downloads are too.
@@ -69,10 +69,8 @@ class SceneFiles(Part):
 def file_parts(location: str) -> list[Part]:
     """The parts that read the scenes at a path, glob or URL."""
     files, is_named = expand(location)
-    if is_named and files[0].name in _SCENARIONET_INDEXES:
-        raise ScenarioError(
-            f"{location}: this is ScenarioNet's list of scenes; give the folder that holds it"
-        )
+    if is_named and files[0].name in _INDEXES:
+        raise ScenarioError(f"{location}: this is only a list of scenes; give the folder that holds it")
     look_inside = len(files) <= _LOOK_INSIDE_UP_TO
     readers = [(_reader(file, is_named, look_inside), file) for file in files]
     parts: list[Part] = []
@@ -90,7 +88,7 @@ def file_parts(location: str) -> list[Part]:
 def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
     """What reads a file, or None to pass it over. One that should hold scenes and does not gets reported."""
     name = file.name.lower()
-    if not is_named and not file.is_clip and (name in _SCENARIONET_INDEXES or name.endswith(_NEVER_SCENES)):
+    if not is_named and not file.is_clip and (name in _INDEXES or name.endswith(_NEVER_SCENES)):
         return None
     if file.is_clip or (name.endswith(_ONE_SCENE) and not look_inside):
         return SceneFiles

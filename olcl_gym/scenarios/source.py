@@ -107,7 +107,7 @@ class ScenarioSource:
         return part.locate(offset)
 
     def origin(self, index: SupportsIndex) -> tuple[str, int] | None:
-        """(text, n) such that `open_scenarios(text)[n]` is this scene, or None if it exists only in memory."""
+        """(text, n) such that `open_scenarios(text)[n]` is this scene, or None if it is only in memory."""
         part, offset = self._place(index)
         return part.origin(offset)
 

@@ -25,7 +25,7 @@ def folder(tmp_path):
     write(root / "b.json", FILES["gpudrive"]("b"))
     write(root / "c.tfrecord-00000-of-00150", tfrecord(*(samples.proto(f"c{i}") for i in range(3))))
     write(root / "sub" / "sd_waymo_v1.2_d.pkl", FILES["scenarionet"]("d"))
-    for other in ("dataset_summary.pkl", "sub/dataset_mapping.pkl"):
+    for other in ("dataset_summary.pkl", "sub/dataset_mapping.pkl", "valid_files.json"):
         write(root / other, pickle.dumps({}))
     for other in ("README.md", "LICENSE", ".DS_Store", "._a.pkl"):
         write(root / other, b"not a scene")

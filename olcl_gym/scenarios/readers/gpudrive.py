@@ -45,7 +45,7 @@ def read_gpudrive(payload: bytes) -> Scenario:
     ego = metadata.get("sdc_track_index", (flagged or [len(objects) - 1])[0])
     name = scene.get("scenario_id") or scene["name"].removesuffix(".json")
     lights = _lights(scene.get("tl_states") or {}, tracks.valid.shape[1], axes)
-    return assemble(name, tracks, _road_map(scene["roads"], axes), lights, ego=ego)
+    return assemble(name, tracks, _road_map(scene["roads"], axes), lights, ego=int(ego))
 
 
 def _numbers(rows: Iterable[Iterable[float]]) -> Array:
