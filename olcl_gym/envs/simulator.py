@@ -78,9 +78,21 @@ class Simulator:
         self.ended = 0  # episodes that the latest step ended
         self._threads = min(threads, num_envs)
         self._bounds = [-(-thread * num_envs // self._threads) for thread in range(self._threads + 1)]
+        self._connect()
+        announce_compiling()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pool": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._connect()
+
+    def _connect(self) -> None:
+        """Set up what a copy cannot share with its original: threads, views and addresses."""
         self._pool = ThreadPoolExecutor(self._threads - 1) if self._threads > 1 else None
         self._scene, self._status = self.world.envs["scene"], self.world.envs["status"]
-        announce_compiling()
+        self._scene[:] = [scene.address if scene else 0 for scene in self.scenes]
 
     def load(self, index: int, scene: Scene, start_offset: Array | None = None) -> None:
         """Give one env its next scene. `start_offset` shifts the ego's start, as in `start_noise`."""

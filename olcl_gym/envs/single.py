@@ -7,7 +7,7 @@ import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.envs.observations import observation_of
-from olcl_gym.envs.shell import METADATA, Shell, chosen_scenario
+from olcl_gym.envs.shell import INFO_FLAGS, METADATA, Shell, chosen_scenario
 from olcl_gym.sim.drive import Drive
 
 
@@ -28,8 +28,6 @@ class DriveEnv(Shell, gym.Env):
         gym.Env.reset(self, seed=seed)
         self._scenario_id = self.load_scene(0, self.np_random, chosen_scenario(options))
         self.needs_reset = False
-        events = self.simulator.world.events
-        self._flags = events.view(np.bool_)[:3]  # the first fields of the record, read in one call
         return self._finish(self.simulator.reset()), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -73,10 +71,7 @@ class DriveEnv(Shell, gym.Env):
         return observation_of(observations, 0)
 
     def _info(self) -> dict[str, Any]:
-        collision, at_fault, offroad = self._flags.tolist()
-        return {
-            "scenario_id": self._scenario_id,
-            "collision": float(collision),
-            "at_fault_collision": float(at_fault),
-            "offroad": float(offroad),
+        events = self.simulator.world.events[0]
+        return {"scenario_id": self._scenario_id} | {
+            name: 1.0 if events[name] else 0.0 for name in INFO_FLAGS
         }

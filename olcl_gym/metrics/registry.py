@@ -32,7 +32,6 @@ class Metric:
 
 METRICS: dict[str, Metric] = {}
 COMPUTED_BY: dict[str, Compute] = {}
-_COMPUTED_BY = COMPUTED_BY
 
 
 def declare(*metrics: Metric) -> Callable[[Compute], Compute]:

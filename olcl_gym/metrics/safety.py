@@ -9,6 +9,7 @@ from olcl_gym.sim.geometry import half_extent, same_level, speed_of, time_to_col
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.leader import gap_on_route
 from olcl_gym.sim.roads import HALF_LANE, lane_alignment
+from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene
 
 LONGEST_TTC = 10.0  # s
@@ -17,6 +18,8 @@ LEADER_RANGE = 60.0  # m
 PASSING_RANGE = 5.0  # m sideways, between boxes
 MOVING = 0.5  # m/s
 WRONG_WAY = 2.0  # m
+TURN_SPAN, CORNER_CUT = 8.0, 3.0  # m along the route on either side, and m off it
+TURNING = math.cos(math.radians(20))
 
 _number = partial(stepwise, "safety")
 _flag = partial(_number, reduce=Reduce.MAX, unit="", better="lower", kind="flag")
@@ -38,7 +41,7 @@ SAFETY = (
     _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing them."),
     _flag("red_light", description="The ego's centre crosses a line on red, right turns excepted. Missing if the route has no light."),
     _flag("stop_sign", description="It passes a stop sign without slowing to 0.5 m/s. Missing if the route has no sign."),
-    _flag("wrong_way", description="It drives more than 2 m against a lane. Missing on a map without lanes."),
+    _flag("wrong_way", description="It drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes."),
 )
 # fmt: on
 
@@ -70,7 +73,11 @@ def safety_signals(
 
     speed, (segment, distance) = wide(speed_of(ego)), lane
     if segment >= 0:
-        against = distance < HALF_LANE and lane_alignment(scene, segment, ego) < -0.5
+        against = (
+            distance < HALF_LANE
+            and lane_alignment(scene, segment, ego) < -0.5
+            and not _cuts_corner(scene, events)
+        )
         memory.wrong_way += against * speed * DT
         out.wrong_way = against and memory.wrong_way > WRONG_WAY
 
@@ -90,6 +97,16 @@ def safety_signals(
     out.min_time_gap = max(gap, 0.0) / speed if gap < LEADER_RANGE else math.nan
     out.passing_distance = clearance if clearance < PASSING_RANGE else math.nan
     out.passing_speed = speed if clearance < PASSING_RANGE else math.nan
+
+
+@inline
+def _cuts_corner(scene: Scene, events: Record) -> bool:
+    """Drivers who turn near their route cross the opposite turn's lane, which is not the wrong way."""
+    behind, ahead = (
+        route_point(scene.route, events.arc - TURN_SPAN),
+        route_point(scene.route, events.arc + TURN_SPAN),
+    )
+    return abs(events.offset) < CORNER_CUT and behind.cos * ahead.cos + behind.sin * ahead.sin < TURNING
 
 
 @inline

@@ -1,5 +1,7 @@
 """Which lights and stop signs apply to the route, and where."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from olcl_gym.conventions import Array
@@ -7,60 +9,64 @@ from olcl_gym.scenarios.scenario import Lights, RoadMap
 from olcl_gym.sim.types import STOP
 
 ON_ROUTE = 2.0  # m between a stop line's middle and the route
-SAME_WAY = 5.0  # m between the route and the other end of the controlled lane
+SIGN_REACH = 25.0  # m between a sign and any lane that it controls
+LANE_BEFORE, LANE_AFTER = 5.0, 25.0  # m of a lane around its line that are compared with the route
+SAME_WAY = 5.0  # m by which that stretch may leave the route
 SAME_LINE = 6.0  # m along the route: closer stop lines are one, shared by lanes that fan out from it
-RIGHT_TURN = -0.7  # sine of the turn across the controlled lane
+RIGHT_TURN = -0.7  # sine of the route's turn along that stretch
 
 
 def find_stops(road_map: RoadMap, lights: Lights, route: Array) -> Array:
     """The `STOP` records of a route, in order."""
     if not len(lights.lane_ids) + len(road_map.stop_lanes):
         return np.empty(0, STOP)
-    light, line, first, last = map(
-        np.concatenate, zip(_light_lines(road_map, lights), _sign_lines(road_map), strict=True)
-    )
-    arc, offset = _project(route, line)
-    near = np.flatnonzero(offset < ON_ROUTE)
-    (start, start_offset), (end, end_offset) = _project(route, first[near]), _project(route, last[near])
-    # Lanes for several turns start at one line. The route's own is the one that it stays closest to.
-    misfit = np.where(end >= start, np.maximum(start_offset, end_offset), np.inf)
-    misfit[(first[near] == last[near]).all(axis=1)] = SAME_WAY  # an unknown lane is the last resort
-    entry, exit_ = route[start.astype(int)], route[end.astype(int)]
-    turn = entry["cos"] * exit_["sin"] - entry["sin"] * exit_["cos"]
+    samples = np.array([route["x"], route["y"], route["z"]])
+    candidates = list(_candidates(road_map, lights, samples))
+    points = np.array([stretch for _, stretch in candidates]).reshape(-1, 3)
+    nearest, offsets = (values.reshape(-1, 3) for values in _nearest_samples(samples, points))
+
+    fits = []
+    for (light, stretch), (first, line, last), offset in zip(candidates, nearest, offsets, strict=True):
+        if offset[1] < ON_ROUTE and first <= last and offset.max() < SAME_WAY:
+            at, leaving = route[line], route[last]
+            arc = line + (stretch[1, 0] - at["x"]) * at["cos"] + (stretch[1, 1] - at["y"]) * at["sin"]
+            turn = at["cos"] * leaving["sin"] - at["sin"] * leaving["cos"]
+            # Lanes for several turns start at one line. The route's own is the one that it stays closest to.
+            fits.append((offset.max() if first < last else SAME_WAY, arc, light, turn < RIGHT_TURN))
 
     stops: list[tuple[float, int, bool]] = []
-    for place in np.argsort(misfit, kind="stable")[: np.count_nonzero(misfit <= SAME_WAY)]:
-        index = near[place]
-        if all(abs(arc[index] - other) > SAME_LINE for other, _, _ in stops):
-            stops.append((arc[index], light[index], turn[place] < RIGHT_TURN))
+    for _, arc, light, turns_right in sorted(fits):
+        if all(abs(arc - other) > SAME_LINE for other, _, _ in stops):
+            stops.append((arc, light, turns_right))
     return np.array(sorted(stops), STOP)
 
 
-def _light_lines(road_map: RoadMap, lights: Lights) -> tuple[Array, ...]:
-    """For each light: its index, its stop point, and the two ends of its lane."""
-    first, last = lights.stop_points.copy(), lights.stop_points.copy()
-    light, lane = np.nonzero(lights.lane_ids[:, None] == road_map.ids)
-    first[light], last[light] = _ends(road_map, lane)
-    return np.arange(len(first)), lights.stop_points, first, last
+def _candidates(road_map: RoadMap, lights: Lights, samples: Array) -> Iterator[tuple[int, Array]]:
+    """Each light (by index) or sign (-1) near the route, with its lane before, at and after its line."""
+    signs = road_map.points[road_map.starts[road_map.stop_lanes[:, 0]]]
+    for pair in np.flatnonzero(_nearest_samples(samples, signs)[1] < SIGN_REACH):
+        yield -1, _stretch(road_map.polyline(road_map.stop_lanes[pair, 1]), signs[pair])
+    for light in np.flatnonzero(_nearest_samples(samples, lights.stop_points)[1] < ON_ROUTE).tolist():
+        point, lanes = lights.stop_points[light], np.flatnonzero(road_map.ids == lights.lane_ids[light])
+        stretch = _stretch(road_map.polyline(lanes[0]) if len(lanes) else point[None], point)
+        stretch[1] = point
+        yield light, stretch
 
 
-def _sign_lines(road_map: RoadMap) -> tuple[Array, ...]:
-    """The same for each lane under a stop sign. The line is at the lane's end nearer to the sign."""
-    sign = _ends(road_map, road_map.stop_lanes[:, 0])[0]
-    first, last = _ends(road_map, road_map.stop_lanes[:, 1])
-    at_first = np.linalg.norm(first - sign, axis=1) <= np.linalg.norm(last - sign, axis=1)
-    return np.full(len(sign), -1), np.where(at_first[:, None], first, last), first, last
+def _stretch(lane: Array, point: Array) -> Array:
+    """A lane's (3, 3) points before, at and after its place nearest to `point`."""
+    if len(lane) < 2:
+        return np.repeat(lane, 3, axis=0)
+    spans, rays = lane[1:] - lane[:-1], point - lane[:-1]
+    lengths = np.sqrt((spans * spans).sum(axis=1))
+    shares = ((rays * spans).sum(axis=1) / np.maximum(lengths * lengths, 1e-9)).clip(0, 1)
+    best = ((rays - shares[:, None] * spans) ** 2).sum(axis=1).argmin()
+    arcs = np.concatenate([[0], lengths.cumsum()])
+    wanted = arcs[best] + shares[best] * lengths[best] + np.array([-LANE_BEFORE, 0, LANE_AFTER])
+    return np.array([np.interp(wanted, arcs, axis) for axis in lane.T]).T
 
 
-def _ends(road_map: RoadMap, features: Array) -> tuple[Array, Array]:
-    first, last = road_map.starts[features], road_map.starts[features + 1] - 1
-    return road_map.points.take(first, axis=0, mode="clip"), road_map.points.take(last, axis=0, mode="clip")
-
-
-def _project(route: Array, points: Array) -> tuple[Array, Array]:
-    """Each point's arc, and its distance from the route."""
-    dx, dy, dz = (points[:, [axis]] - route[name] for axis, name in enumerate("xyz"))
-    squared = dx * dx + dy * dy + dz * dz
-    rows, nearest = np.arange(len(points)), squared.argmin(axis=1)
-    along = dx[rows, nearest] * route["cos"][nearest] + dy[rows, nearest] * route["sin"][nearest]
-    return np.clip(nearest + along, 0, len(route) - 1), np.sqrt(squared[rows, nearest])
+def _nearest_samples(samples: Array, points: Array) -> tuple[Array, Array]:
+    """For each point, the nearest of the route's (3, R) samples, and its distance."""
+    squared = ((points.astype(np.float32)[:, :, None] - samples) ** 2).sum(axis=1)
+    return squared.argmin(axis=1), np.sqrt(squared.min(axis=1))

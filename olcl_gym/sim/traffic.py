@@ -29,7 +29,7 @@ STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
 HARDEST_BRAKING = 8.0  # m/s²
 OFF_PLACE, OFF_SPEED = 0.5, 0.7  # m and m/s from its log at which someone starts to disturb others
 CATCH_UP = 2.0  # m/s over the logged speed
-SETTLING = 1.5  # m/s² of braking with which a driver closes in on its log
+SETTLING = 1.0  # m/s² of braking with which a driver closes in on its log
 SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than this
 
 
@@ -236,7 +236,7 @@ def _catch_up_speed(scene: Scene, driver: Record, logged_arc: float, logged_spee
     """A little over what the log drove at this place, but slow enough never to overtake the log."""
     lag = max(logged_arc - driver.arc - driver.speed * DT, 0.0)
     cruising = max(scene.waypoints[driver.waypoint].speed + CATCH_UP, min(logged_speed, 5.0))
-    return min(cruising, math.sqrt(logged_speed**2 + 2 * SETTLING * lag))
+    return min(cruising, logged_speed + math.sqrt(2 * SETTLING * lag))
 
 
 @kernel

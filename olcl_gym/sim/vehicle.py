@@ -1,5 +1,7 @@
 """The ego's dynamics: Waymax's bicycle about the box centre, and a tracker that follows plans."""
 
+import math
+
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.sim.geometry import clip, norm, set_heading, speed_of, wrap_angle
 from olcl_gym.sim.jit import inline, kernel, wide
@@ -51,36 +53,35 @@ def track(plan: Array, speed: float) -> tuple[float, float]:
 
 
 @inline
-def _arc_to(x: float, y: float) -> float:
-    """Roughly the length of the circular arc from the ego to a point. Negative behind it."""
-    return x + (2 / 3) * y * y / max(x, 2 * abs(y), 1.0)
-
-
-@inline
 def _fit_acceleration(plan: Array, speed: float) -> float:
     steps = min(len(plan), SPEED_PREVIEW)
-    moment = weight = 0.0
+    # Only the forward part of the way to the first pose counts: an offset is for the steering to close.
+    arc, moment, weight = wide(plan[0, 0]), 0.0, 0.0
     for step in range(steps):
+        if step:
+            dx, dy = plan[step, 0] - plan[step - 1, 0], plan[step, 1] - plan[step - 1, 1]
+            arc += math.copysign(norm(dx, dy), dx) if 2 * abs(dx) > abs(dy) else dx
         time = (step + 1) * DT
-        moment += (_arc_to(plan[step, 0], plan[step, 1]) - speed * time) * time * time
-        weight += 0.5 * time**4
-    remaining = _arc_to(plan[steps - 1, 0], plan[steps - 1, 1])
-    if 2 * remaining < speed * steps * DT + 0.002:
+        moment += (arc - speed * time) * time * time
+        weight += 0.5 * time * time * time * time
+    if 2 * arc < speed * steps * DT + 0.002:
         # The plan stops within the preview, which no constant acceleration fits: brake to that spot.
-        return -speed * speed / (2 * remaining) if remaining > 0.002 else -speed / DT
+        return -speed * speed / (2 * arc) if arc > 0.002 else -speed / DT
     return moment / weight
 
 
 @inline
 def _fit_curvature(plan: Array, speed: float) -> float:
     moment, weight = 0.0, 0.05  # a plan that goes nowhere asks for no steering
+    distance = last_x = last_y = 0.0
     for step in range(len(plan)):
-        x, y = plan[step, 0], plan[step, 1]
-        distance = norm(x, y)
+        x, y, heading = wide(plan[step, 0]), wide(plan[step, 1]), wrap_angle(plan[step, 2])
+        stride = norm(x - last_x, y - last_y) if step else x
+        distance, last_x, last_y = distance + stride, x, y
         if x > 0:
             # A step moves along the old heading, so turning shifts the ego sideways one step late.
-            sideways = 0.5 * distance * max(distance - speed * DT, 0.0)
-            moment += sideways * y + HEADING_WEIGHT * distance * wrap_angle(plan[step, 2])
+            sideways = 0.5 * distance * max(distance - speed * DT, 0.0) * max(1 - heading * heading / 12, 0.5)
+            moment += sideways * y + HEADING_WEIGHT * distance * heading
             weight += sideways * sideways + HEADING_WEIGHT * distance * distance
         if step + 1 >= STEER_PREVIEW and distance >= STEER_DISTANCE:
             break
