@@ -3,7 +3,7 @@
 from olcl_gym.conventions import DT, START_STEP, Array, ObjectKind, Record
 from olcl_gym.metrics.comfort import signed_speed
 from olcl_gym.metrics.official.contacts import clear_marks
-from olcl_gym.metrics.official.places import judge_direction, judge_drivable_area
+from olcl_gym.metrics.official.places import in_junction, judge_direction, judge_drivable_area
 from olcl_gym.metrics.official.workspace import FORWARD, HEADING, SIDEWAYS, SPIN, Workspace, clear
 from olcl_gym.metrics.safety import MOVING
 from olcl_gym.sim.geometry import segment_direction, speed_of, wrap_angle
@@ -25,7 +25,7 @@ def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findin
     """
     clear(findings)
     judge_drivable_area(scene, places, OFFROAD_MARGIN, findings[DAC])
-    _judge_lanes(scene, work, ego[START_STEP:], findings[DDC], findings[SPEED_LIMIT])
+    _judge_lanes(scene, work, ego[START_STEP:], places, findings[DDC], findings[SPEED_LIMIT])
     heading, yaw_rate = 0.0, wrap_angle(ego[START_STEP - 1].heading - ego[START_STEP - 2].heading) / DT
     for index in range(len(ego) - START_STEP):
         before, state = ego[START_STEP + index - 1], ego[START_STEP + index]
@@ -38,7 +38,7 @@ def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findin
 
 
 @inline
-def _judge_lanes(scene: Scene, work: Workspace, path: Array, direction: Record, speeding: Record) -> None:
+def _judge_lanes(scene: Scene, work: Workspace, path: Array, places: Array, direction: Record, speeding: Record) -> None:
     backwards, lane, samples, excess = work.rows[0][: len(path)], -1, 0, 0.0
     for index in range(len(path)):
         state, backwards[index] = path[index], 0.0
@@ -52,6 +52,9 @@ def _judge_lanes(scene: Scene, work: Workspace, path: Array, direction: Record, 
         if samples > 2:
             cos, sin = segment_direction(segment)
             backwards[index] = (path[index - 1].x - state.x) * cos + (path[index - 1].y - state.y) * sin
+            # In a junction nuPlan keeps to the ego's own connector, which the map may lack.
+            if backwards[index] > 0 and abs(places[index].offset) < HALF_LANE and in_junction(scene, state):
+                backwards[index] = places[index - 1].arc - places[index].arc
         if speed_of(state) > scene.speed_limits[lane]:
             speeding.step = index if excess == 0 else speeding.step
             excess += speed_of(state) - scene.speed_limits[lane]
