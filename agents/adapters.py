@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from gymnasium import spaces
 
+from olcl_gym.agents import waymax
 from olcl_gym.agents.baselines import BASELINES, baseline
 from olcl_gym.agents.plain import BatchedPolicy, OneByOnePolicy, describe
 from olcl_gym.agents.policy import Policy
@@ -65,8 +66,13 @@ def as_policy(spec: Any, **declared: Any) -> Policy:
     for kind in type(spec).__mro__:
         if adapter := _LIBRARIES.get(kind.__module__.partition(".")[0]):
             return pkgutil.resolve_name(adapter)(spec, **declared)
+    if not (_attributes(spec) | declared).get("batched") and (of_jax := waymax.adapt(spec)):
+        asked = {name: value for name, value in (_attributes(spec) | declared).items() if name != "batched"}
+        of_jax.env_settings = {**of_jax.env_settings, **asked}
+        return of_jax
     if inspect.isclass(spec) or _is_factory(spec):
-        return as_policy(_call(spec, f"Making the policy {name_of(spec)}"), **_attributes(spec) | declared)
+        made = _call(spec, f"Making the policy {name_of(spec)}")
+        return as_policy(made, **({} if inspect.isclass(spec) else _attributes(spec)) | declared)
     if not callable(getattr(spec, "predict", spec)):
         raise SettingsError(f"A policy is a function or has a predict method. Got a {type(spec).__name__}.")
     settings = _from_spaces(spec) | dict(getattr(spec, "env_settings", {})) | _attributes(spec) | declared

@@ -133,7 +133,7 @@ class Evaluator:
         )
         row = {
             "status": "ok",
-            "plan_source": "control" if drive.planned is None else "trajectory",
+            "plan_source": "control" if drive.planned is None or drive.traced else "trajectory",
             "trace": traces.record(drive, kind, baseline=baseline),
         }
         try:

@@ -54,7 +54,7 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
     """Load the scenes into the first envs, empty the rest, and return the first observations."""
     settings = simulator.settings
     for index, scene in enumerate(scenes):
-        offset: Array | float = 0.0
+        offset = None
         if any(settings.start_noise) and settings.mode != OPEN_LOOP:
             rng = np.random.default_rng(episode_seed(scene.scenario.id, seed))
             offset = rng.uniform(-1, 1, 3) * settings.start_noise

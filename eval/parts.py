@@ -49,7 +49,7 @@ def finished_tasks(folder: Path, tasks: int) -> dict[int, int]:
     rows = {}
     for task in range(tasks):
         with contextlib.suppress(OlclError):
-            rows[task] = len(_read(folder, task))
+            rows[task] = len(read_part(folder, task))
     return rows
 
 
@@ -57,7 +57,7 @@ def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
     """One scenario's rows in a finished run, with their traces and without their metrics."""
     tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
     columns = [*COLUMNS, *(name for name, _ in _PRIVATE)]
-    parts = (_read(folder, task).select(columns) for task in tasks)
+    parts = (read_part(folder, task).select(columns) for task in tasks)
     rows = [row for part in parts for row in part.to_pylist() if row["scenario_id"] == scenario_id]
     return [row for row in rows if row["item"] == rows[0]["item"]]
 
@@ -69,7 +69,7 @@ def join_parts(folder: Path, tasks: int, schema: pa.Schema, with_csv: bool) -> d
         table = stack.enter_context(pq.ParquetWriter(stack.enter_context(writing(folder / TABLE)), schema))
         if with_csv:
             csv = stack.enter_context(pa.csv.CSVWriter(stack.enter_context(writing(folder / CSV)), schema))
-        for rows in _grouped((scenes.add(task, _read(folder, task)) for task in range(tasks)), schema):
+        for rows in _grouped((scenes.add(task, read_part(folder, task)) for task in range(tasks)), schema):
             table.write_table(rows)
             if with_csv:
                 csv.write_table(_for_spreadsheets(rows))
@@ -105,7 +105,8 @@ def _path(folder: Path, task: int) -> Path:
     return folder / PARTS / f"{task:06d}.arrow.zst"
 
 
-def _read(folder: Path, task: int) -> pa.Table:
+def read_part(folder: Path, task: int) -> pa.Table:
+    """A saved task's rows."""
     path = _path(folder, task)
     try:
         stream = pa.input_stream(pa.py_buffer(path.read_bytes()), compression="zstd")

@@ -9,16 +9,16 @@ from pathlib import Path
 import cloudpickle
 import numba
 
-from olcl_gym.agents.adapters import as_policy
+from olcl_gym.agents.adapters import IMPORT_PATH, as_policy
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.batches import Evaluator
 from olcl_gym.eval.driving import keeping_random_state
 from olcl_gym.eval.fingerprint import fingerprint
 from olcl_gym.eval.job import Job, Outcome, Work
 from olcl_gym.eval.sharing import Crew
-from olcl_gym.eval.workers import LocalWorker, RayWorker, Worker, ray_cluster
+from olcl_gym.eval.workers import LocalWorker, RayWorker, Worker, check_ray, ray_cluster
 from olcl_gym.metrics import Metric, declare
-from olcl_gym.metrics.registry import _COMPUTED_BY, Compute
+from olcl_gym.metrics.registry import COMPUTED_BY, Compute
 from olcl_gym.scenarios import ScenarioSource, open_scenarios
 
 BATCH = 32  # scenes
@@ -32,22 +32,25 @@ class SceneWork(Work):
     """Batches depend on the job alone, so the table does not depend on who drives which."""
 
     def __init__(self, job: Job, workers: int | None, ray: str | None) -> None:
+        if ray is not None:
+            check_ray(ray)
         source = open_scenarios(job.scenarios)
         policies = {name: as_policy(spec) for name, spec in job.policies.items()}
         self.metrics = job.chosen_metrics()
-        computes = {metric: _COMPUTED_BY[metric.name] for metric in self.metrics}
+        computes = {metric: COMPUTED_BY[metric.name] for metric in self.metrics}
         own_metrics = {metric: compute for metric, compute in computes.items() if not _is_ours(compute)}
         self._scenes = range(_count(source, job.limit))
         is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
         size = self._size = min(job.batch_size or (BATCH if is_batched else SLOW_BATCH), len(self._scenes))
         self.tasks = -(-len(self._scenes) // size)
         self.episodes = len(self._scenes) * len(policies) * len(job.modes) * len(job.seeds)
+        fingerprints = {name: fingerprint(job.policies[name], policies[name]) for name in policies}
         self.identity = {
             "the scenarios": source.fingerprint(),
             "the batch size": size,
             "the traffic policy": fingerprint(job.traffic) if callable(job.traffic) else None,
             "the backend's options": repr(sorted(job.backend_options.items())),
-            **{f"the policy {name}": fingerprint(job.policies[name], policies[name]) for name in policies},
+            **{f"the policy {name}": fingerprints[name] for name in policies},
             **{f"the metric {metric.name}": fingerprint(compute) for metric, compute in own_metrics.items()},
         }
 
@@ -55,9 +58,8 @@ class SceneWork(Work):
         is_all_ours = job.is_repeatable and all(map(job.baseline, policies)) and not own_metrics
         self._workers, self._ray, self._recipe = workers, ray, b""
         if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours):
-            self._recipe = _recipe(
-                dataclasses.replace(job, scenarios=source), self.metrics, own_metrics, size
-            )
+            opened = dataclasses.replace(job, scenarios=source)
+            self._recipe = _Recipe(opened, self.metrics, own_metrics, size, fingerprints).pickled()
         self._evaluator = Evaluator(job, policies, source, self.metrics, size)
         self._evaluator.check()
 
@@ -99,20 +101,31 @@ def _is_ours(compute: Compute) -> bool:
     return getattr(compute, "__module__", "").startswith("olcl_gym.")
 
 
-def _recipe(job: Job, metrics: list[Metric], own_metrics: dict[Metric, Compute], size: int) -> bytes:
-    try:
-        return cloudpickle.dumps(functools.partial(_evaluator_for, job, metrics, own_metrics, size))
-    except Exception as error:
-        raise SettingsError(
-            f"The policies, metrics or traffic cannot be sent to workers: {error}. Put them in a module, and "
-            'give a policy as "module:name", so that each worker makes its own.'
-        ) from error
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """What a worker makes its `Evaluator` from. Policies that were given by name are loaded anew."""
 
+    job: Job
+    metrics: list[Metric]
+    own_metrics: dict[Metric, Compute]
+    size: int
+    fingerprints: dict[str, str]
 
-def _evaluator_for(
-    job: Job, metrics: list[Metric], own_metrics: dict[Metric, Compute], size: int
-) -> Evaluator:
-    policies = {name: as_policy(spec) for name, spec in job.policies.items()}
-    for metric, compute in own_metrics.items():
-        declare(metric)(compute)
-    return Evaluator(job, policies, job.scenarios, metrics, size)
+    def pickled(self) -> bytes:
+        try:
+            return cloudpickle.dumps(self)
+        except Exception as error:
+            raise SettingsError(
+                f"The policies, metrics or traffic cannot be sent to workers: {error}. Put them in a module, "
+                'and give a policy as "module:name", so that each worker makes its own.'
+            ) from error
+
+    def __call__(self) -> Evaluator:
+        policies = {name: as_policy(spec) for name, spec in self.job.policies.items()}
+        for name, spec in self.job.policies.items():
+            is_file = isinstance(spec, str | Path) and not IMPORT_PATH.fullmatch(str(spec))
+            if is_file and fingerprint(spec, policies[name]) != self.fingerprints[name]:
+                raise SettingsError(f"{spec} has changed since the run began. Evaluate a copy that will not.")
+        for metric, compute in self.own_metrics.items():
+            declare(metric)(compute)
+        return Evaluator(self.job, policies, self.job.scenarios, self.metrics, self.size)

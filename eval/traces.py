@@ -49,7 +49,8 @@ def record(drive: Drive, kind: str = STATES, *, baseline: str = "", scenario: bo
     if scenario:
         arrays["scenario"] = np.frombuffer(codec.encode(drive.scenario), "u1")
     is_live = bool(drive.scene.last_step > drive.scene.log_end)
-    return _pack({"kind": kind, "baseline": baseline, "live": is_live, "check": _checksum(drive)}, arrays)
+    head = {"kind": kind, "baseline": baseline, "live": is_live, "traced": drive.traced}
+    return _pack(head | {"check": _checksum(drive)}, arrays)
 
 
 def record_origin(scenario: Scenario, origin: tuple[str, int] | None) -> bytes:
@@ -97,7 +98,7 @@ def replay(data: bytes, scenario: Scenario, settings: Settings, seed: int) -> Dr
             f"The drive in {scenario.id} no longer comes out as it was scored: the scenario or olcl-gym "
             "has changed since the run. Use the versions in its run.json, or evaluate again."
         )
-    return drive
+    return dataclasses.replace(drive, traced=head["traced"])
 
 
 def _from_commands(arrays: dict[str, Array], scene: Scene, settings: Settings, seed: int) -> Drive:

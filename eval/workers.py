@@ -1,6 +1,7 @@
 """Other processes, on this machine or on a Ray cluster, that each hold an `Evaluator`."""
 
 import contextlib
+import importlib.util
 import os
 import pickle
 import queue
@@ -113,17 +114,21 @@ class RayWorker:
         self._ray.kill(self._actor)
 
 
+def check_ray(address: str) -> None:
+    """Raise an error if Ray is missing, or would take this for a request to start a cluster."""
+    if address in ("", "local"):
+        raise SettingsError(
+            'Give the address of a running Ray cluster, or "auto". Without one, use --workers.'
+        )
+    if importlib.util.find_spec("ray") is None:
+        raise SettingsError("--ray needs Ray: install olcl-gym with its ray extra.")
+
+
 @contextlib.contextmanager
 def ray_cluster(address: str) -> Iterator[int]:
     """Connect to a running cluster, unless the caller already has, and yield its number of CPUs."""
-    if address in ("", "local"):  # Ray would start a cluster, which probes clouds' metadata services
-        raise SettingsError(
-            'Give the address of a running Ray cluster, or "auto". For one machine, use --workers.'
-        )
-    try:
-        import ray
-    except ImportError as error:
-        raise SettingsError("--ray needs Ray: pip install 'olcl-gym[ray]'") from error
+    import ray
+
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:

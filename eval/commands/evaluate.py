@@ -111,7 +111,8 @@ def evaluate(
 def _named(text: str) -> str | tuple[str, str]:
     """NAME=POLICY as a pair. A path may hold "=" too, as in runs/lr=0.1/model.zip."""
     name, equals, spec = text.partition("=")
-    is_path = any(mark in name for mark in "/\\:") or any(os.path.exists(text + end) for end in ("", ".zip"))
+    files = text, f"{text}.zip", text.rpartition(":")[0]
+    is_path = any(mark in name for mark in "/\\:") or any(map(os.path.exists, files))
     return (name, spec) if equals and not is_path else text
 
 
