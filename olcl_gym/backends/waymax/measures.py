@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.spatial import KDTree
 from waymax import config, datatypes, metrics
 
 from olcl_gym.backends.waymax.convert import mean_sizes, padded, road_points, route_path
@@ -15,7 +16,8 @@ from olcl_gym.sim.drive import Drive
 
 NEIGHBOURS = 7  # objects nearest to the ego at each step, among which Waymax looks for an overlap
 # Sizes are rounded up to these, doubled as needed, so that few drives need a compilation of their own.
-STEPS, EDGE_POINTS, PATH_POINTS = 80, 4096, 2048
+STEPS, EDGE_POINTS, PATH_POINTS = 80, 1024, 1024
+Z_STRETCH = 2.0  # how Waymax weighs height when it looks for the nearest edge point
 _EDGES = (FeatureKind.EDGE_BOUNDARY, FeatureKind.EDGE_MEDIAN)  # the kinds that Waymax counts
 _EGO_METRICS = ("offroad", "kinematic_infeasibility", "log_divergence")
 _ROUTE_METRICS = ("sdc_wrongway", "sdc_off_route", "sdc_progression")
@@ -24,15 +26,26 @@ _ROUTE_METRICS = ("sdc_wrongway", "sdc_off_route", "sdc_progression")
 def step_values(drive: Drive) -> dict[str, Array]:
     """Each Waymax metric that applies to the scene, by its own name, at steps 11 to the last."""
     scenario, count = drive.scenario, drive.last_step - START_STEP
-    points = road_points(scenario.road_map)
-    is_edge = np.isin(points.types, _EDGES)
-    edges = padded(jax.tree.map(lambda part: part[is_edge], points), _room(is_edge.sum(), EDGE_POINTS))
+    edges = _edges_near(drive)
     path = route_path(scenario.route, _room(route_path(scenario.route).num_points_per_path, PATH_POINTS))
     values = jax.device_get(_measure(*_rows(drive), edges, path))
-    left_out = [] if is_edge.any() else ["offroad"]
+    left_out = [] if edges.valid.any() else ["offroad"]
     if scenario.route.source != "supplied":
         left_out += _ROUTE_METRICS
     return {name: value[:count] for name, value in values.items() if name not in left_out}
+
+
+def _edges_near(drive: Drive) -> datatypes.RoadgraphPoints:
+    """The road edge points that can be nearest to a corner of the ego, each with the point before it."""
+    points, ego = road_points(drive.scenario.road_map), drive.ego[START_STEP:]
+    kept = np.flatnonzero(np.isin(points.types, _EDGES))
+    if len(kept):
+        xyz = np.column_stack([points.x, points.y, Z_STRETCH * points.z])[kept]
+        tree, centres = KDTree(xyz), np.column_stack([ego["x"], ego["y"], Z_STRETCH * ego["z"]])
+        diagonal = np.hypot(*mean_sizes(drive.scenario.tracks)[0, :2])
+        near = kept[np.concatenate(tree.query_ball_point(centres, tree.query(centres)[0] + diagonal))]
+        kept = np.union1d(near, np.maximum(near - 1, 0))
+    return padded(jax.tree.map(lambda part: part[kept], points), _room(len(kept), EDGE_POINTS))
 
 
 def _room(count: int, least: int) -> int:

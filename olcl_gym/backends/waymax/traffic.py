@@ -1,5 +1,6 @@
 """Reactive traffic on JAX's device: each scene is sent once, and only the current rows come back."""
 
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from waymax import agents
 
+from olcl_gym.backends.waymax.convert import mean_sizes
 from olcl_gym.backends.waymax.faithful import step_faithful
 from olcl_gym.backends.waymax.stepping import step_objects
 from olcl_gym.backends.waymax.tables import (
     COLUMNS,
+    HEIGHT,
     IS_RUNNING,
+    LENGTH,
     MOTION,
     SLOTS,
     STEP,
@@ -31,6 +35,7 @@ from olcl_gym.errors import SettingsError
 from olcl_gym.sim.scene import Scene
 
 STEPS = 208  # room for logs of 20 s. A longer one doubles it, which compiles again
+STOCK_SIZES = (0, 40, 72, SLOTS)  # the cost of stock traffic grows with the square of the slots that it steps
 
 # With invalidate_on_end, Waymax keeps the objects that it ends, and moves them to (-1, -1).
 _NOT_OFFERED = {"is_controlled_func", "invalidate_on_end"}
@@ -83,6 +88,8 @@ class DeviceTraffic:
         self._casts[index] = tracks, slots_of(tracks, scene)
         log = np.zeros(self._logs.shape[1:], np.float32)
         write_log(scene, tracks, log)
+        if self._idm is not None:
+            log[: len(tracks), :, LENGTH : HEIGHT + 1] = mean_sizes(scene.scenario.tracks)[tracks, None]
         self._logs, self._now = _replace_scene(self._logs, self._now, index, log)
 
 
@@ -99,11 +106,18 @@ def step_traffic(
     if idm is None:
         return step_faithful(kind, orders, now, logs)
 
-    def step_if_running(env: tuple[jax.Array, ...]) -> jax.Array:
-        return jax.lax.cond(env[0][IS_RUNNING] > 0, lambda: _step_stock(kind, idm, *env), lambda: env[1])
+    def step_first(size: int, order: jax.Array, now: jax.Array, log: jax.Array) -> jax.Array:
+        return now.at[:size].set(_step_stock(kind, idm, order, now[:size], log[:size])) if size else now
 
-    # In turn, because one env alone tests 180,000 pairs of boxes, and a batch would need gigabytes.
-    return jax.lax.map(step_if_running, (orders, now, logs))
+    def step_env(env: tuple[jax.Array, ...]) -> jax.Array:
+        order, _, log = env
+        used = (log[..., VALID].any(axis=1) * jnp.arange(1, SLOTS + 1)).max()
+        # One slot stays empty, as some do in Waymax's data: that decides who counts as starting in contact.
+        branch = jnp.searchsorted(jnp.array(STOCK_SIZES), used, side="right") * (order[IS_RUNNING] > 0)
+        return jax.lax.switch(branch, [functools.partial(step_first, size) for size in STOCK_SIZES], *env)
+
+    # In turn, because a full scene alone tests 180,000 pairs of boxes, and a batch would need gigabytes.
+    return jax.lax.map(step_env, (orders, now, logs))
 
 
 def _step_stock(kind: str, idm: IDMArguments, order: jax.Array, now: jax.Array, log: jax.Array) -> jax.Array:
