@@ -1,0 +1,53 @@
+"""Videos of a run's episodes."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from olcl_gym.render.picture import SIZE
+from olcl_gym.render.video import drive_frames, write_video
+
+if TYPE_CHECKING:
+    from olcl_gym.eval.runs import Results
+
+LONGEST_NAME = 60  # characters
+
+
+def episode_video(
+    run: "Results",
+    policy: str,
+    scenario_id: str,
+    seed: int,
+    path: str | Path,
+    size: int = SIZE,
+    *,
+    modes: Sequence[str] | None = None,
+    span: float | None = None,
+    scenarios: Any = None,
+) -> Path:
+    """Write the very drives that a run scored, with the modes side by side.
+
+    Args:
+        run: From `evaluate` or `load_run`.
+        policy: The policy's name in the run.
+        scenario_id: The scene.
+        seed: The episode's seed.
+        path: An .mp4 or .gif file.
+        size: The width and height of each mode's view, in pixels.
+        modes: From left to right. By default, those of the run.
+        span: The width of each view, in metres.
+        scenarios: Where the scenes are now, if they have moved since the run.
+    """
+    modes = modes or run.info["settings"]["modes"]
+    drives = [run.drive(policy, mode, scenario_id, seed, scenarios) for mode in modes]
+    return write_video(path, drive_frames(drives, size, span, f"{policy} in {scenario_id}"))
+
+
+def file_name(name: str) -> str:
+    """A name that is safe as one part of a path. A name that has to change gets a hash, to stay distinct."""
+    plain = re.sub(r"[^\w.-]", "_", name).strip("._-")[:LONGEST_NAME]
+    if plain and plain == name:
+        return name
+    return f"{plain}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"

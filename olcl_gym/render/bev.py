@@ -1,0 +1,27 @@
+"""The "bev" observation: a small top-down image around the ego, for convolutional policies."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from olcl_gym.conventions import Array
+from olcl_gym.envs.observations import ObservationKind
+from olcl_gym.render.bev_layers import SHAPE, draw_batch
+
+if TYPE_CHECKING:
+    from olcl_gym.envs.simulator import Simulator
+
+
+class BevObservation(ObservationKind):
+    """(4, 64, 64) uint8, at a metre a pixel with the ego facing up: road, route, objects and motion."""
+
+    uses_vector = False
+
+    def __init__(self) -> None:
+        self.space = spaces.Box(0, 255, SHAPE, np.uint8)
+
+    def observe(self, simulator: "Simulator", vectors: Array) -> Any:
+        images = np.zeros((simulator.num_envs, *SHAPE), np.uint8)
+        simulator.in_threads(lambda first, end: draw_batch(simulator.world, first, end, images))
+        return images

@@ -1,0 +1,117 @@
+"""Anti-aliased drawing. Lines, discs and vehicles are all one primitive: a box with round corners.
+
+A view is the six numbers (a, b, c, d, e, f) that take a point to pixels: column = a x + b y + c, and
+row = d x + e y + f. It may turn, flip and scale, but not shear. Pixel (0, 0) has its centre at (0.5, 0.5).
+"""
+
+import math
+
+import numpy as np
+
+from olcl_gym.conventions import Array
+from olcl_gym.sim.jit import inline, kernel
+
+View = tuple[float, float, float, float, float, float]
+Box = tuple[float, float, float, float, float, float]  # px: x, y, cos, sin, half the length, half the width
+
+# The columns of a float32 table of shapes. Lengths are in the view's units. An outline of 0 fills the shape.
+X, Y, COS, SIN, LENGTH, WIDTH, RADIUS, OUTLINE, RED, GREEN, BLUE, ALPHA, COLUMNS = range(13)
+
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+
+
+@inline
+def rows_of(box: Box, height: int) -> tuple[int, int]:
+    """The range of pixel rows that a box may touch."""
+    _, y, cos, sin, half_length, half_width = box
+    reach = abs(sin) * (half_length + _HALF) + abs(cos) * (half_width + _HALF)
+    return _pixel_range(y - reach, y + reach, height)
+
+
+@inline
+def columns_of(box: Box, row: int, width: int) -> tuple[int, int]:
+    """The range of pixels in one row that a box may touch: where its two slabs cross."""
+    x, y, cos, sin, half_length, half_width = box
+    dy = np.float32(row) + _HALF - y
+    per_cos = _ONE / math.copysign(max(abs(cos), np.float32(1e-4)), cos)
+    per_sin = _ONE / math.copysign(max(abs(sin), np.float32(1e-4)), sin)
+    along, along_reach = -dy * sin * per_cos, (half_length + _HALF) * abs(per_cos)
+    across, across_reach = dy * cos * per_sin, (half_width + _HALF) * abs(per_sin)
+    low = max(along - along_reach, across - across_reach)
+    return _pixel_range(x + low, x + min(along + along_reach, across + across_reach), width)
+
+
+@inline
+def _pixel_range(low: float, high: float, size: int) -> tuple[int, int]:
+    """The pixels whose centres lie between two bounds. None do if a bound is NaN."""
+    if not (low < size and high > 0):
+        return 0, 0
+    return int(max(low + _HALF, _ZERO)), int(min(high + _HALF, np.float32(size)))
+
+
+@inline
+def box_distance(box: Box, radius: float, row: int, column: int) -> float:
+    """How far a pixel's centre is outside a box with round corners. Negative inside."""
+    x, y, cos, sin, half_length, half_width = box
+    dx, dy = np.float32(column) + _HALF - x, np.float32(row) + _HALF - y
+    along = abs(dx * cos + dy * sin) - half_length + radius
+    across = abs(dy * cos - dx * sin) - half_width + radius
+    if along > 0 and across > 0:
+        return math.sqrt(along * along + across * across) - radius
+    return max(along, across) - radius
+
+
+@inline
+def coverage(distance: float, thickness: float) -> float:
+    """The share of a pixel that is covered by a band, which reaches `thickness` inwards from an edge."""
+    return max(min(_HALF - distance, _ONE) - max(_HALF - distance - thickness, _ZERO), _ZERO)
+
+
+@inline
+def blend(image: Array, row: int, column: int, colour: tuple[float, float, float], share: float) -> None:
+    """Mix a colour into one pixel."""
+    for channel in range(3):
+        old = np.float32(image[row, column, channel])
+        image[row, column, channel] = np.int32(old + share * (colour[channel] - old) + _HALF)
+
+
+@kernel
+def paint(image: Array, shapes: Array, view: View) -> None:
+    """Draw (n, COLUMNS) shapes in order on an (H, W, 3) uint8 image."""
+    a, b, c, d, e, f = view
+    scale = math.sqrt(a * a + b * b)
+    for index in range(len(shapes)):
+        shape = shapes[index]
+        if not shape[ALPHA] > 0:
+            continue
+        box = (
+            np.float32(a * shape[X] + b * shape[Y] + c),
+            np.float32(d * shape[X] + e * shape[Y] + f),
+            np.float32((a * shape[COS] + b * shape[SIN]) / scale),
+            np.float32((d * shape[COS] + e * shape[SIN]) / scale),
+            np.float32(0.5 * scale * shape[LENGTH]),
+            np.float32(0.5 * scale * shape[WIDTH]),
+        )
+        if not -box[4] - box[5] - 1 < box[0] < image.shape[1] + box[4] + box[5] + 1:
+            continue
+        radius = min(np.float32(scale * shape[RADIUS]), min(box[4], box[5]))
+        thickness = np.float32(scale * (shape[OUTLINE] or min(shape[LENGTH], shape[WIDTH])))
+        colour, alpha = (shape[RED], shape[GREEN], shape[BLUE]), shape[ALPHA]
+        top, bottom = rows_of(box, image.shape[0])
+        for row in range(top, bottom):
+            left, right = columns_of(box, row, image.shape[1])
+            for column in range(left, right):
+                share = coverage(box_distance(box, radius, row, column), thickness)
+                if share > 0:
+                    blend(image, row, column, colour, share * alpha)
+
+
+@kernel
+def stamp(image: Array, mask: Array, left: int, top: int, colour: tuple[float, float, float]) -> None:
+    """Draw in one colour through a uint8 mask, such as a line of text."""
+    ink = np.float32(colour[0]), np.float32(colour[1]), np.float32(colour[2])
+    for row in range(max(top, 0), min(top + mask.shape[0], image.shape[0])):
+        for column in range(max(left, 0), min(left + mask.shape[1], image.shape[1])):
+            share = mask[row - top, column - left]
+            if share > 0:
+                blend(image, row, column, ink, np.float32(share / 255))

@@ -1,0 +1,68 @@
+"""What `env.render()` calls."""
+
+from typing import TYPE_CHECKING, Any
+
+from olcl_gym.conventions import DT, Array
+from olcl_gym.errors import SettingsError
+from olcl_gym.render.picture import Painter
+
+if TYPE_CHECKING:
+    from olcl_gym.envs.simulator import Simulator
+
+
+class Viewer:
+    """Draws the latest step of a simulator's envs: as arrays, or in "human" mode in a window."""
+
+    def __init__(self, render_mode: str) -> None:
+        self._window = _Window() if render_mode == "human" else None
+        self._painters: dict[int, Painter] = {}  # by env
+
+    def show(self, simulator: "Simulator", index: int) -> Array | None:
+        """An RGB array of one env, or None after showing it in the window."""
+        scene = simulator.scenes[index]
+        if scene is None:
+            raise SettingsError("Call reset() before render().")
+        if index not in self._painters or self._painters[index].scene is not scene:
+            self._painters[index] = Painter(scene)
+        image = self._painters[index].draw(simulator.drive(index), caption=scene.scenario.id)
+        if self._window is None:
+            return image
+        self._window.show(image)
+        return None
+
+    def close(self) -> None:
+        """Close the window, and free the painted maps."""
+        self._painters.clear()
+        if self._window is not None:
+            self._window.close()
+
+
+class _Window:
+    """Shows frames no faster than real time. Once the user has closed it, the env runs on unseen."""
+
+    def __init__(self) -> None:
+        try:
+            import pygame
+        except ImportError as error:
+            raise SettingsError(
+                'render_mode="human" needs pygame: pip install "olcl-gym[display]"'
+            ) from error
+        self._pygame: Any = pygame
+        self._clock, self._dismissed = pygame.time.Clock(), False
+
+    def show(self, image: Array) -> None:
+        pygame, size = self._pygame, image.shape[1::-1]
+        if self._dismissed:
+            return
+        if pygame.display.get_surface() is None:
+            pygame.display.set_mode(size)
+            pygame.display.set_caption("olcl-gym")
+        pygame.display.get_surface().blit(pygame.image.frombuffer(image.data, size, "RGB"), (0, 0))
+        self._clock.tick(1 / DT)
+        pygame.display.flip()
+        if any(event.type == pygame.QUIT for event in pygame.event.get()):
+            self._dismissed = True
+            self.close()
+
+    def close(self) -> None:
+        self._pygame.display.quit()
