@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
 from olcl_gym.envs.simulator import Simulator
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.eval import traces
 from olcl_gym.eval.driving import (
     Failure,
+    blame,
     drive_to_end,
     episode_seed,
     make_simulator,
@@ -140,7 +140,7 @@ class Evaluator:
             values, types = measure(drive, self._metrics[drive.mode]), self._types
             return row | {key: None if value is None else types[key](value) for key, value in values.items()}
         except Exception as error:
-            return row | {"status": METRIC_ERROR, "error": describe(error)}
+            return row | {"status": METRIC_ERROR, "error": blame(METRIC_ERROR, error).error}
 
     def _simulator(self, name: str, mode: str, size: int) -> Simulator:
         of_policy = self.policies[name].env_settings

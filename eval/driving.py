@@ -1,6 +1,7 @@
 """Take a policy through a batch of episodes, reproducibly, and say what went wrong if it fails."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import inspect
@@ -83,7 +84,16 @@ def drive_to_end(
     except ActionError as error:
         raise Failure(INVALID_ACTION, str(error)) from error
     except (Exception, SystemExit) as error:
-        raise Failure(status, describe(error)) from error
+        raise blame(status, error) from error
+
+
+def blame(status: str, error: BaseException) -> Failure:
+    """An episode's failure. A full disk or memory is not the episode's fault, and stops the run instead."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        raise OlclError(
+            f"{describe(error)}. Finished episodes are kept: make room, and run the same command again."
+        )
+    return Failure(status, describe(error))
 
 
 def _checked(simulator: Simulator, actions: Any, running: int) -> Array:

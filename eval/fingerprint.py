@@ -42,6 +42,12 @@ def fingerprint(spec: Any, policy: Any = None) -> str:
     return digest.hexdigest()[:32]
 
 
+def is_ours(function: Any) -> bool:
+    """Whether this is one of olcl-gym's own functions, and not one that it made around a user's."""
+    is_plain = inspect.isfunction(function) and not function.__closure__
+    return is_plain and str(function.__module__).startswith("olcl_gym.")
+
+
 def _pieces(value: Any, with_numbers: bool, depth: int, seen: dict[int, Any]) -> Iterator[bytes]:
     """What can be told of a value without depending on where it lies in memory."""
     if isinstance(value, int | float | str | np.generic):
@@ -66,7 +72,7 @@ def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
     if isinstance(value, CodeType):
         return [(constant, True) for constant in value.co_consts]
     if inspect.isfunction(value):
-        if (value.__module__ or "").startswith("olcl_gym."):
+        if is_ours(value):
             return []
         used = [value.__globals__.get(name) for name in value.__code__.co_names]
         closed = inspect.getclosurevars(value).nonlocals

@@ -67,7 +67,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise OlclError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "Finished episodes are kept: fix that, and run the same command again."
+            "What was saved before is kept: fix that, and run the same command again."
         ) from error
     finally:
         partial.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from olcl_gym.agents.adapters import name_of
 from olcl_gym.agents.baselines import BASELINES
+from olcl_gym.backends.waymax.installation import check_installation
 from olcl_gym.conventions import MODES
 from olcl_gym.envs.settings import FAILURES, Settings, check_choice
 from olcl_gym.errors import SettingsError
@@ -89,11 +90,13 @@ class Job:
         chosen = select(each for name in self.metrics for each in (usual if name == "default" else [name]))
         if taken := {metric.name for metric in chosen} & {*COLUMNS, "item", "source", "origin", "trace"}:
             raise SettingsError(f"A metric cannot be called {min(taken)!r}: the run uses that name.")
+        if any(metric.family == "waymax" for metric in chosen):
+            check_installation()
         return chosen
 
     def as_json(self) -> dict[str, Any]:
-        """The settings for run.json. Objects go by their names."""
-        return {name: _plain(value) for name, value in vars(self).items()}
+        """The settings for run.json."""
+        return {name: plain_json(value) for name, value in vars(self).items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,13 +182,14 @@ def check_count(name: str, value: Any) -> None:
         raise SettingsError(f"{name} must be a whole number from 1, not {value!r}.")
 
 
-def _plain(value: Any) -> Any:
+def plain_json(value: Any) -> Any:
+    """A value that JSON can hold. Objects go by their names."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
-        return {str(name): _plain(member) for name, member in value.items()}
+        return {str(name): plain_json(member) for name, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(member) for member in value]
+        return [plain_json(member) for member in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value if value is None or isinstance(value, str | int | float) else f"<{name_of(value)}>"

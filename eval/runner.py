@@ -1,10 +1,12 @@
 """`evaluate`: policies × modes × scenes, into a table and a run folder."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import os
 import pkgutil
 import platform
+import signal
 import sys
 import tempfile
 import threading
@@ -168,17 +170,41 @@ def _run(work: Work, folder: Path, progress: bool) -> None:
     lock = threading.Lock()
 
     def save(task: int, outcome: Outcome) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
         with lock:
             parts.save_part(folder, task, outcome, schema)
             rows[task] = len(outcome.rows)
             bar.update(rows[task])
 
-    with bar:
+    with bar, _noting_ctrl_c() as interrupted:
         work.run([task for task in range(work.tasks) if task not in rows], save, folder)
     if missing := work.tasks - len(rows):
         raise OlclError(
             f"{missing:,} of {work.tasks:,} parts of the run are not done. Run the same command again."
         )
+
+
+@contextlib.contextmanager
+def _noting_ctrl_c() -> Iterator[threading.Event]:
+    """Compiled code can turn Ctrl-C into another error, which must not be saved as an episode's failure."""
+    interrupted, usual = threading.Event(), signal.default_int_handler
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is usual:
+            signal.signal(signal.SIGINT, interrupt)
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        try:
+            yield interrupted
+        except Exception:
+            if not interrupted.is_set():
+                raise
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 def _write_report(results: Results, folder: Path, videos: int) -> None:

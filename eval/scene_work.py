@@ -13,7 +13,7 @@ from olcl_gym.agents.adapters import IMPORT_PATH, as_policy
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.batches import Evaluator
 from olcl_gym.eval.driving import keeping_random_state
-from olcl_gym.eval.fingerprint import fingerprint
+from olcl_gym.eval.fingerprint import fingerprint, is_ours
 from olcl_gym.eval.job import Job, Outcome, Work
 from olcl_gym.eval.sharing import Crew
 from olcl_gym.eval.workers import LocalWorker, RayWorker, Worker, check_ray, ray_cluster
@@ -38,7 +38,7 @@ class SceneWork(Work):
         policies = {name: as_policy(spec) for name, spec in job.policies.items()}
         self.metrics = job.chosen_metrics()
         computes = {metric: COMPUTED_BY[metric.name] for metric in self.metrics}
-        own_metrics = {metric: compute for metric, compute in computes.items() if not _is_ours(compute)}
+        own_metrics = {metric: compute for metric, compute in computes.items() if not is_ours(compute)}
         self._scenes = range(_count(source, job.limit))
         is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
         size = self._size = min(job.batch_size or (BATCH if is_batched else SLOW_BATCH), len(self._scenes))
@@ -59,7 +59,7 @@ class SceneWork(Work):
         self._workers, self._ray, self._recipe = workers, ray, b""
         if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours):
             opened = dataclasses.replace(job, scenarios=source)
-            self._recipe = _Recipe(opened, self.metrics, own_metrics, size, fingerprints).pickled()
+            self._recipe = _Recipe(opened, computes, size, fingerprints).pickled()
         self._evaluator = Evaluator(job, policies, source, self.metrics, size)
         self._evaluator.check()
 
@@ -97,17 +97,12 @@ def _count(source: ScenarioSource, limit: int | None) -> int:
     return len(source)
 
 
-def _is_ours(compute: Compute) -> bool:
-    return getattr(compute, "__module__", "").startswith("olcl_gym.")
-
-
 @dataclasses.dataclass(frozen=True)
 class _Recipe:
     """What a worker makes its `Evaluator` from. Policies that were given by name are loaded anew."""
 
     job: Job
-    metrics: list[Metric]
-    own_metrics: dict[Metric, Compute]
+    metrics: dict[Metric, Compute]
     size: int
     fingerprints: dict[str, str]
 
@@ -126,6 +121,6 @@ class _Recipe:
             is_file = isinstance(spec, str | Path) and not IMPORT_PATH.fullmatch(str(spec))
             if is_file and fingerprint(spec, policies[name]) != self.fingerprints[name]:
                 raise SettingsError(f"{spec} has changed since the run began. Evaluate a copy that will not.")
-        for metric, compute in self.own_metrics.items():
+        for metric, compute in self.metrics.items():
             declare(metric)(compute)
-        return Evaluator(self.job, policies, self.job.scenarios, self.metrics, self.size)
+        return Evaluator(self.job, policies, self.job.scenarios, list(self.metrics), self.size)

@@ -20,9 +20,9 @@ from olcl_gym.errors import OlclError, ScenarioError
 from olcl_gym.eval.driving import drive_to_end, start
 from olcl_gym.scenarios import Scenario, check_scenario, codec, open_scenarios
 from olcl_gym.sim.drive import Drive
+from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.step import EVERYTHING
 from olcl_gym.sim.types import STATE
 
 BASELINE, COMMANDS, STATES = "baseline", "commands", "states"
@@ -104,9 +104,10 @@ def replay(data: bytes, scenario: Scenario, settings: Settings, seed: int) -> Dr
 def _from_commands(arrays: dict[str, Array], scene: Scene, settings: Settings, seed: int) -> Drive:
     simulator = Simulator(dataclasses.replace(settings, observation="none"))
     start(simulator, [scene], seed)
+    no_vectors = np.empty((0, SIZE), np.float32)
     for command in arrays["commands"][START_STEP:]:
         simulator.world.command[0] = command
-        simulator.advance(EVERYTHING)
+        simulator.backend.step(simulator, no_vectors)
     return dataclasses.replace(simulator.drive(0), planned=arrays.get("planned"))
 
 

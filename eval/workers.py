@@ -40,7 +40,7 @@ class Host:
             if method == "start":
                 return self._start(*arguments), None
             return getattr(self._evaluator, method)(*arguments), None
-        except OlclError as error:
+        except (OlclError, OSError) as error:
             return None, OlclError(str(error))
         except Exception:
             return None, RuntimeError(f"A worker failed:\n{traceback.format_exc()}")

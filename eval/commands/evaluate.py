@@ -92,7 +92,7 @@ def evaluate(
             deterministic=not stochastic,
             limit=limit,
             backend_options={name: value for name, value in options.items() if value is not None}
-            | dict(map(_option, backend_option or ())),
+            | dict(map(key_value, backend_option or ())),
             batch_size=batch_size,
             workers=workers,
             ray=ray,
@@ -116,10 +116,11 @@ def _named(text: str) -> str | tuple[str, str]:
     return (name, spec) if equals and not is_path else text
 
 
-def _option(text: str) -> tuple[str, Any]:
+def key_value(text: str) -> tuple[str, Any]:
+    """KEY=VALUE as a pair. The value is read as JSON if it can be."""
     name, equals, value = text.partition("=")
     if not equals:
-        raise SettingsError(f"Write a backend option as KEY=VALUE, not {text!r}.")
+        raise SettingsError(f"Write KEY=VALUE, not {text!r}.")
     try:
         return name, json.loads(value.lower() if value in ("True", "False") else value)
     except ValueError:

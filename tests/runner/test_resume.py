@@ -2,6 +2,7 @@ import json
 import signal
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
@@ -55,6 +56,23 @@ def test_a_full_disk_is_explained_and_the_run_can_be_finished(name, store, tmp_p
     assert_frame_equal(resumed.episodes, run(fill_disk, store, **arguments).episodes)
 
 
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, OlclError])
+def test_ctrl_c_in_disguise_or_lack_of_memory_is_not_held_against_the_policy(stop, tmp_path):
+    def act(observation):
+        if stop is OlclError:
+            raise MemoryError
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise SystemError from None
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(stop):
+        run(act, road(0), out=tmp_path)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert not saved_parts(tmp_path)
+
+
 def test_a_part_that_a_power_cut_damaged_is_driven_again(store, tmp_path):
     whole = run("brake", store, batch_size=4, out=tmp_path)
     first, second, _ = sorted(tmp_path.glob("drives/*.zst"))
@@ -103,6 +121,18 @@ def test_a_fingerprint_follows_a_modules_code_and_the_weights_that_it_loads(tmp_
 
     assert of("+", [0, 1]) == of("+", [0, 1])
     assert len({of("+", [0, 1]), of("-", [0, 1]), of("+", [1, 1])}) == 3
+
+
+def test_a_changed_model_file_is_refused(tmp_path):
+    sb3 = pytest.importorskip("stable_baselines3")
+    env, file = gym.make("olcl/Drive-v0", scenarios=road(0)), tmp_path / "model.zip"
+    sb3.PPO("MlpPolicy", env, seed=0).save(file)
+    assert run(file, road(0), out=tmp_path / "run").ok and run(file, road(0), out=tmp_path / "run").ok
+    sb3.PPO("MlpPolicy", env, seed=1).save(file)
+    with pytest.raises(SettingsError, match=r"model\.zip changed"):
+        run(file, road(0), out=tmp_path / "run")
+    first, again, other = (fingerprint(sb3.PPO("MlpPolicy", env, seed=seed)) for seed in (0, 0, 1))
+    assert first == again != other
 
 
 def test_overwrite_removes_the_run_and_nothing_else(tmp_path):

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import threading
 
 import psutil
@@ -16,7 +17,12 @@ FRAGILE = "tests.runner.samples:Fragile"
 
 def test_workers_give_the_same_table_even_if_one_dies(own_metrics, tmp_path, monkeypatch):
     declare(Metric("end_x", "mine", "m", None, "Where it ends."))(lambda drive: {"end_x": drive.ego["x"][-1]})
-    policies = {"a": FRAGILE, "b": noisy_batch, "c": lambda observation: print(end="!") or (0, 0), "d": "idm"}
+    policies = {
+        "a": FRAGILE,
+        "b": noisy_batch,
+        "c": lambda observation: os.write(1, b" ") and (0, 0),
+        "d": "idm",
+    }
     here, children = run(policies, roads(6), batch_size=2), psutil.Process().children()
     monkeypatch.setenv("DIE_ONCE_IN", "road-3")
     monkeypatch.setenv("MARK", str(tmp_path / "died"))

@@ -1,0 +1,168 @@
+"""`train`: a folder, a progress bar, checkpoints and a clean stop, around any of the algorithms."""
+
+import contextlib
+import dataclasses
+import os
+import pkgutil
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tqdm import tqdm
+
+from olcl_gym.agents.extras import needing_extra
+from olcl_gym.agents.training.folder import CHECKPOINTS, TENSORBOARD, claim
+from olcl_gym.agents.training.held_out import HeldOut
+from olcl_gym.agents.training.scenes import MOST_HELD_OUT, split
+from olcl_gym.agents.training.settings import Training
+from olcl_gym.eval.job import plain_json, check_count
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import Logger
+
+CHECKPOINT_COUNT = 10  # in a run, each with an evaluation
+_CLONER = "olcl_gym.agents.training.cloning:Cloner"
+_LEARNER = "olcl_gym.agents.training.reinforcement:Reinforcer"
+
+
+class Trainer(Protocol):
+    """An algorithm, made from the settings and the scenes. Making it touches no file."""
+
+    file_name: str
+    model: Any  # anything that `as_policy` takes
+    steps: int  # taken so far
+
+    def load(self, file: Path) -> None:
+        """Go on from what `save` wrote."""
+
+    def save(self, file: Path) -> None:
+        """Replace the file, whole or not at all."""
+
+    def learn(self, logger: "Logger", keep_going: Any) -> None:
+        """Train up to the settings' steps, calling `keep_going()` often and returning if it says no."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """What `train` returns."""
+
+    model: Path
+    steps: int
+    finished: bool  # False if it was interrupted
+    results: dict[str, dict[str, float]]  # means on the held-out scenes, by mode and metric, if it finished
+    held_out: int  # how many scenes those are
+
+
+def train(
+    training: Training,
+    out: str | os.PathLike,
+    *,
+    overwrite: bool = False,
+    threads: int = 1,
+    video: bool = True,
+    progress: bool = True,
+) -> Trained:
+    """Train, or finish the run that `out` holds. Ctrl-C and SIGTERM save the model and return.
+
+    Args:
+        training: The algorithm and its settings.
+        out: The folder for the model, its checkpoints and TensorBoard's logs.
+        overwrite: Replace the run that `out` holds.
+        threads: For torch. The default networks are too small to gain from more than a few.
+        video: Whether evaluations log a rollout.
+        progress: Whether to show a progress bar.
+    """
+    check_count("threads", threads)
+    with needing_extra("train"):
+        import torch
+        from stable_baselines3.common.logger import configure
+
+    folder = Path(out).expanduser()
+    scenes, others = split(training.scenarios, training.held_out, training.limit)
+    limit = training.held_out if isinstance(training.held_out, int) else MOST_HELD_OUT
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        # All that can refuse a setting comes first, so that a mistake never costs the run being replaced.
+        trainer: Trainer = pkgutil.resolve_name(_CLONER if training.algorithm == "bc" else _LEARNER)(
+            training, scenes
+        )
+        held_out = HeldOut(others, training.mode, limit, video)
+        stack.enter_context(claim(folder, plain_json(vars(training)), overwrite))
+        if (file := folder / trainer.file_name).exists():
+            trainer.load(file)
+        logger = configure(str(folder / TENSORBOARD), ["tensorboard"])
+        stack.callback(logger.close)
+        bar = tqdm(
+            total=training.steps,
+            initial=trainer.steps,
+            unit="step",
+            unit_scale=True,
+            disable=None if progress else True,
+        )
+        run = _Run(
+            trainer, file, held_out, logger, stack.enter_context(bar), stack.enter_context(_stop_request())
+        )
+        if trainer.steps < training.steps:
+            trainer.learn(logger, run.keep_going)
+        finished = trainer.steps >= training.steps
+        trainer.save(file)
+        results = run.evaluate() if finished else {}
+    return Trained(file, trainer.steps, finished, results, len(held_out.scenes))
+
+
+@dataclasses.dataclass
+class _Run:
+    trainer: Trainer
+    file: Path
+    held_out: HeldOut
+    logger: "Logger"
+    bar: tqdm
+    stop: threading.Event
+
+    def __post_init__(self) -> None:
+        self._steps = self.trainer.steps
+
+    def keep_going(self) -> bool:
+        """Move the bar on, and at intervals save a checkpoint and evaluate it."""
+        before, now, total = self._steps, self.trainer.steps, self.bar.total
+        self._steps = now
+        self.bar.update(min(now, total) - min(before, total))
+        if before * CHECKPOINT_COUNT // total < now * CHECKPOINT_COUNT // total < CHECKPOINT_COUNT:
+            self.trainer.save(self.file)
+            (checkpoints := self.file.parent / CHECKPOINTS).mkdir(exist_ok=True)
+            shutil.copyfile(self.file, checkpoints / f"{now}{self.file.suffix}")
+            self.evaluate()
+        return not self.stop.is_set()
+
+    def evaluate(self) -> dict[str, dict[str, float]]:
+        results = self.held_out.log(self.trainer.model, self.logger, self.trainer.steps)
+        closed = results[self.held_out.mode]
+        self.bar.set_postfix(
+            {name: f"{closed[name]:.2f}" for name in ("failure", "progress") if name in closed}
+        )
+        return results
+
+
+@contextlib.contextmanager
+def _stop_request() -> Iterator[threading.Event]:
+    """An event that Ctrl-C or SIGTERM sets, so that training stops between steps. A second one acts at once."""
+    event, previous = threading.Event(), {}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def request(*_: Any) -> None:
+        event.set()
+        restore()
+
+    if threading.current_thread() is threading.main_thread():
+        previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield event
+    finally:
+        restore()
