@@ -59,7 +59,7 @@ def env_timer(num_envs=None, scenarios=None, **arguments):
 
 
 def ratio(timer, yardstick=cartpole_rate):
-    """The best rate over the yardstick's best, from rounds that take turns so that both meet the same load."""
+    """The best rate over the yardstick's best. Rounds take turns, so that both meet the same load."""
     rates, yardsticks = zip(*((timer(), yardstick()) for _ in range(ROUNDS)), strict=True)
     return max(rates) / max(yardsticks)
 

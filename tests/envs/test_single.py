@@ -164,7 +164,8 @@ import sys, gymnasium as gym
 env = gym.make("olcl_gym:olcl/Drive-v0", scenarios="{SUITE}")
 print([env.reset(seed=seed)[1]["scenario_id"] for seed in [2**32 - 1] + [None] * 10])
 env.step([0, 0])
-assert not {{"pandas", "scipy.stats", "matplotlib", "cv2", "torch", "jax", "tensorflow", "carla", "ray"}} & set(sys.modules)
+heavy = {{"pandas", "scipy.stats", "matplotlib", "cv2", "torch", "jax", "tensorflow", "carla", "ray"}}
+assert not heavy & set(sys.modules)
 """
     env = make()
     ids = [env.reset(seed=seed)[1]["scenario_id"] for seed in [2**32 - 1] + [None] * 10]
