@@ -38,7 +38,9 @@ def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findin
 
 
 @inline
-def _judge_lanes(scene: Scene, work: Workspace, path: Array, places: Array, direction: Record, speeding: Record) -> None:
+def _judge_lanes(
+    scene: Scene, work: Workspace, path: Array, places: Array, direction: Record, speeding: Record
+) -> None:
     backwards, lane, samples, excess = work.rows[0][: len(path)], -1, 0, 0.0
     for index in range(len(path)):
         state, backwards[index] = path[index], 0.0
