@@ -6,6 +6,7 @@ newlines. The index and every scene have a CRC-32C.
 
 import mmap
 import struct
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -61,10 +62,9 @@ class Store(Part):
             magic, version, reader, count, offset, size, crc = _HEADER.unpack(header)
             if magic != STORE_MAGIC:
                 raise ScenarioError("this is no packed store")
-            if (version, reader) != (STORE_VERSION, READER_VERSION):
+            if version != STORE_VERSION:
                 raise ScenarioError(
-                    f"the store has version {version}.{reader}, and this release reads "
-                    f"{STORE_VERSION}.{READER_VERSION}; make it again with `olcl scenarios pack`"
+                    f"the store has format {version}, not {STORE_VERSION}; upgrade olcl-gym, or pack it again"
                 )
             if (
                 offset + size != self.file.size()
@@ -72,6 +72,13 @@ class Store(Part):
             ):
                 raise ScenarioError("the store is cut short or damaged; copy or pack it again")
             index = self._checked(offset, size, crc)
+            if reader != READER_VERSION:
+                # The store may be the user's only copy, so it opens as it was written.
+                warnings.warn(
+                    f"{self.file} was packed by other readers than this release's, so its scenes may differ "
+                    "from their sources as read today. Pack it again to bring it up to date.",
+                    stacklevel=2,
+                )
             entries = np.frombuffer(index, _ENTRY, count)
             return _Index(entries, index[entries.nbytes :])
 

@@ -150,7 +150,10 @@ def test_damage_and_other_versions_are_named(tmp_path, monkeypatch):
         with pytest.raises(ScenarioError, match=r"c\.olcl: the store is cut short"):
             open_scenarios(write(tmp_path / "c.olcl", content[:length]))[0]
     monkeypatch.setattr(store, "READER_VERSION", 99)
-    with pytest.raises(ScenarioError, match="make it again"):
+    with pytest.warns(UserWarning, match="packed by other readers"):
+        assert open_scenarios(out)[1].id == "b"
+    monkeypatch.setattr(store, "STORE_VERSION", 0)
+    with pytest.raises(ScenarioError, match="has format 1"):
         open_scenarios(out)[0]
 
 
