@@ -5,7 +5,17 @@ import sys
 import typer
 
 from olcl_gym.errors import OlclError
-from olcl_gym.eval.commands import bench2drive, correlate, doctor, evaluate, metrics, report, scenarios
+from olcl_gym.eval.commands import (
+    bench2drive,
+    correlate,
+    doctor,
+    evaluate,
+    metrics,
+    render,
+    report,
+    scenarios,
+    train,
+)
 
 app = typer.Typer(
     help="Compare driving policies in open and closed loop.",
@@ -15,7 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("eval")(evaluate.evaluate)
+app.command()(train.train)
 app.command()(report.report)
+app.command()(render.render)
 app.command()(correlate.correlate)
 app.command()(metrics.metrics)
 app.command()(doctor.doctor)

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.render.picture import SIZE
 from olcl_gym.render.video import drive_frames, write_video
 
@@ -36,11 +39,13 @@ def episode_video(
         seed: The episode's seed.
         path: An .mp4 or .gif file.
         size: The width and height of each mode's view, in pixels.
-        modes: From left to right. By default, those of the run.
+        modes: From left to right. By default, all in which the run has the scene.
         span: The width of each view, in metres.
         scenarios: Where the scenes are now, if they have moved since the run.
     """
-    modes = modes or run.info["settings"]["modes"]
+    rows = run.episodes[run.episodes["scenario_id"] == scenario_id]
+    # Bench2Drive's clips and routes each have modes of their own.
+    modes = modes or list(rows["mode"].unique()) or run.info["settings"]["modes"]
     drives = [run.drive(policy, mode, scenario_id, seed, scenarios) for mode in modes]
     return write_video(path, drive_frames(drives, size, span, f"{policy} in {scenario_id}"))
 
@@ -51,3 +56,10 @@ def file_name(name: str) -> str:
     if plain and plain == name:
         return name
     return f"{plain}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def worst_episodes(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Each policy's worst episode of those that ran: closed loop, then a failure, then the furthest off."""
+    ran = episodes.reindex(columns=["policy", "mode", "scenario_id", "seed", "failure", "ade"])
+    ran = ran[episodes["status"] == "ok"].assign(closed=lambda rows: rows["mode"] != OPEN_LOOP)
+    return ran.sort_values(["closed", "failure", "ade"], ascending=False).drop_duplicates("policy")

@@ -15,6 +15,7 @@ from olcl_gym.wrappers.modes import (
     VectorOpenLoopReplay,
 )
 from olcl_gym.wrappers.reward import MetricReward, VectorMetricReward
+from olcl_gym.wrappers.tensorboard import TensorBoardMetrics, VectorTensorBoardMetrics
 
 __all__ = [
     "ClosedLoopReactive",
@@ -25,8 +26,10 @@ __all__ = [
     "RealismMetrics",
     "RecordMetrics",
     "SafetyMetrics",
+    "TensorBoardMetrics",
     "VectorClosedLoopReactive",
     "VectorMetricReward",
     "VectorOpenLoopReplay",
     "VectorRecordMetrics",
+    "VectorTensorBoardMetrics",
 ]

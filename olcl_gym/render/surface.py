@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.render.raster import blend, coverage
+from olcl_gym.render.raster import blend
 from olcl_gym.sim.jit import inline, kernel
 
 GRID = 4  # px between the points at which the distance to the nearest edge is worked out
@@ -31,14 +31,8 @@ def paint_surface(image: Array, edges: Array, scale: float, colours: Array, grid
         for column in range(image.shape[1]):
             outside = _between(grid[1], row, column)
             if outside > 0:
-                if outside < VERGE * scale + 1:
-                    blend(
-                        image,
-                        row,
-                        column,
-                        verge,
-                        coverage(np.float32(outside - VERGE * scale), np.float32(1)),
-                    )
+                if outside < VERGE * scale + 0.5:
+                    blend(image, row, column, verge, np.float32(min(VERGE * scale + 0.5 - outside, 1.0)))
             else:
                 blend(image, row, column, road, np.float32(min((REACH + outside / scale) / FADE, 1.0)))
 

@@ -46,11 +46,16 @@ def drive_frames(
         every: Steps from one frame to the next. The last step is always shown.
     """
     painter, last = Painter(drives[0].scene, size, span), max(drive.last_step for drive in drives)
-    for step in [*range(START_STEP, last, every), last]:
+    for step in video_steps(last, every):
         views = [painter.draw(drive, min(step, drive.last_step), caption) for drive in drives]
         for view in views[1:]:
             view[:, :2] = 0
         yield np.hstack(views)
+
+
+def video_steps(last_step: int, every: int = 1) -> list[int]:
+    """The steps that a video shows."""
+    return [*range(START_STEP, last_step, every), last_step]
 
 
 def write_video(path: str | Path, frames: Iterable[Array], fps: float = FPS) -> Path:

@@ -1,0 +1,93 @@
+"""A finished run as TensorBoard logs: one TensorBoard run for each policy and mode."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from olcl_gym.conventions import DT, Array
+from olcl_gym.errors import OlclError, SettingsError
+from olcl_gym.eval.runs import Results
+from olcl_gym.eval.stats import SceneTable
+from olcl_gym.eval.videos import file_name, worst_episodes
+from olcl_gym.metrics.episode import DRIFT_SECONDS
+from olcl_gym.render.picture import Painter
+from olcl_gym.render.tensorboard import EventFile, Value, video_value
+from olcl_gym.render.video import video_steps
+
+BINS = 30
+VIDEO_SIZE = 224  # px
+VIDEO_FRAMES = 28  # at most
+
+
+def log_run(results: Results, videos: bool = True) -> Path:
+    """Write a run's "tensorboard" folder anew, and return it.
+
+    Each policy and mode gets the mean over scenes of every metric, a histogram of each that is no flag,
+    the distance from the log by second, and a video of the policy's worst scene.
+    """
+    if results.folder is None:
+        raise SettingsError("These results have no folder for TensorBoard. Evaluate with out=FOLDER.")
+    folder, table = results.folder / "tensorboard", SceneTable(results.episodes, results.metrics)
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+    files = {}
+    for mode in table.modes:
+        for policy, values in zip(table.policies, _summaries(table, mode), strict=True):
+            file = files[policy, mode] = EventFile(folder / file_name(policy) / mode)
+            file.write(values)
+            _write_snowball(file, values)
+    if videos:
+        for _, episode in worst_episodes(results.episodes).iterrows():
+            for mode, value in _videos(results, episode, table.modes):
+                files[episode["policy"], mode].write([value])
+    return folder
+
+
+def _summaries(table: SceneTable, mode: str) -> list[list[Value]]:
+    """For each policy, its scalars and histograms. A metric that has no value is left out."""
+    counts = {"episodes/count": table.counts(mode), "episodes/not_run": table.failed[mode]}
+    summaries = [
+        [{"tag": tag, "simple_value": each[row].sum()} for tag, each in counts.items()]
+        for row in range(len(table.policies))
+    ]
+    for name, metric in table.metrics.items():
+        for summary, by_scene in zip(summaries, table.values(mode, name), strict=True):
+            known, tag = by_scene[~np.isnan(by_scene)], f"{metric.family}/{name}"
+            if known.size:
+                summary.append({"tag": tag, "simple_value": known.mean()})
+                if metric.kind == "number":
+                    summary.append({"tag": f"{tag}/scenes", "histo": _histogram(known)})
+    return summaries
+
+
+def _histogram(values: Array) -> dict:
+    low, high = values.min(), values.max()
+    width = (high - low) / BINS or 1.0
+    counts = np.bincount(np.minimum((values - low) / width, BINS - 1).astype(np.intp))
+    limits = np.append(low + width * np.arange(1, len(counts)), high)
+    totals = {"num": len(values), "sum": values.sum(), "sum_squares": values @ values}
+    return {"min": low, "max": high, "bucket_limit": limits.tolist(), "bucket": counts.tolist(), **totals}
+
+
+def _write_snowball(file: EventFile, values: list[Value]) -> None:
+    by_tag = {value["tag"]: value for value in values}
+    for second in DRIFT_SECONDS:
+        if drift := by_tag.get(f"realism/drift_{second}s"):
+            file.write([drift | {"tag": "snowball/metres_from_log_by_second"}], second)
+
+
+def _videos(results: Results, episode: pd.Series, modes: list[str]) -> Iterator[tuple[str, Value]]:
+    painter, scenario_id = None, episode["scenario_id"]
+    for mode in modes:
+        try:
+            drive = results.drive(episode["policy"], mode, scenario_id, int(episode["seed"]))
+        except OlclError:  # the episode did not run, or its scene has moved: the numbers still stand
+            continue
+        painter = painter or Painter(drive.scene, VIDEO_SIZE)
+        every = -(-len(video_steps(drive.last_step)) // VIDEO_FRAMES)
+        frames = (painter.draw(drive, step, scenario_id) for step in video_steps(drive.last_step, every))
+        yield mode, video_value("worst_scene", frames, 1 / (every * DT))
