@@ -127,7 +127,12 @@ def random_state() -> tuple:
     """A value that changes whenever one of those generators is drawn from."""
     _, keys, *rest = np.random.get_state()
     torch = sys.modules.get("torch")
-    return random.getstate(), keys.tobytes(), rest, torch and torch.get_rng_state().numpy().tobytes()
+    return (
+        random.getstate(),
+        np.asarray(keys).tobytes(),
+        rest,
+        torch and torch.get_rng_state().numpy().tobytes(),
+    )
 
 
 @contextlib.contextmanager

@@ -209,5 +209,7 @@ def _noting_ctrl_c() -> Iterator[threading.Event]:
 
 def _write_report(results: Results, folder: Path, videos: int) -> None:
     from olcl_gym.eval.report import write_report
+    from olcl_gym.eval.tensorboard import log_run
 
+    log_run(results, videos=videos)
     write_report([results], folder, videos)

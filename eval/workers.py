@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import logging
 import os
 import pickle
 import queue
@@ -38,7 +39,8 @@ class Host:
         """The result of a call, or its error."""
         try:
             if method == "start":
-                return self._start(*arguments), None
+                self._start(*arguments)
+                return None, None
             return getattr(self._evaluator, method)(*arguments), None
         except (OlclError, OSError) as error:
             return None, OlclError(str(error))
@@ -101,8 +103,8 @@ class RayWorker:
     def __init__(self) -> None:
         import ray
 
-        self._ray = ray
-        self._actor = ray.remote(num_cpus=1)(Host).remote()
+        self._ray: Any = ray
+        self._actor: Any = ray.remote(num_cpus=1)(Host).remote()
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -132,7 +134,7 @@ def ray_cluster(address: str) -> Iterator[int]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
-                stack.enter_context(ray.init(address, logging_level="ERROR"))
+                stack.enter_context(ray.init(address, logging_level=logging.ERROR))
             except (ConnectionError, ValueError, RuntimeError) as error:
                 raise SettingsError(f"Cannot join the Ray cluster at {address}: {error}") from error
         yield max(int(ray.cluster_resources().get("CPU", 0)), 1)
