@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from olcl_gym.agents.adapters import as_policy
@@ -27,7 +28,8 @@ from olcl_gym.eval.driving import keeping_random_state
 from olcl_gym.eval.fingerprint import fingerprint
 from olcl_gym.eval.job import Job, Outcome, Work
 from olcl_gym.eval.runs import Results
-from olcl_gym.metrics import select
+from olcl_gym.metrics import Metric, select
+from olcl_gym.metrics.official import driving_score
 
 
 class Bench2DriveWork(Work):
@@ -54,7 +56,7 @@ class Bench2DriveWork(Work):
         }
         self._tasks = list(self._plan(job, {mode: episodes[mode] for mode in modes}))
         self.tasks = self.episodes = len(self._tasks)
-        self.metrics = list(dict.fromkeys([*select([official.FAMILY]), *job.chosen_metrics()]))
+        self.metrics = _metrics(job)
         self._job = dataclasses.replace(job, horizon=self._shared_horizon(job) if clips else job.horizon)
         self.identity |= {
             "the routes": list(episodes[REACTIVE]),
@@ -148,6 +150,16 @@ def _side_by_side(work: Callable[[Worker], None], workers: list[Worker]) -> None
     return None
 
 
+def _metrics(job: Job) -> list[Metric]:
+    """The official figures, and not our likenesses of them unless those were asked for by name."""
+    chosen = [
+        metric
+        for metric in job.chosen_metrics()
+        if metric.family != driving_score.FAMILY or {metric.name, metric.family} & set(job.metrics)
+    ]
+    return list(dict.fromkeys([*select([official.FAMILY]), *chosen]))
+
+
 def _modes(job: Job) -> list[str]:
     """Left to the default, the modes are those that there is something to run in."""
     has_clips = job.scenarios != "builtin"
@@ -170,5 +182,6 @@ def _resolve(spec: Any) -> Any:
 
 def _identity(spec: Any, policy: Any) -> str:
     if isinstance(policy, LeaderboardAgent):
-        spec = repr(dataclasses.replace(policy.settings, timeout=0, log=None))
+        settings = dataclasses.replace(policy.settings, timeout=0, log=None)
+        return fingerprint(repr(settings), SimpleNamespace(files=policy.files))
     return fingerprint(spec, policy)

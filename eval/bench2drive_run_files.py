@@ -19,6 +19,7 @@ from olcl_gym.bench2drive.routes import Route
 from olcl_gym.conventions import START_STEP, Array
 from olcl_gym.eval.bench2drive import score_records, write_scores
 from olcl_gym.eval.folder import writing
+from olcl_gym.render.picture import Painter
 from olcl_gym.sim.drive import Drive
 
 HEIGHT = 480  # pixels of a failure's picture
@@ -110,12 +111,8 @@ def _failure_picture(drive: Drive, record: Record) -> Array:
         scale = min(HEIGHT / front.shape[0], (WIDTH - HEIGHT) / front.shape[1])
         front = cv2.resize(front, (int(front.shape[1] * scale), int(front.shape[0] * scale)))
         picture[: front.shape[0], : front.shape[1]] = front
-    picture[:, -HEIGHT:] = _top_down(drive, step)[..., ::-1]
+    picture[:, -HEIGHT:] = Painter(drive.scene, HEIGHT).draw(drive, step)[..., ::-1]
     return picture
-
-
-def _top_down(drive: Drive, step: int) -> Array:
-    return np.zeros((HEIGHT, HEIGHT, 3), np.uint8)
 
 
 def _caption(*lines: str) -> Array:
@@ -133,10 +130,10 @@ def _read_picture(path: Path) -> list[Array]:
 
 
 def _write_picture(path: Path, picture: Array) -> None:
-    with writing(path) as partial:
-        partial.write_bytes(cv2.imencode(".png", picture)[1].tobytes())
+    with writing(path) as file:
+        file.write(cv2.imencode(".png", picture)[1].tobytes())
 
 
 def _write_json(path: Path, content: dict) -> None:
-    with writing(path) as partial:
-        partial.write_text(json.dumps(content))
+    with writing(path) as file:
+        file.write(json.dumps(content).encode())

@@ -19,6 +19,7 @@ from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.envs.bench2drive import Bench2DriveEnv
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval import traces
+from olcl_gym.eval.batches import METRIC_ERROR
 from olcl_gym.eval.bench2drive_run_files import RunFiles
 from olcl_gym.eval.bench2drive_run_options import Place, RunOptions
 from olcl_gym.eval.driving import (
@@ -26,6 +27,7 @@ from olcl_gym.eval.driving import (
     POLICY_ERROR,
     SIMULATOR_ERROR,
     Failure,
+    blame,
     episode_seed,
     seed_everything,
 )
@@ -92,13 +94,16 @@ class Worker:
             row |= record_values(record)
         if drive is None or status != "ok":
             return row | {"status": status, "error": error}
-        return row | {
+        row |= {
             "status": status,
             "error": outcome.get("warning"),
             "plan_source": "control" if drive.planned is None else "trajectory",
             "trace": traces.record(drive, scenario=True),
-            **measure(drive, self.metrics),
         }
+        try:
+            return row | measure(drive, self.metrics)
+        except Exception as fault:  # of a user's metric
+            return row | {"status": METRIC_ERROR, "error": describe(fault)}
 
     def raise_if_broken(self) -> None:
         if len(self._lost) >= MOST_LOST_ROUTES:
@@ -112,8 +117,7 @@ class Worker:
         try:
             outcome = self._drive(env, task)
         except Failure as failure:
-            status, error = failure.args
-            return status, error, {} if status == SIMULATOR_ERROR else env.abandon()
+            return failure.status, failure.error, {} if failure.status == SIMULATOR_ERROR else env.abandon()
         if "failure" in outcome:
             return SIMULATOR_ERROR, outcome["failure"], outcome
         if env.backend.extras(0).get("plans_by_step") == {}:
@@ -134,8 +138,10 @@ class Worker:
                     return info
         except ActionError as error:
             raise Failure(INVALID_ACTION, str(error)) from error
+        except OlclError as error:
+            raise Failure(status, str(error)) from error
         except (Exception, SystemExit) as error:
-            raise Failure(status, str(error) if isinstance(error, OlclError) else describe(error)) from error
+            raise blame(status, error) from error
         raise KeyboardInterrupt
 
     def _open(self, name: str, mode: str) -> Bench2DriveEnv:

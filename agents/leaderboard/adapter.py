@@ -1,5 +1,6 @@
 """The policy that passes `sensors` observations to a hosted agent, and returns its control or its plan."""
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -104,8 +105,9 @@ class LeaderboardAgent:
     ) -> tuple[Array, Any]:
         """Throttle, steer and brake, followed by reverse and hand brake if the agent uses either."""
         sensors, time = self.sensors, float(observation["time"][0])
-        if np.any(episode_start) or time <= self._last_time:
-            self._start(observation["route"])
+        route = observation["route"]
+        if np.any(episode_start) or time <= self._last_time or not np.array_equal(route, self._route):
+            self._start(route)
         self._last_time = time
         answer = self._ask(
             "step",
@@ -122,7 +124,7 @@ class LeaderboardAgent:
 
     def _start(self, route: Array) -> list[rig.Sensor]:
         """Have a new instance of the agent set itself up, and return its rig."""
-        self._last_time = np.inf
+        self._last_time, self._route = np.inf, route
         config = f"{self.settings.config}+olcl_{uuid.uuid4().hex[:12]}"
         return self._ask("start", route=route, config=config, plan_paths=list(self.settings.plan))["sensors"]
 
@@ -174,7 +176,8 @@ class LeaderboardAgent:
     def close(self) -> None:
         """Let the agent run its `destroy`, and end its process."""
         if self._host:
-            self._host.ask({"request": "stop"})
+            with contextlib.suppress(ProcessError):
+                self._ask("stop")
         self._kill()
 
     def __enter__(self) -> Self:

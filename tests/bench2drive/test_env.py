@@ -27,7 +27,7 @@ def test_idm_waits_at_a_red_light_and_then_turns_left(make):
     assert (info["record"]["status"], info["terminated"], info["is_success"]) == ("Completed", True, True)
     metrics, episode = info["metrics"], env.unwrapped.drive()
     assert (metrics["carla_driving_score"], metrics["offroad"], metrics["red_light"]) == (100, 0, 0)
-    assert math.isnan(metrics["ade"])  # there is no log to compare with
+    assert metrics["progress"] > 0.97 and math.isnan(metrics["ade"])  # there is no log to compare with
 
     green = START_STEP + 100  # the light changes at tick 200
     assert set(episode.scene.light_states[green - 1]) == {LightState.STOP}

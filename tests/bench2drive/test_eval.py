@@ -93,9 +93,7 @@ def test_retries_are_bounded_and_resuming_repeats_only_what_failed(doubles, tmp_
     first = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1).episodes
     assert first["status"].tolist() == ["simulator_error", "ok"] and saboteur.drives == 3
     assert "The evaluator crashed" in first["error"][0] and first["carla_driving_score"].tolist() == [0, 100]
-    assert (
-        json.loads((tmp_path / "bench2drive/results.json").read_text())["methods"]["a"]["driving_score"] == 50
-    )
+    assert json.loads((tmp_path / "bench2drive/results.json").read_text())["driving_score"] == 50
 
     second = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1).episodes
     assert second["status"].tolist() == ["ok", "ok"] and saboteur.drives == 4
@@ -126,7 +124,7 @@ def test_the_command_resumes_after_being_killed_and_leaves_no_process(doubles, t
     agent = f"leaderboard:{town.DOUBLES / 'route_agent.py'}"
     flags = ["--backend", "bench2drive", "--policy", agent, "--route-ids", town.SHORT, "--repeats", "2"]
     command = [Path(sys.executable).with_name("olcl"), "eval", *flags, "--no-report", "--out", tmp_path]
-    done = tmp_path / "drives/000000.arrow"
+    done = tmp_path / "drives/000000.arrow.zst"
     with subprocess.Popen(command) as run:
         wait_for(lambda: run.poll() is not None or (done.exists() and town.descendants("olcl_evaluator")))
         started = town.descendants(of=run.pid)

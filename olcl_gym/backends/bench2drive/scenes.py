@@ -23,7 +23,7 @@ from olcl_gym.scenarios.scenario import Lights, Scenario, Tracks
 
 BEHIND = 20.0  # m of route before the start
 ALONG_LANES = 80.0  # m past the goal that follow lanes, within the surveyed map
-STRAIGHT_ON = 200.0  # m after those
+PAST_GOAL = 200.0  # m
 
 
 def tags_of(scenario_type: str) -> list[str]:
@@ -110,8 +110,10 @@ def _affects_ego(box: Box) -> bool:
 def _whole_route(route: Array, heading: Array, lanes: Sequence[Lane]) -> Array:
     """The route from behind its start to well past its goal."""
     points = _advancing([route[0] - BEHIND * heading, *route])
+    goal = len(points) - 1
     points = _advancing([*points, *_lanes_onward(points[-1], _direction(points), lanes)])
-    return np.array([*points, points[-1] + STRAIGHT_ON * _direction(points)])
+    rest = PAST_GOAL - np.linalg.norm(np.diff(points[goal:], axis=0)[:, :2], axis=1).sum()
+    return np.array([*points, points[-1] + rest * _direction(points)])
 
 
 def _direction(points: Sequence[Array]) -> Array:

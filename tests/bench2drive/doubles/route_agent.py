@@ -58,6 +58,7 @@ class RouteAgent(autonomous_agent.AutonomousAgent):
     def run_step(self, data, seconds):
         assert data["CAM_FRONT"][1].shape == (36, 64, 4)
         assert abs(int(data["CAM_SIDE"][1][0, 0, 0]) - 45) < 10
+        assert isinstance(data["SPEED"][1]["speed"], np.float64)
         assert len(self.get_metric_info()["forward_vector"]) == 3
         yaw, speed = data["IMU"][1][-1] - math.pi / 2, data["SPEED"][1]["speed"]
         offsets = self.path - to_metres(*data["GPS"][1][:2], self.start)

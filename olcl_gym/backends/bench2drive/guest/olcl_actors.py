@@ -8,6 +8,8 @@ import numpy as np
 
 RANGE = 100.0  # m from the ego
 HEIGHT_RANGE = 20.0  # m: scenarios keep their actors far underground until they are needed
+# The data set files cones and barriers under signs.
+_CATEGORIES = {"vehicle.*": "vehicle", "walker.*": "walker", "static.prop.*": "traffic_sign"}
 
 
 def xyz(vector: Any) -> list[float]:
@@ -30,29 +32,24 @@ class Actors:
                 if np.linalg.norm(route - box["trigger_volume_location"], axis=1).min() < margin:
                     self._signals.append((actor, box))
 
-    def boxes(self) -> list[dict[str, Any]]:
-        """The present boxes, the ego's first."""
-        here = self._ego.get_transform().location
-        boxes = [_object_box(self._ego, "ego_vehicle")]
-        for actor in self._world.get_actors():
-            category = _category(actor)
-            if category and actor.id != self._ego.id:
+    def ego(self) -> dict[str, Any]:
+        return _object_box(self._ego, "ego_vehicle")
+
+    def others(self) -> list[dict[str, Any]]:
+        here, actors, boxes = self._ego.get_transform().location, self._world.get_actors(), []
+        for pattern, category in _CATEGORIES.items():
+            for actor in actors.filter(pattern):  # the large towns have thousands of other actors
                 there = actor.get_transform().location
-                if there.distance(here) < RANGE and abs(there.z - here.z) < HEIGHT_RANGE:
-                    boxes.append(_object_box(actor, category))
+                if (
+                    there.distance(here) < RANGE
+                    and abs(there.z - here.z) < HEIGHT_RANGE
+                    and actor.id != self._ego.id
+                ):
+                    is_parked_car = actor.type_id == "static.prop.mesh"
+                    boxes.append(_object_box(actor, "vehicle" if is_parked_car else category))
         for actor, box in self._signals:
             boxes.append({**box, "state": int(actor.state)} if box["class"] == "traffic_light" else box)
         return boxes
-
-
-def _category(actor: Any) -> str | None:
-    """The data set's class of a solid object, which files cones and barriers under signs."""
-    type_id = actor.type_id
-    if type_id.startswith(("vehicle.", "static.prop.mesh")):  # meshes are the parked cars
-        return "vehicle"
-    if type_id.startswith("walker."):
-        return "walker"
-    return "traffic_sign" if type_id.startswith("static.prop.") else None
 
 
 def _object_box(actor: Any, category: str) -> dict[str, Any]:

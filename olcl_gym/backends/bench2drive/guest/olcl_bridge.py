@@ -37,6 +37,7 @@ class Bridge(AutonomousAgent):
         self._sensors, self.track = settings["sensors"], Track(settings["track"])
         self._actors = olcl_actors.Actors(self.hero_actor, self._route[:, :3], olcl_map.MARGIN)
         road = olcl_map.survey(self.hero_actor.get_world().get_map(), self._route[:, :3])
+        self._is_step = True  # every second tick is a step of the env's 10 Hz world
         self._scene = {"route": self._route, "road": road}
 
     def sensors(self) -> list[dict[str, Any]]:
@@ -47,8 +48,9 @@ class Bridge(AutonomousAgent):
             "time": seconds,
             "sensors": {name: value for name, (_, value) in data.items()},
             "motion": self.get_metric_info(),
-            "boxes": self._actors.boxes(),
+            "boxes": [self._actors.ego(), *(self._actors.others() if self._is_step else ())],
         }
+        self._is_step = not self._is_step
         olcl_wire.send(self._env, {**tick, **self._scene})
         self._scene = {}
         control = olcl_wire.receive(self._env)["control"]

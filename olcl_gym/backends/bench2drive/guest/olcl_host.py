@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -42,6 +43,9 @@ class Host:
 
     def step(self, time: float, sensors: dict[str, Any], motion: dict[str, Any]) -> dict[str, Any]:
         self._agent._olcl_motion = motion
+        for value in sensors.values():
+            if isinstance(value, dict) and "speed" in value:
+                value["speed"] = np.float64(value["speed"])  # as the Leaderboard's is: UniAD calls its astype
         frame = round(time * 20)
         control = self._agent.run_step({name: (frame, value) for name, value in sensors.items()}, time)
         pedals = [control.throttle, control.steer, control.brake, control.reverse, control.hand_brake]
@@ -49,7 +53,10 @@ class Host:
 
     def stop(self) -> dict[str, Any]:
         if self._agent is not None:
-            self._agent.destroy()
+            try:
+                self._agent.destroy()
+            except Exception:  # the evaluator does not hold this against the next route either
+                traceback.print_exc()
             self._agent = None
         return {}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 MARGIN = 100.0  # m around the route
 SPACING = 1.0  # m between a lane's points
+_LEVEL, _SLOPE = 3.5, 0.1  # m of height, and more for each metre of distance
 _PAVED = ("Shoulder", "Parking", "Bidirectional", "Biking", "Stop")
 _METRES_PER_SECOND = {"mph": 0.44704, "km/h": 1 / 3.6, "m/s": 1.0}
 
@@ -36,7 +37,11 @@ def survey(town: Any, route: np.ndarray) -> dict[str, Any]:
             if _distances(_positions([start]), route).min() > reach:
                 continue
         waypoints = _walk(start) + following[:1]
-        if _is_beside(_positions(waypoints), route):
+        beside = np.flatnonzero(_is_beside(_positions(waypoints), route))
+        if len(beside) > 1:
+            if beside[-1] < len(waypoints) - 1:
+                following = []
+            waypoints = waypoints[beside[0] : beside[-1] + 1]
             lanes.append(
                 {
                     "key": key,
@@ -47,7 +52,7 @@ def survey(town: Any, route: np.ndarray) -> dict[str, Any]:
                     "marks": [_marks(waypoint) for waypoint in waypoints[:-1]],
                 }
             )
-    crosswalks = [outline for outline in _crosswalks(town) if _is_beside(np.array(outline), route)]
+    crosswalks = [outline for outline in _crosswalks(town) if _is_beside(np.array(outline), route).any()]
     return {"version": 1, "lanes": lanes, "crosswalks": crosswalks}
 
 
@@ -78,12 +83,12 @@ def _distances(points: np.ndarray, route: np.ndarray) -> np.ndarray:
     return np.linalg.norm(points[:, None, :2] - route[None, :, :2], axis=2)
 
 
-def _is_beside(points: np.ndarray, route: np.ndarray) -> bool:
-    """Near the route and on its level: the road edges are drawn in plan view, where a bridge would merge."""
+def _is_beside(points: np.ndarray, route: np.ndarray) -> np.ndarray:
+    """Which of a line's points are near the route. None of a bridge's: it would merge with the road."""
     distances = _distances(points, route)
     point, nearest = np.unravel_index(distances.argmin(), distances.shape)
-    distance = distances[point, nearest]
-    return bool(distance < MARGIN and abs(points[point, 2] - route[nearest, 2]) < 3.5 + 0.1 * distance)
+    is_level = abs(points[point, 2] - route[nearest, 2]) < _LEVEL + _SLOPE * distances.min()
+    return is_level & (distances.min(axis=1) < MARGIN)
 
 
 def _cross_section(waypoint: Any) -> list[float]:
