@@ -1,9 +1,14 @@
 """Small torch modules for the vector observation, shared by reinforcement learning and cloning."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from olcl_gym.agents.features import EGO_FEATURES, OBJECT_FEATURES, SPEED, route_features, steering_scale
+from olcl_gym.conventions import DT
+from olcl_gym.envs.actions import ACTIONS, DISCRETE_COMMANDS
+from olcl_gym.envs.settings import check_choice
 from olcl_gym.sim.observe import SPEED_SCALE
 from olcl_gym.sim.vehicle import MAX_CURVATURE
 
@@ -11,7 +16,7 @@ from olcl_gym.sim.vehicle import MAX_CURVATURE
 class RouteEncoder(nn.Module):
     """The fixed route features, and the objects through one shared network, pooled by their maximum."""
 
-    def __init__(self, width: int = 48) -> None:
+    def __init__(self, width: int = 64) -> None:
         super().__init__()
         # Without biases, an absent object's zeros stay zeros. A present one has a 1 among its features.
         self.objects = nn.Sequential(
@@ -37,3 +42,46 @@ def control_scales(observations: Tensor) -> Tensor:
     """
     steering = steering_scale.py_func(observations[:, SPEED] * SPEED_SCALE) / MAX_CURVATURE  # type: ignore[attr-defined]
     return torch.stack([torch.ones_like(steering), steering], dim=1)
+
+
+class DrivingNetwork(nn.Module):
+    """From the vector observation to controls, to scores for the discrete actions, or to a plan.
+
+    Args:
+        action: The env's kind of action.
+        plan_steps: Poses in a plan.
+        plan_dt: Seconds between them.
+        width: Of the two hidden layers.
+    """
+
+    def __init__(
+        self, action: str = "control", plan_steps: int = 40, plan_dt: float = DT, width: int = 256
+    ) -> None:
+        super().__init__()
+        check_choice("action", action, ACTIONS)
+        self.env_settings: dict = {"action": action, "plan_steps": plan_steps, "plan_dt": plan_dt}
+        self.arguments = self.env_settings | {"width": width}
+        self._shape = {"control": (2,), "discrete": (len(DISCRETE_COMMANDS),)}.get(action, (plan_steps, 3))
+        encoder = RouteEncoder()
+        self.layers = nn.Sequential(
+            encoder,
+            nn.Linear(encoder.size, width),
+            nn.ReLU(inplace=True),
+            nn.Linear(width, width),
+            nn.ReLU(inplace=True),
+            nn.Linear(width, math.prod(self._shape)),
+        )
+
+    def forward(self, observations: Tensor) -> Tensor:
+        origin, unit = self.action_frame(observations)
+        return origin + unit * self.layers(observations).view(-1, *self._shape)
+
+    def action_frame(self, observations: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """The action that an output of zero stands for, and the change that an output of one does."""
+        if self.env_settings["action"] != "trajectory":
+            return 0.0, control_scales(observations) if self.env_settings["action"] == "control" else 1.0
+        # Straight on at the same speed, give or take about 1 m/s² and 0.2 rad/s.
+        times = self.env_settings["plan_dt"] * torch.arange(1, self._shape[0] + 1, device=observations.device)
+        ahead = observations[:, SPEED, None] * SPEED_SCALE * times
+        origin = nn.functional.pad(ahead[..., None], (0, 2))
+        return origin, torch.stack([0.5 * times**2, 0.5 * times**2, 0.2 * times], dim=1)

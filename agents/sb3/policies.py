@@ -4,8 +4,9 @@ from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, ContinuousCritic
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import Tensor
 
 from olcl_gym.agents.networks import RouteEncoder, control_scales
@@ -16,7 +17,7 @@ from olcl_gym.errors import SettingsError
 class RouteExtractor(BaseFeaturesExtractor):
     """`RouteEncoder` as a `features_extractor_class`, for any algorithm."""
 
-    def __init__(self, observation_space: spaces.Space, width: int = 48) -> None:
+    def __init__(self, observation_space: spaces.Space, width: int = 64) -> None:
         if observation_space != ObservationKind().space:
             raise SettingsError('RouteExtractor needs observation="vector", neither stacked nor normalised.')
         encoder = RouteEncoder(width)
@@ -32,8 +33,7 @@ class DrivePolicy(ActorCriticPolicy):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **{"features_extractor_class": RouteExtractor, **keywords})
-        if self.action_space.shape != (2,) or self.use_sde:
-            raise SettingsError('DrivePolicy needs action="control", and does not take use_sde.')
+        _check_control(self.action_space, self.use_sde)
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         self._scales = control_scales(obs)
@@ -51,3 +51,33 @@ class DrivePolicy(ActorCriticPolicy):
         # SB3 does not pass the observation this far, so each of its three callers leaves the scales.
         mean = self.action_net(latent_pi) * self._scales
         return self.action_dist.proba_distribution(mean, self.log_std + self._scales.log())
+
+
+class DriveSACPolicy(SACPolicy):
+    """The same for SAC, whose critics also see steering relative to speed."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **{"features_extractor_class": RouteExtractor, **keywords})
+        _check_control(self.action_space, self.actor.use_sde)
+
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
+        return _ScaledActor(**self._update_features_extractor(self.actor_kwargs, features_extractor))
+
+    def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> ContinuousCritic:
+        return _ScaledCritic(**self._update_features_extractor(self.critic_kwargs, features_extractor))
+
+
+class _ScaledActor(Actor):
+    def get_action_dist_params(self, obs: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        (mean, log_std, more), scales = super().get_action_dist_params(obs), control_scales(obs)
+        return mean * scales, log_std + scales.log(), more
+
+
+class _ScaledCritic(ContinuousCritic):
+    def forward(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        return super().forward(obs, (actions / control_scales(obs)).asinh())
+
+
+def _check_control(action_space: spaces.Space, use_sde: bool) -> None:
+    if action_space.shape != (2,) or use_sde:
+        raise SettingsError('This policy needs action="control", and does not take use_sde.')

@@ -18,7 +18,7 @@ from olcl_gym.agents.training.folder import CHECKPOINTS, TENSORBOARD, claim
 from olcl_gym.agents.training.held_out import HeldOut
 from olcl_gym.agents.training.scenes import MOST_HELD_OUT, split
 from olcl_gym.agents.training.settings import Training
-from olcl_gym.eval.job import plain_json, check_count
+from olcl_gym.eval.job import check_count, plain_json
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
@@ -149,7 +149,7 @@ class _Run:
 
 @contextlib.contextmanager
 def _stop_request() -> Iterator[threading.Event]:
-    """An event that Ctrl-C or SIGTERM sets, so that training stops between steps. A second one acts at once."""
+    """An event that Ctrl-C or SIGTERM sets, to stop between steps. A second signal acts at once."""
     event, previous = threading.Event(), {}
 
     def restore() -> None:

@@ -1,0 +1,15 @@
+"""Optional dependencies."""
+
+import contextlib
+from collections.abc import Iterator
+
+from olcl_gym.errors import OlclError
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into an error that says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise OlclError(f"This needs {error.name}: pip install 'olcl-gym[{extra}]'") from error

@@ -1,0 +1,142 @@
+"""Torch modules as batched policies, and the file that behaviour cloning saves."""
+
+import inspect
+import io
+import pickle
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium.vector.utils import create_empty_array
+from torch import Tensor, nn
+
+from olcl_gym.agents.adapters import DECLARATIONS, as_policy
+from olcl_gym.agents.networks import DrivingNetwork
+from olcl_gym.agents.plain import describe
+from olcl_gym.agents.policy import Policy
+from olcl_gym.conventions import Array
+from olcl_gym.envs.actions import DISCRETE_COMMANDS
+from olcl_gym.envs.settings import Settings
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.errors import SettingsError
+
+FORMAT, FORMAT_VERSION = "olcl-gym network", 1
+
+
+class Module:
+    """Calls a module on tensors of its own device and precision, in evaluation mode and without gradients."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        is_compiled = isinstance(module, torch.jit.ScriptModule)
+        self._takes_state = not is_compiled and "state" in inspect.signature(module.forward).parameters
+
+    def predict(
+        self, observation: Any, state: Any, episode_start: Array, deterministic: bool
+    ) -> tuple[Array, Any]:
+        """The actions for a batch. Scores for every discrete action choose the highest."""
+        if episode_start.all() and hasattr(self.module, "reset"):
+            self.module.reset()  # type: ignore[operator]
+        output, state = self.forward(observation, state, deterministic)
+        if output.shape[1:] == (len(DISCRETE_COMMANDS),):
+            output = output.argmax(dim=1)
+        return (output.float() if output.is_floating_point() else output).cpu().numpy(), state
+
+    def forward(self, observation: Any, state: Any = None, deterministic: bool = True) -> tuple[Tensor, Any]:
+        """The module's first output, and its state if it takes one."""
+        modes = [(part, part.training) for part in self.module.modules()]
+        self.module.eval()
+        try:
+            with torch.no_grad():
+                output = self.module(
+                    self._tensors(observation), **({"state": state} if self._takes_state else {})
+                )
+        finally:
+            for part, training in modes:
+                part.training = training
+        if isinstance(output, tuple):
+            output, state = output[0], output[-1] if self._takes_state else None
+        if isinstance(output, torch.distributions.Distribution):
+            output = output.mode if deterministic else output.sample()
+        return output, state
+
+    def _tensors(self, observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {name: self._tensors(part) for name, part in observation.items()}
+        weights = (weight for weight in self.module.parameters() if weight.is_floating_point())
+        return torch.from_numpy(observation).to(next(weights, torch.zeros(())))
+
+
+def module_policy(spec: nn.Module | Path, declared: dict[str, Any]) -> Policy:
+    """A module's policy. Its action kind, unless declared, is told from the shape of its output."""
+    module = _read(spec) if isinstance(spec, Path) else spec
+    own = {name: getattr(module, name, None) for name in DECLARATIONS}
+    own = {name: value for name, value in own.items() if isinstance(value, str | int | float)}
+    settings = {"batched": True, **getattr(module, "env_settings", {}), **own, **declared}
+    wrapped = Module(module)
+    settings = _action_settings(wrapped, settings.get("observation", "vector")) | settings
+    policy = as_policy(wrapped, **settings)
+    policy.files = [spec] if isinstance(spec, Path) else []  # type: ignore[attr-defined]
+    return policy
+
+
+def network_bytes(network: DrivingNetwork, **more: Any) -> bytes:
+    """A file of tensors and plain values, which runs no code when it is loaded."""
+    buffer = io.BytesIO()
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "arguments": network.arguments}
+    torch.save({**header, "weights": network.state_dict(), **more}, buffer)
+    return buffer.getvalue()
+
+
+def read_network(file: Path) -> tuple[DrivingNetwork, dict[str, Any]]:
+    """The network in a file of `network_bytes`, and all that was saved with it."""
+    try:
+        saved = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        saved = None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise SettingsError(
+            f"{file} is neither TorchScript nor from `olcl train`, so it needs your code to build it. "
+            "Give FILE.py:NAME, where NAME is a function that returns the module with its weights."
+        )
+    if saved["format_version"] != FORMAT_VERSION:
+        raise SettingsError(f"{file} has format version {saved['format_version']}. Train it again.")
+    network = DrivingNetwork(**saved["arguments"])
+    network.load_state_dict(saved["weights"])
+    return network, saved
+
+
+def _read(file: Path) -> nn.Module:
+    with zipfile.ZipFile(file) as archive:
+        is_script = any(name.endswith("/constants.pkl") for name in archive.namelist())
+    if not is_script:
+        return read_network(file)[0]
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return torch.jit.load(file, map_location="cpu")
+
+
+def _action_settings(module: Module, observation: str) -> dict[str, Any]:
+    try:
+        shape = tuple(module.forward(_blank_batch(observation))[0].shape)
+    except Exception as error:
+        raise SettingsError(
+            f"The module fails on a batch of observation={observation!r}: {describe(error)}. "
+            "If it takes another kind, set its `observation` attribute."
+        ) from error
+    if shape in ((1,), (1, len(DISCRETE_COMMANDS))):
+        return {"action": "discrete"}
+    if len(shape) == 3 and shape[2] == 3:
+        return {"action": "trajectory", "plan_steps": shape[1]}
+    if shape != (1, 2):
+        raise SettingsError(
+            f"For one observation the module returns shape {shape}, which fits no action: control is (1, 2), "
+            f"discrete (1,) or (1, {len(DISCRETE_COMMANDS)}), and trajectory (1, plan_steps, 3)."
+        )
+    return {"action": "control"}
+
+
+def _blank_batch(observation: str) -> Any:
+    space = Simulator(Settings(observation=observation)).observation.space
+    return create_empty_array(space, 1)

@@ -1,0 +1,180 @@
+"""What the logged driver saw and did, for behaviour cloning and offline RL. This needs no torch."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import psutil
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from olcl_gym.agents.extras import needing_extra
+from olcl_gym.agents.training.scenes import TRAINING, prepared
+from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, START_STEP, Array
+from olcl_gym.envs.observations import observation_of
+from olcl_gym.envs.settings import Settings
+from olcl_gym.envs.simulator import Simulator
+from olcl_gym.errors import SettingsError
+from olcl_gym.eval.driving import start
+from olcl_gym.scenarios import Scenarios, open_scenarios
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.world import RUNNING
+
+RECOVERY_NOISE = (1.0, 0.15, 0.0)  # m sideways, rad and m/s
+RECOVERY_STEPS = 10  # after which the expert is back on its log
+_BATCH = 64
+_USUAL_STEPS = 80
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Demonstrations:
+    """N pairs of an observation and the expert's action. It is a map-style torch `Dataset` as it stands."""
+
+    observations: Any  # (N, ...), or a dict of such arrays
+    actions: Array  # (N, ...) in the env's action space
+    seconds_left: Array  # (N,) float32 of log; a plan's poses beyond that only coast on
+    perturbed: Array  # (N,) bool: recovering from a shifted start
+    scenario_ids: Array  # (N,) str objects
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, index: Any) -> tuple[Any, Array]:
+        return observation_of(self.observations, index), self.actions[index]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Episode:
+    scene: Scene
+    observations: Any  # one more than there are actions
+    actions: Array
+    rewards: Array
+    perturbed: bool
+
+
+def demonstrations(
+    scenarios: Scenarios = TRAINING,
+    perturbed: int = 0,
+    start_noise: tuple[float, float, float] = RECOVERY_NOISE,
+    seed: int = 0,
+    **settings: Any,
+) -> Demonstrations:
+    """Every logged step of some scenes, and optionally recoveries from shifted starts.
+
+    Args:
+        scenarios: Anything that `open_scenarios` takes.
+        perturbed: How many times to shift each scene's start, and keep the expert's first second.
+        start_noise: The largest shift: m sideways, rad, and m/s.
+        seed: Of the shifts.
+        settings: `action`, `observation`, `plan_steps` and `plan_dt`, as for an env.
+    """
+    source = open_scenarios(scenarios)
+    on_log = Simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
+    shifted = Simulator(Settings(start_noise=start_noise, terminate_on=(), **settings), _BATCH, record=False)
+    _check_memory(on_log.observation.space, len(source) * (_USUAL_STEPS + perturbed * RECOVERY_STEPS))
+    parts = []
+    for scenes in _batches(prepared(source)):
+        parts += map(_pairs, _episodes(on_log, scenes, seed))
+        for copy in range(perturbed):
+            parts += map(_pairs, _episodes(shifted, scenes, seed * perturbed + copy, RECOVERY_STEPS))
+    return Demonstrations(*map(_joined, zip(*parts, strict=True)))
+
+
+def export_minari(dataset_id: str, scenarios: Scenarios = TRAINING, **settings: Any) -> Any:
+    """Save the expert's closed-loop drives, with the env's default reward, as a local Minari dataset.
+
+    Args:
+        dataset_id: Such as "olcl/expert-v0".
+        scenarios: Anything that `open_scenarios` takes. If it is text, Minari can recover the env.
+        settings: Any of `Settings`. Episodes run to the log's end.
+    """
+    with needing_extra("minari"):
+        import minari
+        from minari.data_collector import EpisodeBuffer
+
+    settings = {"mode": NONREACTIVE, **settings, "terminate_on": ()}
+    simulator = Simulator(Settings(**settings), _BATCH, record=False)
+    episodes = (
+        episode
+        for scenes in _batches(prepared(open_scenarios(scenarios)))
+        for episode in _episodes(simulator, scenes, seed=0)
+    )
+    buffers: Any = (
+        EpisodeBuffer(
+            options={"scenario": episode.scene.scenario.id},
+            observations=episode.observations,
+            actions=episode.actions,  # type: ignore[arg-type]
+            rewards=episode.rewards.tolist(),
+            terminations=[False] * len(episode.actions),
+            truncations=[False] * (len(episode.actions) - 1) + [True],
+        )
+        for episode in episodes
+    )
+    is_named = isinstance(scenarios, str | os.PathLike)
+    env = gym.make("olcl/Drive-v0", scenarios=str(scenarios), **settings) if is_named else None
+    return minari.create_dataset_from_buffers(
+        dataset_id,
+        buffers,
+        env,
+        eval_env=env,
+        algorithm_name="log_replay",
+        description="Logged drives, followed by olcl-gym's tracker.",
+        observation_space=simulator.observation.space,
+        action_space=simulator.action.space,
+        jpeg_encoding=False,
+    )
+
+
+def _episodes(
+    simulator: Simulator, scenes: Sequence[Scene], seed: int, most_steps: int | None = None
+) -> Iterator[_Episode]:
+    """Let the expert drive a batch of scenes."""
+    observations, actions, rewards = [start(simulator, scenes, seed)], [], []
+    while len(actions) != most_steps and (simulator.world.envs["status"] == RUNNING).any():
+        actions.append(simulator.expert_actions())
+        observations.append(simulator.step(actions[-1]))
+        rewards.append(simulator.world.rewards.copy())
+    space, perturbed = simulator.observation.space, any(simulator.settings.start_noise)
+    all_actions, all_rewards = np.stack(actions, axis=1), np.stack(rewards, axis=1)
+    for index, scene in enumerate(scenes):
+        steps = simulator.world.envs["step"][index] - START_STEP
+        seen = [observation_of(batch, index) for batch in observations[: steps + 1]]
+        stacked = concatenate(space, seen, create_empty_array(space, len(seen), np.empty))
+        yield _Episode(scene, stacked, all_actions[index, :steps], all_rewards[index, :steps], perturbed)
+
+
+def _pairs(episode: _Episode) -> tuple:
+    """An episode as the fields of `Demonstrations`."""
+    steps = len(episode.actions)
+    return (
+        observation_of(episode.observations, slice(steps)),  # type: ignore[arg-type]
+        episode.actions,
+        (DT * (episode.scene.log_end - START_STEP - np.arange(steps))).astype(np.float32),
+        np.full(steps, episode.perturbed),
+        np.full(steps, episode.scene.scenario.id, object),
+    )
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts)
+
+
+def _batches(scenes: Iterable[Scene]) -> Iterator[list[Scene]]:
+    scenes = iter(scenes)
+    return iter(lambda: list(itertools.islice(scenes, _BATCH)), [])
+
+
+def _check_memory(space: spaces.Space, steps: int) -> None:
+    parts: Any = space.values() if isinstance(space, spaces.Dict) else [space]
+    needed = 2 * steps * sum(part.low.nbytes for part in parts)  # joining holds everything twice
+    if needed > (memory := psutil.virtual_memory().total):
+        raise SettingsError(
+            f"These demonstrations need about {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f}. Use fewer scenes; `olcl train bc` takes --limit."
+        )

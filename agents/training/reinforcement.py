@@ -1,0 +1,127 @@
+"""PPO, SAC and DQN from Stable-Baselines3, set up for driving."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
+from torch import nn
+
+from olcl_gym.agents.sb3 import DrivePolicy, DriveSACPolicy, DriveVecEnv, RouteExtractor, save_model
+from olcl_gym.agents.sb3.callback import EpisodeMetricsCallback
+from olcl_gym.agents.sb3.normalization import thaw
+from olcl_gym.agents.sb3.saving import read_extras
+from olcl_gym.agents.training.settings import Training
+from olcl_gym.envs.settings import check_choice
+from olcl_gym.errors import SettingsError
+from olcl_gym.metrics import FAMILIES
+from olcl_gym.scenarios import ScenarioSource
+
+ALGORITHMS: dict[str, Any] = {"ppo": PPO, "sac": SAC, "dqn": DQN}
+CACHE_MB = 2048  # holds the built-in training scenes, which would otherwise be generated over and over
+MEASURE_EVERY = 32
+_OURS = ("self", "policy", "env", "seed", "tensorboard_log", "_init_setup_model")
+
+
+class Reinforcer:
+    """The `Trainer` of the SB3 algorithms."""
+
+    file_name = "model.zip"
+
+    def __init__(self, training: Training, scenes: ScenarioSource) -> None:
+        self.training, algorithm = training, ALGORITHMS[training.algorithm]
+        known = [name for name in inspect.signature(algorithm).parameters if name not in _OURS]
+        for name in training.hyperparameters:
+            check_choice(f"{training.algorithm} hyperparameter", name, known)
+        settings = {name: getattr(training, name) for name in ("mode", "action", "observation", "reward")}
+        env = DriveVecEnv(
+            training.envs,
+            scenes,
+            start_noise=training.start_noise,
+            metrics=FAMILIES,
+            measure_every=MEASURE_EVERY,
+            cache_mb=CACHE_MB,
+            **settings,
+        )
+        # Observations come scaled. Returns do not, and PPO's one optimiser must balance them with the policy.
+        self.normalization = VecNormalize(
+            VecMonitor(env),
+            norm_obs=False,
+            norm_reward=algorithm is PPO,
+            gamma=training.hyperparameters["gamma"],
+        )
+        policy, keywords = _policy(training)
+        arguments = {"device": "auto" if training.observation == "bev" else "cpu", **training.hyperparameters}
+        try:
+            arguments["policy_kwargs"] = keywords | arguments.get("policy_kwargs", {})
+            if not callable(rate := arguments["learning_rate"]):
+                arguments["learning_rate"] = LinearSchedule(float(rate), 0.0, 1.0)
+            self.model = algorithm(policy, self.normalization, seed=training.seed, **arguments)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise SettingsError(f"{algorithm.__name__} refuses these hyperparameters: {error}") from error
+
+    @property
+    def steps(self) -> int:
+        """Env steps so far."""
+        return self.model.num_timesteps
+
+    def save(self, file: Path) -> None:
+        """Write the model, its optimisers and its normalisation. A replay buffer is too large to keep."""
+        save_model(self.model, file)
+
+    def load(self, file: Path) -> None:
+        """Go on from a saved model, in other episodes than those that it began with."""
+        self.normalization.ret_rms = thaw(read_extras(file)[1] or b"", file).ret_rms
+        saved = {"gradient_steps": self.model.gradient_steps} if self.training.algorithm != "ppo" else {}
+        self.model = type(self.model).load(file, self.normalization, self.model.device, **saved)
+        self.model.set_random_seed((self.training.seed + self.steps) % 2**31)
+
+    def learn(self, logger: Logger, keep_going: Callable[[], bool]) -> None:
+        """Train up to the settings' steps."""
+        self.model.set_logger(logger)
+        self.model.learn(
+            self.training.steps - self.steps,
+            [EpisodeMetricsCallback(), _Supervisor(keep_going)],
+            log_interval=1 if self.training.algorithm == "ppo" else 100,
+            reset_num_timesteps=False,
+        )
+
+
+class _Supervisor(BaseCallback):
+    """Reports each step. After a resume, it also holds updates back until the replay buffer has refilled."""
+
+    def __init__(self, keep_going: Callable[[], bool]) -> None:
+        super().__init__()
+        self._keep_going = keep_going
+
+    def _on_training_start(self) -> None:
+        self._began, self._gradient_steps = self.num_timesteps, getattr(self.model, "gradient_steps", None)
+
+    def _on_step(self) -> bool:
+        if self._began and isinstance(self.model, OffPolicyAlgorithm):
+            is_refilled = self.num_timesteps - self._began > self.model.learning_starts
+            self.model.gradient_steps = self._gradient_steps if is_refilled else 0  # type: ignore[assignment]
+        return self._keep_going()
+
+
+def _policy(training: Training) -> tuple[Any, dict[str, Any]]:
+    """The policy class, and its keyword arguments."""
+    if training.observation != "vector":
+        return "CnnPolicy" if training.observation == "bev" else "MultiInputPolicy", {}
+    keywords = {
+        "features_extractor_class": RouteExtractor,
+        "net_arch": [128, 64],
+        "activation_fn": nn.ReLU,
+        "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+    }
+    if training.algorithm == "sac":
+        return DriveSACPolicy, keywords
+    if training.action == "control":
+        return DrivePolicy, keywords | {"log_std_init": -1.4}
+    return "MlpPolicy", keywords

@@ -1,0 +1,134 @@
+"""What a training run is asked to do, and each algorithm's defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from olcl_gym.agents.training.demonstrations import RECOVERY_NOISE
+from olcl_gym.agents.training.scenes import TRAINING
+from olcl_gym.conventions import CLOSED_LOOP, REACTIVE
+from olcl_gym.envs.settings import check_choice
+from olcl_gym.errors import SettingsError
+from olcl_gym.eval.job import check_count
+
+GAMMA = 0.98  # about five seconds matter, in an episode of eight
+_OFF_POLICY = {
+    "gamma": GAMMA,
+    "buffer_size": 200_000,
+    "learning_starts": 5_000,
+    "n_steps": 5,
+    "train_freq": 1,
+}
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "ppo": {
+        "steps": 2_000_000,
+        "envs": 256,
+        "action": "control",
+        "hyperparameters": {
+            "gamma": GAMMA,
+            "learning_rate": 1e-3,
+            "n_steps": 32,
+            "batch_size": 1024,
+            "n_epochs": 4,
+            "gae_lambda": 0.9,
+        },
+    },
+    "sac": {
+        "steps": 400_000,
+        "envs": 64,
+        "action": "control",
+        "hyperparameters": {
+            **_OFF_POLICY,
+            "learning_rate": 1e-3,
+            "batch_size": 256,
+            "tau": 0.02,
+            "ent_coef": "auto_0.02",
+            "target_entropy": -4.0,
+        },
+    },
+    "dqn": {
+        "steps": 1_000_000,
+        "envs": 64,
+        "action": "discrete",
+        "hyperparameters": {
+            **_OFF_POLICY,
+            "learning_rate": 1e-3,
+            "batch_size": 256,
+            "target_update_interval": 6_400,
+            "exploration_fraction": 0.1,
+            "exploration_final_eps": 0.01,
+        },
+    },
+    "bc": {
+        "steps": 2_000_000,
+        "action": "trajectory",
+        "hyperparameters": {"learning_rate": 2e-3, "batch_size": 512, "weight_decay": 0.01, "width": 256},
+    },
+}
+_REINFORCEMENT = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
+_CLONING = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
+_ACTIONS = {
+    "ppo": ("control", "discrete"),
+    "sac": ("control",),
+    "dqn": ("discrete",),
+    "bc": ("trajectory", "control", "discrete"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """The settings of `train`. Those left as None take the algorithm's default.
+
+    Attributes:
+        algorithm: "ppo", "sac", "dqn" or "bc".
+        scenarios: The scenes to train on.
+        held_out: Other scenes to evaluate on, or how many to take off the end of `scenarios`.
+        limit: Train on only this many scenes, from the first.
+        steps: Env steps in all; for "bc", demonstrations shown.
+        seed: Of the network, the scenes' order and exploration.
+        mode: The closed loop to train and evaluate in.
+        action: As for an env. A cloned trajectory has 8 poses, half a second apart.
+        observation: As for an env. Kinds other than "vector" get SB3's stock networks.
+        reward: A preset's name, weights by metric, or a function. Not for "bc".
+        envs: The size of the batch. Not for "bc".
+        start_noise: The largest shift of the ego's start: m sideways, rad, and m/s.
+        perturbed: For "bc", the shifted starts of each scene from which the expert shows how to recover.
+        hyperparameters: Arguments of the SB3 algorithm; for "bc", those in `DEFAULTS`.
+    """
+
+    algorithm: str = "ppo"
+    scenarios: Any = TRAINING
+    held_out: Any = None
+    limit: int | None = None
+    steps: Any = None
+    seed: int = 0
+    mode: str = REACTIVE
+    action: Any = None
+    observation: str = "vector"
+    reward: Any = None
+    envs: Any = None
+    start_noise: Any = None
+    perturbed: Any = None
+    hyperparameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("algorithm", self.algorithm, DEFAULTS)
+        clones, defaults = self.algorithm == "bc", DEFAULTS[self.algorithm]
+        for name in ("reward", "envs") if clones else ("perturbed",):
+            if getattr(self, name) is not None:
+                raise SettingsError(f"{self.algorithm} has no use for {name}.")
+        defaults = defaults | (_CLONING if clones else _REINFORCEMENT)
+        for name, default in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        object.__setattr__(self, "hyperparameters", {**defaults["hyperparameters"], **self.hyperparameters})
+
+        check_choice("mode", self.mode, CLOSED_LOOP)
+        check_choice(f"{self.algorithm} action", self.action, _ACTIONS[self.algorithm])
+        observations = ("vector",) if clones else ("vector", "dict", "bev")
+        check_choice(f"{self.algorithm} observation", self.observation, observations)
+        for name in "steps", "envs", "limit":
+            check_count(name, getattr(self, name))
+        if not 0 <= self.seed < 2**31 or (self.perturbed or 0) < 0:
+            raise SettingsError("seed must be from 0 to 2**31 - 1, and perturbed at least 0.")
