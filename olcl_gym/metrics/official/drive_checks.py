@@ -26,15 +26,18 @@ def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findin
     clear(findings)
     judge_drivable_area(scene, places, OFFROAD_MARGIN, findings[DAC])
     _judge_lanes(scene, work, ego[START_STEP:], places, findings[DDC], findings[SPEED_LIMIT])
-    heading, yaw_rate = 0.0, wrap_angle(ego[START_STEP - 1].heading - ego[START_STEP - 2].heading) / DT
-    for index in range(len(ego) - START_STEP):
+    motion, heading, yaw_rate = work.motion, 0.0, 0.0
+    for index in range(1, len(ego) - START_STEP):
         before, state = ego[START_STEP + index - 1], ego[START_STEP + index]
         turning = wrap_angle(state.heading - before.heading) / DT
         heading += turning * DT
         # nuPlan's bicycle stores no sideways acceleration.
-        work.motion[FORWARD, index] = (signed_speed(state) - signed_speed(before)) / DT
-        work.motion[SIDEWAYS, index], work.motion[HEADING, index] = 0.0, heading
-        work.motion[SPIN, index], yaw_rate = turning * turning + (turning - yaw_rate) / DT, turning
+        motion[FORWARD, index] = (signed_speed(state) - signed_speed(before)) / DT
+        motion[SIDEWAYS, index], motion[HEADING, index] = 0.0, heading
+        motion[SPIN, index], yaw_rate = turning * turning + (index > 1) * (turning - yaw_rate) / DT, turning
+    # The log's noise is not the policy's doing, so the start takes the rates of the first step.
+    motion[FORWARD, 0], motion[SPIN, 0] = motion[FORWARD, 1], motion[SPIN, 1]
+    motion[SIDEWAYS, 0] = motion[HEADING, 0] = 0.0
 
 
 @inline

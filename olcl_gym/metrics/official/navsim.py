@@ -263,4 +263,4 @@ def _plan_reference(scene: Scene, step: int, plan: Array) -> None:
     )
     frame = scene.states[scene.frame_starts[step] : scene.frame_starts[step + 1]]
     cruise, history = limit if limit > 0 else UNKNOWN_LIMIT, scene.log[: step + 1]
-    plan_best(scene, workspace(), history, frame, arc, cruise, next(halts, math.inf), PDM_FILTERS, plan)
+    plan_best(scene, workspace(), history, frame, arc, cruise, next(halts, math.inf), True, PDM_FILTERS, plan)

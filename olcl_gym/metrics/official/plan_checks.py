@@ -61,7 +61,7 @@ def check_plans(
         clear(found)
         acceleration, _, yaw_rate, _ = motion_rates(ego, step)
         speed, work.path[0] = _forward_speed(ego[step]), ego[step]
-        follow_plan(work, plans[index], speed, acceleration, 0.0)
+        follow_plan(work, plans[index], speed, acceleration)
         work.motion[SIDEWAYS, HISTORY] = speed * yaw_rate
         locate(scene, work.path, wide(scene.log_arcs[step]), step >= 0, work.places)
         found[PROGRESS].value = max(work.places[HORIZON].arc - work.places[0].arc, 0.0)

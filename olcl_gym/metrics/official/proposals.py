@@ -8,19 +8,18 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array
-from olcl_gym.metrics.comfort import WHEELBASE_SHARE
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
 from olcl_gym.metrics.official.forecast import forecast
-from olcl_gym.metrics.official.manoeuvres import Start, lay_out, roll_out, route_direction
+from olcl_gym.metrics.official.manoeuvres import STYLE, Start, drive_plan, lay_out, roll_out, route_direction
 from olcl_gym.metrics.official.places import locate
 from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, Workspace, clear
-from olcl_gym.sim.geometry import clip, speed_of, wrap_angle
+from olcl_gym.sim.events import AXLE_SHARE
+from olcl_gym.sim.geometry import clip, speed_of
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.route import follow_route
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.vehicle import MAX_CURVATURE
 
 UNKNOWN_LIMIT = 15.0  # m/s
 OFFSETS = np.array([0.0, -1.0, 1.0])  # m to the left of the route
@@ -30,6 +29,8 @@ SWERVE_COST = 0.03  # for each metre from where the ego is heading, so that it d
 FAILED = 0.05  # what is left of a score after a failure, so that the least bad proposal still wins
 LEAST_PROGRESS = 1.0  # m
 EMERGENCY = 20  # steps: a collision sooner than this is met with full braking
+JERK = 1.3  # m/s³. Our tracker looks ahead, which about doubles it.
+SHORT_LEVER = 0.3  # m: our vehicle's centre moves along its heading, and this only steadies that
 
 
 @kernel
@@ -41,6 +42,7 @@ def plan_best(
     arc: float,
     cruise: float,
     halt: float,
+    for_navsim: bool,
     filters: Array,
     plan: Array,
 ) -> None:
@@ -54,14 +56,12 @@ def plan_best(
         arc: About where the ego is on the route.
         cruise: The speed of the fastest proposal.
         halt: The arc at which the ego's centre must stop, or infinity.
+        for_navsim: Whether NAVSIM's tracker will follow the plan, and not our own.
         filters: The comfort filters.
         plan: (HORIZON or more, 3) float32, to fill with poses in the ego frame.
     """
     ego = work.path[0] = history[-1]
-    start, speed = _start_of(scene, history, arc, halt), wide(speed_of(ego))
-    yaw_rate = wrap_angle(ego.heading - history[-3].heading) / (2 * DT)
-    curvature = clip(yaw_rate / max(speed, 1.0), -MAX_CURVATURE, MAX_CURVATURE)
-    steering = math.atan(WHEELBASE_SHARE * ego.length * curvature)
+    start, speed = _start_of(scene, history, arc, halt, for_navsim), wide(speed_of(ego))
     forecast(scene, work, ego, frame, start.arc, start.offset, max(cruise, speed))
 
     furthest, proposal = LEAST_PROGRESS, plan[:HORIZON]
@@ -79,7 +79,10 @@ def plan_best(
             promise = max(promise, bound)
             if bound > best:
                 lay_out(scene, work, start, target, proposal)
-                follow_plan(work, proposal, speed, start.acceleration, steering)
+                if for_navsim:
+                    follow_plan(work, proposal, speed, start.acceleration)
+                else:
+                    drive_plan(work, proposal)
                 score = _score(scene, work, start.arc, bound, filters)
                 if score > best:
                     best, best_target, best_speed, best_crash = score, target, desired, work.findings[0].step
@@ -90,14 +93,17 @@ def plan_best(
 
 
 @inline
-def _start_of(scene: Scene, history: Array, arc: float, halt: float) -> Start:
+def _start_of(scene: Scene, history: Array, arc: float, halt: float, for_navsim: bool) -> Start:
     ego = history[-1]
     arc, offset = follow_route(scene.route, arc, ego)
     cos, sin = route_direction(scene.route, arc)
     # The direction of travel, which at a crawl is better told by the heading.
     dx, dy = ego.vx + ego.cos, ego.vy + ego.sin
     slope = clip((dy * cos - dx * sin) / max(dx * cos + dy * sin, 0.1), -1.0, 1.0)
-    return Start(arc, offset, slope, (speed_of(ego) - speed_of(history[-2])) / DT, halt)
+    acceleration = min((speed_of(ego) - speed_of(history[-2])) / DT, STYLE.acceleration)
+    if for_navsim:  # whose slow tracker smooths any jump
+        return Start(arc, offset, slope, acceleration, halt, math.inf, AXLE_SHARE * ego.length)
+    return Start(arc, offset, slope, acceleration, halt, JERK, SHORT_LEVER)
 
 
 @inline

@@ -34,13 +34,13 @@ _SPEED_FIT = _speed_fit()
 
 
 @kernel
-def follow_plan(work: Workspace, plan: Array, speed: float, acceleration: float, steering: float) -> None:
+def follow_plan(work: Workspace, plan: Array, speed: float, acceleration: float) -> None:
     """Drive along a plan from `work.path[0]`. Fills the rest of that path, and `work.motion`.
 
     Args:
         work: Holds the start, and receives the result. Heights are left as at the start.
         plan: (HORIZON or more, 3) poses of the box centre in the ego frame, from one step ahead on.
-        speed, acceleration, steering: Along the heading, and the wheels' angle, at the start.
+        speed, acceleration: Along the heading, at the start. As in NAVSIM, the wheels start straight.
     """
     rows, motion, start = work.rows, work.motion, work.path[0]
     lever, wheelbase = AXLE_SHARE * start.length, WHEELBASE_SHARE * start.length
@@ -48,7 +48,7 @@ def follow_plan(work: Workspace, plan: Array, speed: float, acceleration: float,
     _fit_speeds(rows)
     _fit_curvatures(rows)
     x, y, heading, cos, sin, yaw_rate = -lever, 0.0, 0.0, 1.0, 0.0, 0.0
-    curvature = math.tan(steering) / wheelbase
+    steering = curvature = 0.0
     motion[FORWARD, HISTORY] = acceleration
     motion[SIDEWAYS, HISTORY] = motion[SPIN, HISTORY] = motion[HEADING, HISTORY] = 0.0
     for step in range(HORIZON):

@@ -63,6 +63,7 @@ class Workspace(Bundle):
     forecast_starts: Array = array_field("i8")  # (FORECAST_FRAMES + 1,)
     obstacles: Array = array_field(OBSTACLE, 2)  # (GLANCES, MOST_FORECAST)
     obstacle_counts: Array = array_field("i8")  # (GLANCES,)
+    seen_plan: Array = array_field("f4", 2)  # (HORIZON, 3) what is left of a proposal, as the ego sees it
 
 
 _OWN = threading.local()
@@ -84,6 +85,7 @@ def workspace(states: int = 0) -> Workspace:
             forecast_starts=np.zeros(FORECAST_FRAMES + 1, np.int64),
             obstacles=np.zeros((GLANCES, MOST_FORECAST), OBSTACLE),
             obstacle_counts=np.zeros(GLANCES, np.int64),
+            seen_plan=np.zeros((HORIZON, 3), np.float32),
         )
     return _OWN.work
 
