@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from olcl_gym.conventions import DT, Array
+from olcl_gym.conventions import DT, START_STEP, Array
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.runs import Results
 from olcl_gym.eval.stats import SceneTable
 from olcl_gym.eval.videos import file_name, worst_episodes
 from olcl_gym.metrics.episode import DRIFT_SECONDS
-from olcl_gym.render.picture import Painter
 from olcl_gym.render.tensorboard import EventFile, Value, video_value
-from olcl_gym.render.video import video_steps
+from olcl_gym.render.video import drive_frames
+from olcl_gym.sim.drive import Drive
 
 BINS = 30
 VIDEO_SIZE = 224  # px
-VIDEO_FRAMES = 28  # at most
+VIDEO_FRAMES = 27  # at most, and the last step
 
 
 def log_run(results: Results, videos: bool = True) -> Path:
@@ -41,9 +40,8 @@ def log_run(results: Results, videos: bool = True) -> Path:
             file.write(values)
             _write_snowball(file, values)
     if videos:
-        for _, episode in worst_episodes(results.episodes).iterrows():
-            for mode, value in _videos(results, episode, table.modes):
-                files[episode["policy"], mode].write([value])
+        for key, drive in _worst_drives(results, table.modes):
+            files[key].write([_video(drive)])
     return folder
 
 
@@ -80,14 +78,15 @@ def _write_snowball(file: EventFile, values: list[Value]) -> None:
             file.write([drift | {"tag": "snowball/metres_from_log_by_second"}], second)
 
 
-def _videos(results: Results, episode: pd.Series, modes: list[str]) -> Iterator[tuple[str, Value]]:
-    painter, scenario_id = None, episode["scenario_id"]
-    for mode in modes:
-        try:
-            drive = results.drive(episode["policy"], mode, scenario_id, int(episode["seed"]))
-        except OlclError:  # the episode did not run, or its scene has moved: the numbers still stand
-            continue
-        painter = painter or Painter(drive.scene, VIDEO_SIZE)
-        every = -(-len(video_steps(drive.last_step)) // VIDEO_FRAMES)
-        frames = (painter.draw(drive, step, scenario_id) for step in video_steps(drive.last_step, every))
-        yield mode, video_value("worst_scene", frames, 1 / (every * DT))
+def _worst_drives(results: Results, modes: list[str]) -> Iterator[tuple[tuple[str, str], Drive]]:
+    for row in worst_episodes(results.episodes).itertuples():
+        for mode in modes:
+            # The episode did not run, or its scene has moved: the numbers still stand.
+            with contextlib.suppress(OlclError):
+                yield (row.policy, mode), results.drive(row.policy, mode, row.scenario_id, row.seed)
+
+
+def _video(drive: Drive) -> Value:
+    every = max(-(-(drive.last_step - START_STEP) // VIDEO_FRAMES), 1)
+    frames = drive_frames([drive], VIDEO_SIZE, caption=drive.scenario.id, every=every)
+    return video_value("worst_scene", frames, 1 / (every * DT))

@@ -10,12 +10,12 @@ import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.render.picture import SIZE
-from olcl_gym.render.video import drive_frames, write_video
+from olcl_gym.render.video import FPS, drive_frames, write_video
 
 if TYPE_CHECKING:
     from olcl_gym.eval.runs import Results
 
-LONGEST_NAME = 60  # characters
+LONGEST_NAME = 100  # bytes
 
 
 def episode_video(
@@ -28,6 +28,7 @@ def episode_video(
     *,
     modes: Sequence[str] | None = None,
     span: float | None = None,
+    every: int = 1,
     scenarios: Any = None,
 ) -> Path:
     """Write the very drives that a run scored, with the modes side by side.
@@ -41,18 +42,20 @@ def episode_video(
         size: The width and height of each mode's view, in pixels.
         modes: From left to right. By default, all in which the run has the scene.
         span: The width of each view, in metres.
+        every: Steps from one frame to the next. The video still plays in real time.
         scenarios: Where the scenes are now, if they have moved since the run.
     """
     rows = run.episodes[run.episodes["scenario_id"] == scenario_id]
     # Bench2Drive's clips and routes each have modes of their own.
     modes = modes or list(rows["mode"].unique()) or run.info["settings"]["modes"]
     drives = [run.drive(policy, mode, scenario_id, seed, scenarios) for mode in modes]
-    return write_video(path, drive_frames(drives, size, span, f"{policy} in {scenario_id}"))
+    frames = drive_frames(drives, size, span, f"{policy} in {scenario_id}", every)
+    return write_video(path, frames, FPS / max(every, 1))
 
 
 def file_name(name: str) -> str:
     """A name that is safe as one part of a path. A name that has to change gets a hash, to stay distinct."""
-    plain = re.sub(r"[^\w.-]", "_", name).strip("._-")[:LONGEST_NAME]
+    plain = re.sub(r"[^\w .,=+@-]", "_", name).encode()[:LONGEST_NAME].decode(errors="ignore").strip(" .-")
     if plain and plain == name:
         return name
     return f"{plain}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"

@@ -1,7 +1,7 @@
 """`olcl render`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,6 +21,7 @@ def render(
     gif: Annotated[bool, Option("--gif", help="Write GIFs into the folder, and not MP4.")] = False,
     size: Annotated[int, Option(help="Pixels across each mode's view.")] = 512,
     span: Annotated[float | None, Option(help="Metres across it. By default, more at higher speed.")] = None,
+    every: Annotated[int, Option(min=1, help="Steps between frames. More makes smaller files.")] = 1,
     scenarios: Annotated[str | None, Option(help="Where the scenes are, if they have moved.")] = None,
 ) -> None:
     """Write videos of the drives that a run scored in one scene, with the modes side by side."""
@@ -35,24 +36,13 @@ def render(
     if is_file and len(policies) > 1:
         raise SettingsError(f"{out} can show one policy. Choose it with --policy: {', '.join(policies)}.")
     chosen_modes = [mode.strip() for mode in (modes or "").split(",") if mode.strip()]
+    options: dict[str, Any] = {"modes": chosen_modes, "span": span, "every": every, "scenarios": scenarios}
     missing = 0
     for name in policies:
         stem = f"{file_name(scenario)}-{file_name(name)}-{seed}"
         path = out if is_file else out / f"{stem}.{'gif' if gif else 'mp4'}"
         try:
-            typer.echo(
-                episode_video(
-                    results,
-                    name,
-                    scenario,
-                    seed,
-                    path,
-                    size,
-                    modes=chosen_modes,
-                    span=span,
-                    scenarios=scenarios,
-                )
-            )
+            typer.echo(episode_video(results, name, scenario, seed, path, size, **options))
         except SettingsError:
             raise
         except OlclError as error:  # one policy's failed episode must not cost the others their videos

@@ -4,7 +4,7 @@ import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, EDGES, Array
 from olcl_gym.render import theme
-from olcl_gym.render.markings import map_shapes, pieces_of
+from olcl_gym.render.markings import map_shapes, pieces_of, underlay
 from olcl_gym.render.raster import View, paint
 from olcl_gym.render.surface import GRID, paint_surface
 from olcl_gym.sim.scene import Scene
@@ -12,7 +12,7 @@ from olcl_gym.sim.scene import Scene
 TILE = 128  # px
 
 _BARE_TILE = np.full((TILE, TILE, 3), theme.GROUND, np.uint8)
-_SURFACE_COLOURS = np.array([theme.ROAD, theme.PAVEMENT], np.float32)
+_SURFACE_COLOURS = np.array([theme.ROAD, theme.PAVEMENT, theme.GROUND], np.float32)
 
 
 class Backdrop:
@@ -27,7 +27,7 @@ class Backdrop:
         starts, ends = map(self.pixels, pieces.of(EDGES))
         self._edges = np.column_stack([starts.real, starts.imag, (ends - starts).real, (ends - starts).imag])
         self._edges = self._edges.astype(np.float32)
-        self._shapes = map_shapes(scene, pieces, 1 / scale)
+        self._under, self._over = underlay(pieces), map_shapes(scene, pieces, 1 / scale)
         self._tiles: dict[tuple[int, int], Array] = {}
         self.light_directions = _lane_directions(scene.light_points, *pieces.of(CAR_LANES))
 
@@ -57,14 +57,20 @@ class Backdrop:
             tile = self._tiles[left, top] = _BARE_TILE.copy()
             edges = self._edges - np.array([left, top, 0, 0], np.float32)
             grid = np.empty((2, TILE // GRID + 1, TILE // GRID + 1), np.float32)
+            paint(tile, self._under, self.view(left, top))
             paint_surface(tile, edges, self.scale, _SURFACE_COLOURS, grid)
-            paint(tile, self._shapes, self.view(left, top))
+            paint(tile, self._over, self.view(left, top))
         return self._tiles[left, top]
 
 
 def _lane_directions(stop_points: Array, starts: Array, ends: Array) -> Array:
-    """For each light, the direction of the lane piece that starts nearest to it."""
+    """For each light, the direction of its lane. Where lanes meet, the longest piece is the straightest."""
     if not len(starts):
         return np.ones(len(stop_points), complex)
-    nearest = [np.abs(starts - complex(x, y)).argmin() for x, y, _ in stop_points.tolist()]
-    return np.sign(ends - starts)[nearest]
+    lengths, directions = np.abs(ends - starts), np.sign(ends - starts)
+    nearest = []
+    for x, y, _ in stop_points.tolist():
+        local = (complex(x, y) - starts) / directions
+        distances = np.abs(local - np.clip(local.real, 0, lengths))
+        nearest.append(np.argmin(distances - 0.02 * np.minimum(lengths, 10)))
+    return directions[nearest]

@@ -10,8 +10,10 @@ import numpy as np
 from olcl_gym.conventions import Array, Record
 from olcl_gym.render.raster import Box, box_distance, columns_of, coverage, rows_of
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
+from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.geometry import norm, rotate_into, speed_of, to_frame
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
 from olcl_gym.sim.scene import Scene, scene_at
 from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
@@ -25,7 +27,7 @@ EGO_ROW, EGO_COLUMN = 48, 32  # the ego's centre is the top left corner of this 
 LANE, CROSSWALK, EDGE = 80, 160, 255
 ON_ROUTE, GREEN_LIGHT, STOP_SIGN, YELLOW_LIGHT, RED_LIGHT = 60, 110, 160, 210, 255
 EGO, BY_KIND = 60, (0, 160, 255, 210, 110)  # by ObjectKind
-PER_SPEED = 8  # for each m/s, up to 255
+PER_SPEED = 6  # for each m/s, up to 255
 
 LANE_WIDTH, ROUTE_WIDTH, STOP_LENGTH, STOP_WIDTH = 3.6, 2.0, 2.0, 4.0  # m
 SMALLEST = 1.5  # m: anything smaller is drawn this large
@@ -50,7 +52,7 @@ def draw_batch(world: World, first: int, end: int, images: Array) -> int:
 
 @inline
 def _draw_road(scene: Scene, ego: Record, layer: Array) -> None:
-    ground = ego.z - np.float32(0.5) * ego.height
+    ground = ground_near(scene, wide(ego.x), wide(ego.y), underside(ego))
     for index in range(len(scene.segments)):
         segment = scene.segments[index]
         start, end = _pixel(ego, segment.x0, segment.y0), _pixel(ego, segment.x1, segment.y1)
@@ -70,7 +72,7 @@ def _draw_route(scene: Scene, events: Record, ego: Record, step: int, layer: Arr
     for index in range(len(scene.stops)):
         stop = scene.stops[index]
         if stop.light < 0:
-            value = 0 if events.has_stopped and stop.arc < events.arc + 10 else STOP_SIGN
+            value = 0 if events.has_stopped and stop.arc <= events.arc + STOP_BEFORE else STOP_SIGN
         else:
             state = scene.light_states[step, stop.light]
             value = (

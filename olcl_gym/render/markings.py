@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from olcl_gym.conventions import CAR_LANES, EDGES, Array
+from olcl_gym.conventions import CAR_LANES, EDGES, START_STEP, Array
 from olcl_gym.conventions import FeatureKind as Kind
 from olcl_gym.render import theme
-from olcl_gym.render.shapes import boxes, discs, line, points_of, strokes
+from olcl_gym.render.shapes import boxes, directions_of, line, points_of, strokes
 from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.scene import Scene
@@ -67,13 +67,18 @@ def _on_level(scene: Scene, points: Array, heights: Array) -> Array:
     return rises <= LEVEL_BAND + HILL_SLOPE * distances.min(axis=1)
 
 
+def underlay(pieces: Pieces) -> Array:
+    """Road around the lanes, for where no edge is near: in wide junctions, and on maps without edges."""
+    width = 2.5 * LANE_WIDTH if len(pieces.of(EDGES)[0]) else 1.2 * LANE_WIDTH
+    return strokes(*pieces.of(CAR_LANES), width, theme.ROAD)
+
+
 def map_shapes(scene: Scene, pieces: Pieces, pixel: float) -> Array:
     """All that is drawn over the road's surface and never moves. No line is much thinner than a `pixel`."""
     route, paint = points_of(scene.route), max(PAINT_WIDTH, 0.8 * pixel)
     return np.concatenate(
         [
-            strokes(*pieces.of(CAR_LANES, on_level=False), LANE_WIDTH + 1, theme.PAVEMENT),
-            strokes(*pieces.of(CAR_LANES), LANE_WIDTH, theme.ROAD),
+            strokes(*pieces.of(CAR_LANES, on_level=False), paint, theme.LANE),
             strokes(*pieces.of(EDGES, on_level=False), paint, theme.LANE),
             strokes(*pieces.of([Kind.LANE_BIKE]), 0.9, theme.BIKE_LANE),
             strokes(*pieces.of(CAR_LANES), paint, theme.LANE),
@@ -135,10 +140,15 @@ def _stop_signs(scene: Scene) -> list[Array]:
     road_map = scene.scenario.road_map
     x, y, _ = road_map.points[road_map.starts[:-1][road_map.kinds == Kind.STOP_SIGN]].T
     stops = scene.route.take(scene.stops["arc"][scene.stops["light"] < 0].astype(int), mode="clip")
-    signs = x + 1j * y
+    signs, up = x + 1j * y, directions_of(scene.log[START_STEP])
     return [
-        boxes(points_of(stops), stops["cos"] + 1j * stops["sin"], 0.45, LANE_WIDTH, theme.WHITE_PAINT),
-        discs(signs, 1.9, theme.TEXT),
-        discs(signs, 1.6, theme.RED),
-        boxes(signs, scene.log[0]["cos"] + 1j * scene.log[0]["sin"], 0.3, 1.0, theme.TEXT),
+        boxes(points_of(stops), directions_of(stops), 0.45, LANE_WIDTH, theme.WHITE_PAINT),
+        *_octagons(signs, up, 2.0, theme.TEXT),
+        *_octagons(signs, up, 1.6, theme.RED),
     ]
+
+
+def _octagons(centres: Array, up: complex, width: float, colour: theme.Colour) -> list[Array]:
+    """Each is four bars, which join opposite sides."""
+    turns = np.exp(0.25j * np.pi * np.arange(4))
+    return [boxes(centres, up * turn, width, width * np.tan(np.pi / 8), colour) for turn in turns]

@@ -22,15 +22,20 @@ LONGEST_CAPTION = 80  # characters
 _PIXELS = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
-def draw_overlay(image: Array, mode: str, step: int, moment: Moment, caption: str) -> None:
-    """Write the mode, time and caption along the top, and the readings and any incident along the bottom."""
+def draw_overlay(
+    image: Array, mode: str, step: int, moment: Moment, caption: str, tags: list[tuple[float, float, str]]
+) -> None:
+    """Write the mode, time and caption along the top, and the readings and any incident along the bottom.
+
+    Each of the `tags` is a column, a row, and a word that starts there.
+    """
     size = len(image)
     large = max(round(size**0.75 / 6.2), 8)  # type grows more slowly than the picture, to stay legible
     small, margin = max(round(0.76 * large), 7), round(0.7 * large)
     header, footer = round(1.8 * large) + (round(1.2 * small) if caption else 0), round(1.6 * (large + small))
-    for bar in image[:header], image[size - footer :]:
-        bar >>= 2
-        bar += 6
+    for column, row, name in tags:
+        stamp(image, _text(name, small), round(column + 0.3 * small), round(row - 0.65 * small), theme.TEXT)
+    image[:header] = image[size - footer :] = _panel_row(size)
 
     clock = _text(f"{(step - START_STEP) * DT:.1f} s", large)
     stamp(image, _text(MODE_TITLES[mode], large), margin, round(0.3 * large), theme.TEXT)
@@ -51,6 +56,11 @@ def draw_overlay(image: Array, mode: str, step: int, moment: Moment, caption: st
         stamp(image, words, (size - words.shape[1]) // 2, middle - round(0.62 * large), ink)
 
 
+@functools.lru_cache(16)
+def _panel_row(size: int) -> Array:
+    return np.full((size, 3), theme.PANEL, np.uint8)  # copying rows is far faster than repeating a colour
+
+
 @functools.lru_cache(1024)
 def _text(words: str, height: int) -> Array:
     """A mask of one line. Numbers change with each frame, so it is put together from kept letters."""
@@ -60,7 +70,8 @@ def _text(words: str, height: int) -> Array:
 @functools.lru_cache(1024)
 def _letter(letter: str, height: int) -> Array:
     font = _font(height)
-    mask = Image.new("L", (max(round(font.getlength(letter)), 1), round(1.3 * height)))
+    width = max(round(font.getlength(letter)), round(0.36 * height) if letter in " -" else 1)
+    mask = Image.new("L", (width, round(1.3 * height)))
     ImageDraw.Draw(mask).text((0, 0), letter, 255, font)
     return np.array(mask)
 

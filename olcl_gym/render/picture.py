@@ -29,22 +29,13 @@ from olcl_gym.sim.scene import Scene
 SIZE = 512  # px
 SMALLEST, LARGEST = 128, 2048  # px
 NARROWEST, WIDEST = 10.0, 500.0  # m across
-LOOK_AHEAD = 0.14  # of the view's span, from the ego to the centre
+LOOK_AHEAD = 0.12  # of the view's span, from the ego to the centre
 TRAIL = 100  # steps
 OFF_LOG = 0.5  # m from its log, at which a road user is shown as reacting
 FLASH = 6  # steps for which a ring spreads from an incident
 
-_LIGHT_COLOURS = np.array(
-    [
-        (
-            *{"STOP": theme.RED, "CAUTION": theme.AMBER, "GO": theme.GREEN}.get(
-                state.name.split("_")[-1], theme.KERB
-            ),
-            1,
-        )
-        for state in LightState
-    ]
-)
+_SIGNALS = {"STOP": theme.RED, "CAUTION": theme.AMBER, "GO": theme.GREEN, "UNKNOWN": theme.ZEBRA}
+_LIGHT_COLOURS = np.array([_SIGNALS[state.name.split("_")[-1]] for state in LightState])
 
 
 class Painter:
@@ -55,12 +46,12 @@ class Painter:
     Args:
         scene: The scene of any of those drives.
         size: The width and height in pixels.
-        span: The same in metres. By default, from 50 to 100, more the faster the ego starts.
+        span: The same in metres. By default, from 48 to 90, more the faster the ego starts.
     """
 
     def __init__(self, scene: Scene, size: int = SIZE, span: float | None = None) -> None:
         start = scene.log[START_STEP]
-        span = min(50 + 1.6 * math.hypot(start["vx"], start["vy"]), 100) if span is None else span
+        span = min(48 + 1.2 * math.hypot(start["vx"], start["vy"]), 90) if span is None else span
         if size != int(size) or not SMALLEST <= size <= LARGEST:
             raise SettingsError(
                 f"size must be a whole number from {SMALLEST} to {LARGEST} pixels, not {size}."
@@ -86,7 +77,9 @@ class Painter:
             *self._incidents(drive, step, moment),
         ]
         paint(image, np.concatenate(shapes), self._backdrop.view(left, top))
-        draw_overlay(image, drive.mode, step, moment, caption)
+        draw_overlay(
+            image, drive.mode, step, moment, caption, self._tags(drive, step, moment, complex(left, top))
+        )
         return image
 
     def pixel_of(self, drive: Drive, step: int, x: float, y: float) -> tuple[float, float]:
@@ -100,10 +93,29 @@ class Painter:
         centre = self._backdrop.pixels(points_of(drive.ego[step]) + LOOK_AHEAD * self.span * ahead)
         return round(centre.real) - self.size // 2, round(centre.imag) - self.size // 2
 
+    def _tags(
+        self, drive: Drive, step: int, moment: Moment, corner: complex
+    ) -> list[tuple[float, float, str]]:
+        """Name the ghost, to the right of its box, once it has parted from the ego or the plan."""
+        if moment.ghost_step is None:
+            return []
+        ghost, own = (
+            drive.scene.log[moment.ghost_step],
+            moment.plan[-1] if drive.mode == OPEN_LOOP else drive.ego[step],
+        )
+        if abs(points_of(ghost) - points_of(own)) < own["length"]:
+            return []
+        centre, along = (
+            self._backdrop.pixels(points_of(ghost)) - corner,
+            self._backdrop.pixels(directions_of(ghost)),
+        )
+        half_width = (abs(along.real) * ghost["length"] + abs(along.imag) * ghost["width"]) / 2
+        return [(centre.real + half_width, centre.imag, "log")]
+
     def _lights(self, drive: Drive, step: int) -> Array:
         x, y, _ = drive.scene.light_points.T
         bars = boxes(x + 1j * y, self._backdrop.light_directions, 0.7, 2.9, theme.KERB, 0.35)
-        bars[:, RED : ALPHA + 1] = _LIGHT_COLOURS[drive.scene.light_states[step]]
+        bars[:, RED:ALPHA] = _LIGHT_COLOURS[drive.scene.light_states[step]]
         return bars
 
     def _paths(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:

@@ -100,7 +100,7 @@ def _path_incidents(drive: Drive, start: int, path: Array, signals: Array) -> li
     blamed = signals["at_fault_collision"] > 0
     happenings = {
         "hits {}": blamed,
-        "is hit by {}, not at fault": (signals["collision"] > 0) & ~blamed,
+        "is hit by {}": (signals["collision"] > 0) & ~blamed,
         "leaves the road": (signals["failure"] > 0) & (signals["offroad"] > 0),
         "runs a red light": signals["red_light"] > 0,
         "runs a stop sign": signals["stop_sign"] > 0,

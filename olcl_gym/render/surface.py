@@ -10,31 +10,37 @@ from olcl_gym.sim.jit import inline, kernel
 
 GRID = 4  # px between the points at which the distance to the nearest edge is worked out
 REACH = 14.0  # m: further from every edge than this, only a lane shows that there is road
-FADE = 7.0  # m over which the surface fades out before that
+FADE = 6.0  # m over which the road fades out before that
 VERGE = 2.2  # m of pavement outside an edge
 
 
 @kernel
 def paint_surface(image: Array, edges: Array, scale: float, colours: Array, grid: Array) -> None:
-    """Draw the road and its pavements on a square image.
+    """Draw the road, its pavements and the ground beyond them on a square image.
 
     Args:
         image: (n GRID, n GRID, 3) uint8.
         edges: (E, 4) float32 px: x0, y0, dx, dy.
         scale: Pixels in a metre.
-        colours: (2, 3) float32: the road and the pavement.
+        colours: (3, 3) float32: the road, the pavement and the ground.
         grid: (2, n + 1, n + 1) float32 working space.
     """
     _measure(edges, np.float32(REACH * scale), grid[0], grid[1])
-    road, verge = (colours[0, 0], colours[0, 1], colours[0, 2]), (colours[1, 0], colours[1, 1], colours[1, 2])
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
             outside = _between(grid[1], row, column)
-            if outside > 0:
-                if outside < VERGE * scale + 0.5:
-                    blend(image, row, column, verge, np.float32(min(VERGE * scale + 0.5 - outside, 1.0)))
-            else:
-                blend(image, row, column, road, np.float32(min((REACH + outside / scale) / FADE, 1.0)))
+            if outside <= 0:
+                share = min((REACH + outside / scale) / FADE, 1.0)
+                blend(image, row, column, _colour(colours, 0), np.float32(share))
+            elif outside < (REACH - FADE) * scale:
+                blend(image, row, column, _colour(colours, 2), np.float32(1))
+                share = min(max(VERGE * scale + 0.5 - outside, 0.0), 1.0)
+                blend(image, row, column, _colour(colours, 1), np.float32(share))
+
+
+@inline
+def _colour(colours: Array, index: int) -> tuple[float, float, float]:
+    return colours[index, 0], colours[index, 1], colours[index, 2]
 
 
 @inline
