@@ -80,4 +80,5 @@ class Analysis:
         overall = reversals["metric_a"].isin(self.open_scores) & reversals["metric_b"].isin(
             self.closed_scores
         )
-        return reversals[overall | (reversals["metric_a"] == reversals["metric_b"])]
+        kept = reversals[overall | (reversals["metric_a"] == reversals["metric_b"])]
+        return kept.sort_values(["confirmed", "mode_b", "share"], ascending=False)  # reactive first

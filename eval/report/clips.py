@@ -26,8 +26,7 @@ class Clip:
 
 def make_clips(analysis: Analysis, folder: Path, count: int) -> list[Clip]:
     """Write up to `count` videos into the folder: each policy's worst scene, then each one's next."""
-    failures = analysis.failures.sort_values("mode", key=lambda modes: modes != analysis.mode, kind="stable")
-    failures = failures.drop_duplicates("scenario_id")
+    failures = analysis.failures.drop_duplicates("scenario_id")
     turn = failures.groupby("policy").cumcount() + len(failures) * failures["expert_fault"]
     chosen = failures.loc[turn.sort_values(kind="stable").index[:count]].sort_index()
     return [

@@ -14,7 +14,7 @@ from olcl_gym.eval.report.svg import INK, MUTED, PAPER, Canvas, shorten
 from olcl_gym.eval.stats.coefficients import varies
 from olcl_gym.eval.stats.intervals import ALPHA
 
-_SHADES = np.array([[196, 78, 26], [246, 246, 244], [29, 92, 178]])  # at -1, 0 and 1
+_BAD, _NEUTRAL, _GOOD = (196, 78, 26), (246, 246, 244), (29, 92, 178)
 _MOST_ROWS, _MOST_DOTS = 20, 300
 
 
@@ -27,7 +27,8 @@ class HeatMaps(NamedTuple):
 
 def shade(value: float) -> str:
     """The colour of a value from -1 (bad) to 1 (good)."""
-    return "#" + "".join(f"{round(np.interp(value, [-1, 0, 1], part)):02x}" for part in _SHADES.T)
+    ends = zip(_NEUTRAL, _GOOD if value > 0 else _BAD, strict=True)
+    return "#" + "".join(f"{round(start + abs(value) * (end - start)):02x}" for start, end in ends)
 
 
 def heat_maps(analysis: Analysis, mode: str) -> HeatMaps | None:

@@ -14,10 +14,10 @@ _LONGEST_ERROR = 500  # characters
 
 
 def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
-    """The worst closed-loop failures. `clips` gives the clip that shows a row, by the row's index."""
+    """The worst closed-loop failures, under those that have a video. `clips` numbers those, by row."""
     found = analysis.failures
     rows: list[list[Cell | str]] = []
-    for row in found[(found.index < MOST_ROWS) | found.index.isin(clips)].itertuples():
+    for row in found.loc[list(dict.fromkeys([*clips, *found.index[:MOST_ROWS]]))].itertuples():
         what, step = what_happened(row)
         rows.append(
             [

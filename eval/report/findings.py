@@ -50,26 +50,28 @@ def _reversal(analysis: Analysis) -> Iterator[Finding]:
     rivals = analysis.standings(OPEN_LOOP, analysis.open_scores[0]).index.intersection(drivers)
     if len(rivals) < 2:
         return
-    found = analysis.reversals
-    found = found[(found["mode_a"] == OPEN_LOOP) & found["metric_a"].isin(analysis.open_scores)]
-    found = found[(found["mode_b"] == mode) & found["metric_b"].isin(analysis.closed_scores)]
-    scenes = f"these {count(len(table.scenes), table.unit)}"
+    reversals, score = analysis.reversals, analysis.closed_scores[0]
+    reversals = reversals[(reversals["mode_a"] == OPEN_LOOP) & (reversals["mode_b"] == mode)]
+    # Only the main score may say who drives better: on the failure rate alone, parking wins.
+    main = reversals["metric_a"].isin(analysis.open_scores) & (reversals["metric_b"] == score)
+    found, scenes = reversals[main], f"these {count(len(table.scenes), table.unit)}"
+    others = reversals["metric_b"][~main & reversals["confirmed"]].unique()
+    elsewhere = f" Reversals are established on closed-loop {listing(others)}." * bool(len(others))
     if found.empty:
         text = (
             f"On {scenes}, no two policies change places between {listing(analysis.open_scores)} in open "
-            f"loop and {listing(analysis.closed_scores)} {IN_MODE[mode]}. Other policies may."
+            f"loop and `{score}` {IN_MODE[mode]}. Other policies may.{elsewhere}"
         )
         yield Finding("observed", "Open and closed loop put these policies in the same order", text, "ranks")
         return
 
     def importance(row: Any) -> tuple:
-        """Sure before unsure, then the main scores, then the best driver that open loop passes over."""
-        scores = analysis.closed_scores.index(row.metric_b), analysis.open_scores.index(row.metric_a)
-        place = [*drivers, row.leader_b].index(row.leader_b)
-        return not row.confirmed, *scores, -round(row.share, 1), place, -row.lead_b
+        """Sure before unsure, then the main open-loop score, then the best driver that it passes over."""
+        rank = analysis.open_scores.index(row.metric_a), -round(row.share, 1), drivers.index(row.leader_b)
+        return not row.confirmed, *rank, -row.lead_b
 
     row = min(found.itertuples(), key=importance)
-    same = found[(found["metric_a"] == row.metric_a) & (found["metric_b"] == row.metric_b)]
+    same = found[found["metric_a"] == row.metric_a]
     text = (
         f"`{row.leader_a}` leads `{row.leader_b}` on open-loop `{row.metric_a}` by "
         f"{gap(row.lead_a, table.metrics[row.metric_a])}, yet trails it on `{row.metric_b}` {IN_MODE[mode]} "
@@ -77,7 +79,9 @@ def _reversal(analysis: Analysis) -> Iterator[Finding]:
         f"of {scenes}. Between these two scores, {len(same)} of {count(math.comb(len(rivals), 2), 'pair')} "
         f"of policies changed places, {same['confirmed'].sum() or 'none'} beyond chance."
     )
-    if row.mixed_plans:
+    if not row.confirmed:
+        text += elsewhere
+    elif row.mixed_plans:
         text += " One of the two has its plans traced from controls, with the later log in view."
     title = f"`{row.leader_a}` beats `{row.leader_b}` on open-loop `{row.metric_a}`, and loses in closed loop"
     yield _tested(row.confirmed, title, "Ranks change between the loops, but it may be chance", text, "ranks")
@@ -110,9 +114,7 @@ def _warnings(analysis: Analysis) -> Iterator[Finding]:
     warned = planned > 0
     failed, passed = (planned >= 0) & (driven > 0), (planned >= 0) & (driven == 0)
     if failed.any():
-        title = (
-            f"Open loop gave no warning of {(~warned[failed]).sum():,} of {count(failed.sum(), 'failure')}"
-        )
+        title = f"Open loop warned of {warned[failed].sum():,} of {count(failed.sum(), 'failure')}"
         text = (
             f"Where a policy failed {IN_MODE[mode]} and the logged drive did not, one of its open-loop "
             f"plans had failed too in {warned[failed].mean():.0%} of cases."
@@ -166,9 +168,12 @@ def _across_policies(analysis: Analysis) -> Iterator[Finding]:
             "No metric is significant after correction; among few policies, even a perfect order can be luck."
         )
     title = f"Across policies, closed-loop `{outcome}` follows open-loop {listing(passed[:1])}"
-    yield _tested(
-        len(passed), title, "Open loop is not shown to rank policies in general", text, "prediction"
-    )
+    otherwise = "Open loop is not shown to rank policies in general"
+    if len(perfect := shown["predictor"][shown["agreement"] > 1 - 1e-9]):
+        otherwise = (
+            f"These policies are in the right order by {listing(perfect)}, but they are too few to generalise"
+        )
+    yield _tested(len(passed), title, otherwise, text, "prediction")
 
 
 def _wrong_way(analysis: Analysis) -> Iterator[Finding]:

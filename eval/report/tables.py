@@ -104,6 +104,7 @@ def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
         rows.append(
             [
                 Cell(row.predictor, tip=analysis.table.metrics[row.predictor].description),
+                whole(row.n),
                 _agreement(row.agreement, row.lowest, row.highest),
                 Cell(f"{backed} of {row.defined}", backed),
                 Cell(reading, style="warn" * row.wrong_way),
@@ -113,6 +114,7 @@ def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
         )
     head: list[Cell | str] = [
         "open-loop metric",
+        f"{analysis.table.matched.unit}s",
         Cell(f"across {analysis.table.matched.unit}s", note="median and range of policies"),
         Cell("significant in", note="policies"),
         "reading",

@@ -36,7 +36,8 @@ def gap(size: float, metric: Metric) -> str:
 
 def span(low: float, high: float, metric: Metric) -> str:
     """An interval, or nothing if it is missing."""
-    return "" if math.isnan(low) else f"{number(low, metric).rstrip('%')} to {number(high, metric)}"
+    link = " to " if low < 0 else "–"
+    return "" if math.isnan(low) else number(low, metric).rstrip("%") + link + number(high, metric)
 
 
 def coefficient(r: float) -> str:
@@ -56,7 +57,7 @@ def share(value: float) -> str:
 
 def label(metric: Metric) -> str:
     """A metric's name with its unit and its better direction."""
-    arrow = {"higher": " ↑", "lower": " ↓", None: ""}[metric.better]
+    arrow = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}[metric.better]
     return metric.name + f" ({metric.unit})" * bool(metric.unit) + arrow
 
 

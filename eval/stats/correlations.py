@@ -94,9 +94,9 @@ def rank_predictors(correlations: pd.DataFrame) -> pd.DataFrame:
 
     Returns:
         Rows of mode, outcome, predictor; agreement (the median over policies, if there is one row for
-        each), lowest and highest; strength (of that median, or "undefined"); defined, supported and opposed
-        (how many rows have a coefficient, and how many are significant the right and the wrong way); and
-        wrong_way (the median is negative, and more rows oppose than support).
+        each), lowest and highest; n (the most behind any of them); defined, supported and opposed (how many
+        rows have a coefficient, and how many are significant the right and the wrong way); strength (of the
+        median, or "undefined"); and wrong_way (the median is negative, and more rows oppose than support).
     """
     significant = correlations["q"] < ALPHA
     marked = correlations.assign(
@@ -107,6 +107,7 @@ def rank_predictors(correlations: pd.DataFrame) -> pd.DataFrame:
         agreement=("agreement", "median"),
         lowest=("agreement", "min"),
         highest=("agreement", "max"),
+        n=("n", "max"),
         defined=("agreement", "count"),
         supported=("supported", "sum"),
         opposed=("opposed", "sum"),

@@ -14,8 +14,8 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
     """Each closed-loop episode with an at-fault collision or a road departure, worst first.
 
     Where a backend reports only `carla_success`, an episode without it has failed. Worst
-    are those that looked good in open loop, then collisions, then the lowest open-loop error. Scenes
-    that the logged drive itself fails come last.
+    are those that looked good in open loop, then those among reactive traffic, then collisions, then the
+    lowest open-loop error. Scenes that the logged drive itself fails come last.
 
     Returns:
         Rows of policy, mode, scenario_id, seed and what happened; open_loop_ade and open_loop_failure of
@@ -35,8 +35,9 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
         looked_good=looked_good,
         expert_fault=table.expert_faults[table.scenes.get_indexer(found["scenario_id"])],
     )
-    order = {"expert_fault": True, "looked_good": False, "at_fault_collision": False, "open_loop_ade": True}
-    return found.sort_values(list(order), ascending=list(order.values()), ignore_index=True)
+    worst_first = ["looked_good", "mode", "at_fault_collision"]  # "reactive" sorts before "nonreactive"
+    keys, ascending = ["expert_fault", *worst_first, "open_loop_ade"], [True, False, False, False, True]
+    return found.sort_values(keys, ascending=ascending, ignore_index=True)
 
 
 def _open_loop(table: SceneTable, found: pd.DataFrame) -> tuple[Array, Array, Array]:

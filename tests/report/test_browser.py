@@ -90,6 +90,6 @@ def test_the_page_fits_the_screen_and_names_are_text(page, width):
 
 
 def test_a_run_whose_drives_are_gone_still_gets_its_report(runs, tmp_path):
-    moved = shutil.copytree(runs[0].folder, tmp_path / "run", ignore=shutil.ignore_patterns("parts"))
+    moved = shutil.copytree(runs[0].folder, tmp_path / "run", ignore=shutil.ignore_patterns("drives"))
     page = write_report([olcl_gym.load_run(moved)], tmp_path, videos=1).read_text(encoding="utf-8")
     assert "No video: " in page

@@ -49,6 +49,14 @@ def test_a_true_reversal_opens_the_report(tmp_path):
     assert len(pd.read_csv(tmp_path / "report_files" / "failures.csv")) == len(failed)
 
 
+def test_a_policy_that_parks_is_not_called_the_better_driver(tmp_path):
+    episodes = simulate({"moves": (0.5, 0.3), "parks": (3, 0)}, 100)
+    episodes.loc[episodes["policy"] == "parks", ["progress", "pdms", "nuplan_cls"]] *= 0.01
+    page = report(tmp_path, episodes)
+    assert next(iter(findings(page))) == "Open and closed loop put these policies in the same order"
+    assert re.search(r"Reversals are established on closed-loop [^.]*failure", words(page))
+
+
 def test_identical_policies_get_no_winner(tmp_path):
     found = findings(report(tmp_path, simulate(dict.fromkeys("abcd", (1, 0.2)), 100)))
     assert found["No clear leader on nuplan_cls"] == "not-established"
