@@ -1,5 +1,6 @@
 """A hash of a policy's code and weights, so that a run is never finished by another policy than began it."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -56,11 +57,10 @@ def _pieces(value: Any, with_numbers: bool, depth: int, seen: dict[int, Any]) ->
         seen[id(value)] = value
         if isinstance(value, CodeType):
             yield value.co_code + repr(value.co_names).encode()
-        if hasattr(type(value), "detach"):  # a torch tensor
-            yield value.detach().cpu().float().numpy().tobytes()
-        elif hasattr(type(value), "__array__"):
-            array = np.asarray(value)
-            yield b"" if array.dtype.hasobject else array.tobytes()
+        if hasattr(type(value), "__array__"):
+            with contextlib.suppress(TypeError, RuntimeError):  # such as sparse tensors, and JAX's keys
+                array = np.asarray(value.detach().cpu().float() if _is_a(value, "torch.Tensor") else value)
+                yield b"" if array.dtype.hasobject else array.tobytes()
         else:
             for member, numbers in _members(value, with_numbers):
                 yield from _pieces(member, numbers, depth + 1, seen)
@@ -84,10 +84,10 @@ def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
         held = [value.func, value.args, value.keywords]
     elif inspect.ismethod(value):
         held = [value.__func__, value.__self__]
-    elif hasattr(type(value), "get_parameters"):  # an SB3 model, which also holds buffers and clocks
+    elif _is_a(value, "stable_baselines3.common.base_class.BaseAlgorithm"):  # it also holds clocks
         held = [value.policy]
-    elif hasattr(type(value), "state_dict"):  # a torch module
-        held = [getattr(type(value), "forward", None), value.state_dict()]
+    elif _is_a(value, "torch.nn.modules.module.Module"):
+        held = [inspect.getattr_static(type(value), "forward"), value.state_dict()]
     elif isinstance(value, Simulator | gymnasium.Env):
         held = []
     else:
@@ -95,3 +95,8 @@ def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
         held = [inspect.getattr_static(kind, name, None) for name in ("predict", "act", "__call__")]
         held += [] if value is kind else getattr(value, "__dict__", {}).values()
     return [(member, with_numbers) for member in held]
+
+
+def _is_a(value: Any, name: str) -> bool:
+    """`isinstance`, without importing the class."""
+    return any(f"{kind.__module__}.{kind.__name__}" == name for kind in type(value).__mro__)

@@ -37,7 +37,8 @@ def _table(mode: str, summary: pd.DataFrame, failed: pd.Series, metrics: dict[st
     if failed.any() or not cells:
         table.insert(0, "did not run", failed)
     table.columns.name = mode
-    return table.to_string(line_width=shutil.get_terminal_size((200, 0)).columns)
+    text = table.to_string(line_width=shutil.get_terminal_size((120, 0)).columns)
+    return "\n".join(line.rstrip(" \\") for line in text.splitlines() if line)
 
 
 def _cell(row: dict[Any, Any], metric: Metric) -> str:

@@ -211,5 +211,5 @@ def _write_report(results: Results, folder: Path, videos: int) -> None:
     from olcl_gym.eval.report import write_report
     from olcl_gym.eval.tensorboard import log_run
 
-    log_run(results, videos=videos)
+    log_run(results, videos > 0)
     write_report([results], folder, videos)

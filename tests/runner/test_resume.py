@@ -1,6 +1,9 @@
 import json
 import signal
 import sys
+import tempfile
+import types
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -121,6 +124,14 @@ def test_a_fingerprint_follows_a_modules_code_and_the_weights_that_it_loads(tmp_
 
     assert of("+", [0, 1]) == of("+", [0, 1])
     assert len({of("+", [0, 1]), of("-", [0, 1]), of("+", [1, 1])}) == 3
+
+
+def test_taking_a_fingerprint_disturbs_nothing_that_a_policy_holds(tmp_path):
+    with (tmp_path / "log").open("w") as log, tempfile.TemporaryDirectory() as scratch:
+        held = types.SimpleNamespace(log=log, finalizer=weakref.finalize(log, int), scratch=scratch)
+        held.itself = held
+        assert fingerprint(held) == fingerprint(held)
+        assert held.finalizer.alive and log.write("open")
 
 
 def test_a_changed_model_file_is_refused(tmp_path):
