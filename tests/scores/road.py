@@ -23,7 +23,9 @@ def ego(speed=10.0, y=0.0, steps=91):
     return Track.straight(LEVER, y, speed, size=(LENGTH, WIDTH, 1.8), steps=steps)
 
 
-def road(log=None, others=(), *, curvature=0.0, lane=3.7, oncoming=True, red=None, limit=11.0, edges=True):
+def road(
+    log=None, others=(), *, curvature=0.0, lane=3.7, oncoming=True, red=None, limit=11.0, edges=True, extra=()
+):
     """A scenario. `red` is where a light's lane of 15 m begins, and the step from which it is red."""
     log, along = log or ego(), np.arange(-50, 220.1, 0.5)
 
@@ -44,7 +46,7 @@ def road(log=None, others=(), *, curvature=0.0, lane=3.7, oncoming=True, red=Non
         features.append(line(FeatureKind.LANE_STREET, 0.0, red[0] + np.arange(16.0), speed_limit=limit))
         states = np.where(np.arange(len(log.position)) >= red[1], LightState.STOP, LightState.GO)
         lights.append(Light(len(features) - 1, features[-1].points[0], states))
-    return make_scenario("road", log, others, features, lights, route=features[0].points)
+    return make_scenario("road", log, others, [*features, *extra], lights, route=features[0].points)
 
 
 def scenario_of(case):

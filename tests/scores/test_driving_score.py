@@ -32,6 +32,7 @@ def swerving(left, first, last):
         ({"others": [car(30), WALKER], "red": (45, 0)}, 100 * 0.6 * 0.5 * 0.7),
         ({"others": [car(-20, speed=15)]}, 60),  # CARLA does not ask whose fault it was
         ({"others": [cone(30), cone(30.5)]}, 65),
+        ({"others": [cone(3)]}, 100),  # inside the ego from the start
     ],
 )
 def test_penalties_multiply(scene, score):

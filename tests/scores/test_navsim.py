@@ -8,7 +8,7 @@ import pytest
 
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics.official import score_plans
-from olcl_gym.scenarios import Track
+from olcl_gym.scenarios import Feature, FeatureKind, Track
 from olcl_gym.sim.prepare import prepare
 from tests.scores.layout import LENGTH, LEVER, WIDTH, moved, on_road
 from tests.scores.road import CAR, car, cone, driven, road, scenario_of, scores
@@ -156,3 +156,10 @@ def test_what_cannot_be_computed_is_missing():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(SettingsError, match=message):
         score_plans(road(), **arguments)
+
+
+def test_lane_keeping_is_not_judged_in_junctions():
+    features = [Feature(FeatureKind.LANE_STREET, [(x, -30), (x, 30)]) for x in (15, 19, 23, 27)]
+    plan = on_road(0.0, 10 * TIMES, 1.0)
+    assert score_plans(road(), plan)["epdms_lk"] == [0]
+    assert score_plans(road(extra=features), plan)["epdms_lk"] == [1]

@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import savgol_filter
 
 from olcl_gym.metrics.official.smoothness import savgol
-from olcl_gym.scenarios import Track
+from olcl_gym.scenarios import Feature, FeatureKind, Track, make_scenario
 from tests.scores.layout import LENGTH, LEVER, WIDTH, on_road
 from tests.scores.road import car, cone, driven, ego, road, scores
 
@@ -102,3 +102,14 @@ def test_filters_equal_scipy(window, degree, order, count):
     values, out = np.random.default_rng(count).normal(size=count), np.empty(count)
     savgol(values, window, degree, order, out)
     assert out == pytest.approx(savgol_filter(values, min(window, count), degree, order, delta=0.1), abs=1e-8)
+
+
+def test_a_turn_whose_lane_the_map_lacks_is_not_wrong_way_driving():
+    # The route leaves its lane, and crosses others at 135 degrees.
+    crossing = [Feature(FeatureKind.LANE_STREET, [(x + 20, -20), (x - 20, 20)]) for x in range(20, 60, 4)]
+    crossing += [Feature(FeatureKind.LANE_STREET, [(x + 9, 20), (x - 9, -20)]) for x in range(18, 64, 8)]
+    edges = road().road_map
+    features = [*crossing, *(Feature(FeatureKind.EDGE_BOUNDARY, edges.polyline(edge)) for edge in (2, 3))]
+    for left, expected in (0, 1), (3, 0.5):
+        scenario = make_scenario("turn", ego(), features=features, route=[(-50, left), (200, left)])
+        assert scores(driven(scenario), "nuplan")["nuplan_cls_ddc"] == expected

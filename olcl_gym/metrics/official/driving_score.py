@@ -16,6 +16,7 @@ from olcl_gym.metrics.official.workspace import workspace
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
+from olcl_gym.sim.geometry import boxes_overlap
 from olcl_gym.sim.step import SUCCESS_PROGRESS
 
 if TYPE_CHECKING:
@@ -116,11 +117,17 @@ def _collisions(drive: Drive, signals: Array) -> list[Fault]:
         signal, step = signals[index], START_STEP + 1 + index
         place, track = (signal["x"], signal["y"]), int(signal["other"])
         repeated = track == last_track and (step - last_step) * DT <= SAME_TIME
-        if not repeated and math.dist(place, last_place) > SAME_PLACE:
+        if not repeated and math.dist(place, last_place) > SAME_PLACE and not _began_touching(drive, track):
             frame, last_place, last_track, last_step = drive.frame(step), place, track, step
             name = _COLLISIONS[frame["kind"][frame["track"] == track][0]]
             faults.append(Fault(name, COSTS[name].factor, step, object_id(drive.scenario, track)))
     return faults
+
+
+def _began_touching(drive: Drive, track: int) -> bool:
+    """An overlap that the drive starts with is the scene's fault."""
+    frame = drive.frame(START_STEP)
+    return any(boxes_overlap(drive.ego[START_STEP], other) for other in frame[frame["track"] == track])
 
 
 def _outside_lanes(drive: Drive, places: Array, distances: Array) -> list[Fault]:
@@ -165,7 +172,7 @@ def ability_table(episodes: "pd.DataFrame", metric: str = "success") -> "pd.Data
         )
     rows = episodes[episodes["mode"].isin(CLOSED_LOOP)]
     scores = rows[metric].where(rows["status"] == "ok", 0.0) * (100 if metric == "success" else 1)
-    tags = rows["tags"].fillna("").str.split(";")
+    tags = rows["tags"].astype("string").fillna("").str.split(";")
     columns = {name: scores.where(tags.map(lambda own, name=name: name in own)) for name in ABILITIES}
     table = rows[["mode", "policy"]].assign(**columns).groupby(["mode", "policy"], sort=False).mean()
     return table.assign(mean=table.mean(axis=1, skipna=False))

@@ -20,7 +20,8 @@ class Fault(NamedTuple):
     def __str__(self) -> str:
         other = f" with {self.other}" if self.other else ""
         plan = "" if self.plan is None else f" in the plan of step {self.plan}"
-        return f"{self.cause} {self.value:.2g} at step {self.step}{other}{plan}"
+        value = min(self.value, 0.99)  # a fault must not round to full marks
+        return f"{self.cause} {value:.2g} at step {self.step}{other}{plan}"
 
 
 def object_id(scenario: Scenario, track: int) -> str:

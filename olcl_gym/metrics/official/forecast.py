@@ -49,7 +49,7 @@ def _trace(
 ) -> bool:
     """List an object as an obstacle wherever it is near the route. Returns whether the ego could meet it."""
     work.probes[0] = other
-    later, matters, index = work.probes[0], False, int(arc)
+    later, matters = work.probes[0], False
     # Whoever is behind is the ego's follower, even if the forecast drives it through the ego.
     may_lead = to_frame(ego, other.x, other.y)[0] > 0 or other.cos * ego.cos + other.sin * ego.sin < 0.7
     width = 0.5 * ego.width + CORRIDOR + abs(offset) + speed_of(other) * GLANCE * DT

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import OPEN_LOOP, START_STEP
+from olcl_gym.conventions import OPEN_LOOP, PLAN_EVERY, START_STEP
 from olcl_gym.metrics.episode import mean_known
 from olcl_gym.metrics.official import navsim
 from olcl_gym.metrics.official.faults import Fault, trace_metrics, trace_values
@@ -63,7 +63,9 @@ def episode_scores(drive: Drive) -> navsim.PlanScores | None:
         return None
     steps, paths = made.starts[:count], made.states[:count, START_STEP : START_STEP + HORIZON + 1]
     plans = navsim.track(scene, drive.ego, steps, navsim.in_first_frame(paths))
-    gentle = np.append(math.nan, navsim.extended_comfort(plans.traces[1:], plans.traces[:-1]))
+    earlier = np.searchsorted(steps, steps - PLAN_EVERY)
+    gentle = navsim.extended_comfort(plans.traces, plans.traces[earlier])
+    gentle[steps[earlier] != steps - PLAN_EVERY] = math.nan
     return navsim.weigh(scene, steps, plans, *navsim.yardsticks(scene, steps), gentle)
 
 

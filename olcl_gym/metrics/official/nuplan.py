@@ -58,11 +58,12 @@ def _metrics(score: str, descriptions: dict[str, str], modes: tuple[str, ...]) -
 @declare(*_metrics("nuplan_ols", _OPEN, (OPEN_LOOP,)))
 def _open_loop(drive: Drive) -> dict[str, float | str]:
     plans, scene = drive.plans, drive.scene
-    starts = plans.starts[::2]
-    covered = np.minimum(plans.lengths[::2], scene.log_end - starts)
+    chosen = np.flatnonzero(np.diff(plans.starts // SECOND, prepend=-1))  # the first of each second
+    starts = plans.starts[chosen]
+    covered = np.minimum(plans.lengths[chosen], scene.log_end - starts)
     if not len(starts) or covered[0] < _AHEADS[-1]:
         return {}
-    planned = plans.states[::2, START_STEP + SECOND : START_STEP + _AHEADS[-1] + 1 : SECOND]
+    planned = plans.states[chosen, START_STEP + SECOND : START_STEP + _AHEADS[-1] + 1 : SECOND]
     logged = scene.log.take(starts[:, None] + _AHEADS, mode="clip")
     distances = np.hypot(planned["x"] - logged["x"], planned["y"] - logged["y"])
     errors = np.array(
