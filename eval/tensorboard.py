@@ -22,11 +22,11 @@ VIDEO_SIZE = 224  # px
 VIDEO_FRAMES = 27  # at most, and the last step
 
 
-def log_run(results: Results, videos: bool = True) -> Path:
+def log_run(results: Results, videos: int = 1) -> Path:
     """Write a run's "tensorboard" folder anew, and return it.
 
     Each policy and mode gets the mean over scenes of every metric, a histogram of each that is no flag,
-    the distance from the log by second, and a video of the policy's worst scene.
+    the distance from the log by second, and, unless `videos` is 0, a video of the policy's worst scene.
     """
     if results.folder is None:
         raise SettingsError("These results have no folder for TensorBoard. Evaluate with out=FOLDER.")

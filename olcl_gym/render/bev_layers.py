@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.render.raster import Box, box_distance, columns_of, coverage, rows_of
+from olcl_gym.render.raster import Box, beyond_sides, columns_of, rows_of
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.geometry import norm, rotate_into, speed_of, to_frame
@@ -151,9 +151,11 @@ def _stroke(start: tuple[float, float], end: tuple[float, float], width: float) 
 @kernel
 def _fill(layer: Array, box: Box, value: float) -> None:
     """Where shapes overlap, the higher value stays."""
-    top, bottom = rows_of(box, SIDE)
+    (top, bottom), half = rows_of(box, SIDE), np.float32(0.5)
     for row in range(top, bottom):
         left, right = columns_of(box, row, SIDE)
-        for column in range(left, right):
-            share = coverage(box_distance(box, np.float32(0), row, column), np.float32(SIDE))
-            layer[row, column] = max(np.int32(layer[row, column]), np.int32(share * value + np.float32(0.5)))
+        pixels = layer[row, left:right]
+        for place in range(len(pixels)):
+            along, across = beyond_sides(box, row, left + place)
+            share = min(half - max(along, across), np.float32(1))
+            pixels[place] = max(np.int32(pixels[place]), np.int32(share * value + half))

@@ -50,19 +50,24 @@ def _pixel_range(low: float, high: float, size: int) -> tuple[int, int]:
 
 
 @inline
-def box_distance(box: Box, radius: float, row: int, column: int) -> float:
-    """How far a pixel's centre is outside a box with round corners. Negative inside."""
+def beyond_sides(box: Box, row: int, column: int) -> tuple[float, float]:
+    """How far a pixel's centre is beyond a box's ends, and beyond its sides. Negative inside."""
     x, y, cos, sin, half_length, half_width = box
     dx, dy = np.float32(column) + _HALF - x, np.float32(row) + _HALF - y
-    along = abs(dx * cos + dy * sin) - half_length + radius
-    across = abs(dy * cos - dx * sin) - half_width + radius
-    if along > 0 and across > 0:
-        return math.sqrt(along * along + across * across) - radius
-    return max(along, across) - radius
+    return abs(dx * cos + dy * sin) - half_length, abs(dy * cos - dx * sin) - half_width
 
 
 @inline
-def coverage(distance: float, thickness: float) -> float:
+def _distance(box: Box, radius: float, row: int, column: int) -> float:
+    """How far a pixel's centre is outside a box with round corners."""
+    along, across = beyond_sides(box, row, column)
+    if min(along, across) > -radius:
+        return math.sqrt((along + radius) ** 2 + (across + radius) ** 2) - radius
+    return max(along, across)
+
+
+@inline
+def _coverage(distance: float, thickness: float) -> float:
     """The share of a pixel that is covered by a band, which reaches `thickness` inwards from an edge."""
     return max(min(_HALF - distance, _ONE) - max(_HALF - distance - thickness, _ZERO), _ZERO)
 
@@ -101,7 +106,7 @@ def paint(image: Array, shapes: Array, view: View) -> None:
         for row in range(top, bottom):
             left, right = columns_of(box, row, image.shape[1])
             for column in range(left, right):
-                share = coverage(box_distance(box, radius, row, column), thickness)
+                share = _coverage(_distance(box, radius, row, column), thickness)
                 if share > 0:
                     blend(image, row, column, colour, share * alpha)
 
