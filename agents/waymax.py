@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,7 +39,12 @@ class JaxPolicy(Policy):
 
         self.env_settings = env_settings
         self._params = () if params is None else (jax.device_put(params),)
-        self._batched = jax.jit(jax.vmap(function, in_axes=(*[None] * len(self._params), 0)))
+        self._for_one = jax.jit(function)
+        self._call = self._for_batch = jax.jit(jax.vmap(function, (*[None] * len(self._params), 0)))
+
+    def attach(self, env: Any) -> Self:
+        self._call = self._for_batch if hasattr(getattr(env, "unwrapped", env), "num_envs") else self._for_one
+        return self
 
     def predict(
         self,
@@ -48,4 +53,4 @@ class JaxPolicy(Policy):
         episode_start: Array | None = None,
         deterministic: bool = True,
     ) -> tuple[Array, Any]:
-        return np.asarray(self._batched(*self._params, observation)), None
+        return np.asarray(self._call(*self._params, observation)), None

@@ -1,6 +1,7 @@
 """A Waymax actor as a policy."""
 
 import zlib
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from olcl_gym.backends.waymax.installation import load_waymax
 from olcl_gym.backends.waymax.tables import COLUMNS, SLOTS, relevant_tracks, slots_of, write_frame
 from olcl_gym.conventions import START_STEP, Array
 from olcl_gym.envs.simulator import Simulator
+from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import RUNNING
 
 
@@ -34,7 +36,7 @@ class ActorPolicy(Planner):
 
         self.privileged, self._seed = privileged, seed
         self._acting = Acting(actor, params, dynamics, privileged)
-        self.env_settings = {"action": self._acting.kind, "observation": "none"}
+        self.env_settings = MappingProxyType({"action": self._acting.kind, "observation": "none"})
         self._episodes: dict[int, tuple[Array, Any]] = {}  # by env: slots by track, and what JAX carries
 
     def act(self, simulator: Simulator) -> Array:
@@ -43,6 +45,8 @@ class ActorPolicy(Planner):
             step = int(world.envs["step"][index])
             if step == START_STEP:
                 self._episodes[index] = self._start(simulator, index)
+            elif index not in self._episodes:
+                raise SettingsError("A Waymax actor must drive from an episode's start. Reset the env first.")
             slots, carried = self._episodes[index]
             rows = np.zeros((SLOTS, COLUMNS), np.float32)
             write_frame(world.ego[index, step], simulator.frame(index), slots, rows)

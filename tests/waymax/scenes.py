@@ -6,8 +6,9 @@ import pytest
 from olcl_gym.backends.waymax.installation import WaymaxUnavailableError, check_installation, load_waymax
 from olcl_gym.envs.settings import Settings
 from olcl_gym.envs.simulator import Simulator
-from olcl_gym.scenarios import Feature, FeatureKind, Track, make_scenario
+from olcl_gym.scenarios import Track
 from olcl_gym.sim.prepare import prepare
+from tests.helpers import scene
 
 
 def require_waymax():
@@ -21,12 +22,7 @@ def require_waymax():
 
 def road(id, others=(), speed=10.0, steps=91, route=None):
     """A straight road along x between y = ±6, with the ego at the origin at step 10."""
-    features = [
-        Feature(FeatureKind.LANE_STREET, [(-200, 0), (600, 0)]),
-        Feature(FeatureKind.EDGE_BOUNDARY, [(-200, -6), (600, -6)]),
-        Feature(FeatureKind.EDGE_BOUNDARY, [(600, 6), (-200, 6)]),
-    ]
-    return make_scenario(id, Track.straight(0, 0, speed, steps=steps), others, features, route=route)
+    return scene(*others, ego=Track.straight(0, 0, speed, steps=steps), route=route, id=id)
 
 
 def drives(scenarios, backend, act, steps=80, **settings):

@@ -1,5 +1,6 @@
 """JAX functions and Waymax actors as policies."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -47,6 +48,12 @@ def test_jax_functions_see_one_observation_each():
         "params": JaxPolicy(accelerate, 2.0),
     }
     assert final_errors(policies, [road("a"), road("b")]) == pytest.approx([32, 32, 64, 64], abs=0.01)
+
+
+def test_a_jax_policy_drives_a_single_env_on_named_observations():
+    policy = JaxPolicy(lambda observation: observation["ego"][:2] * 0 + 0.5, observation="dict")
+    env = gym.make("olcl/Drive-v0", scenarios=[road("a")], **policy.env_settings)
+    assert policy.attach(env).predict(env.reset(seed=0)[0])[0].tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize("model", ["InvertibleBicycleModel", "DeltaLocal", "DeltaGlobal", "StateDynamics"])

@@ -43,7 +43,7 @@ def to_state(
         sim_trajectory=jax.tree.map(lambda part: part * (np.arange(part.shape[1]) == 0), log),
         object_metadata=padded(_metadata(tracks, kept), max_objects),
         roadgraph_points=_nearest(points, points.x, points.y, tracks, max_points),
-        log_traffic_light=_nearest(lights, *scenario.lights.stop_points.T[:2], tracks, max_lights),
+        log_traffic_light=_nearest(lights, lights.x[:, 0], lights.y[:, 0], tracks, max_lights),
         sdc_paths=route_path(scenario.route, max_path_points),
         timestep=np.zeros((), np.int32),
     )

@@ -69,12 +69,16 @@ def _rows(drive: Drive) -> tuple[Array, Array, Array]:
     gaps[now[..., VALID] == 0], gaps[:, 0] = np.inf, -np.inf
     nearest = np.argsort(gaps, axis=1)[:, : 1 + NEIGHBOURS, None]
     logged = np.stack(np.broadcast_arrays(0, steps, drive.scene.log_end), axis=1)
-    return np.take_along_axis(now, nearest, axis=1), rows[steps[:, None] + [-1, 0], 0], log[0, logged]
+    return np.take_along_axis(now, nearest, axis=1), rows[np.add.outer(steps, [-1, 0]), 0], log[0, logged]
 
 
 @jax.jit
 def _measure(
-    crowds: Array, egos: Array, logs: Array, edges: datatypes.RoadgraphPoints, path: datatypes.Paths
+    crowds: jax.Array,
+    egos: jax.Array,
+    logs: jax.Array,
+    edges: datatypes.RoadgraphPoints,
+    path: datatypes.Paths,
 ) -> dict[str, jax.Array]:
     def at_step(crowd: jax.Array, ego: jax.Array, log: jax.Array) -> dict[str, jax.Array]:
         alone = state_of(ego[None], log[None], 1, roadgraph_points=edges, sdc_paths=path)
