@@ -79,9 +79,7 @@ def _reduced(drive: Drive) -> dict[str, float]:
 
 @inline
 def _begin(scene: Scene, memory: Record, start: int, end: int) -> None:
-    memory.start_arc = scene.log_arcs[start]
-    # A live drive has no log to keep up with, and its goal is the route's end.
-    memory.goal_arc = scene.log_arcs[end] if scene.log_end > start else len(scene.route) - 1
+    memory.start_arc, memory.goal_arc = scene.log_arcs[start], scene.log_arcs[end]
     memory.progress = memory.wrong_way = 0.0
     memory.failed, memory.pedal, memory.steering = False, 0, 0
 
@@ -112,7 +110,7 @@ def _path_signals(
     events, memory, steps = scratch[0][0], scratch[1][0], out.shape[1]
     for index in range(len(starts)):
         path, start = paths[index], starts[index]
-        _begin(scene, memory, start, start + steps if plans else scene.log_end)
+        _begin(scene, memory, start, start + steps if plans else scene.last_step)
         for ahead in range(steps + 1):
             step, at = start + ahead, START_STEP + ahead
             frame = states[frame_starts[step] : frame_starts[step + 1]]
@@ -133,7 +131,7 @@ def latest_signals(world: World, memories: Array, out: Array) -> None:
         if (env.status == RUNNING or env.status == ENDED) and env.step > START_STEP:
             scene, step = scene_at(env.scene), env.step
             if step == START_STEP + 1:
-                _begin(scene, memories[index], START_STEP, scene.log_end)
+                _begin(scene, memories[index], START_STEP, scene.last_step)
             frame = current_frame(world, index, scene)
             _step_signals(
                 scene, world.events[index], memories[index], world.ego[index], step, frame, step, out[index]

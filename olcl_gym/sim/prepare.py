@@ -18,6 +18,7 @@ from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, STATE, WAYPOINT
 SHORTEST_SEGMENT, LONGEST_SEGMENT = 0.01, 20.0  # m
 PARKED_WITHIN = 1.0  # m: a track that moves less than this only jitters
 LOOK_STRIDE = 3.0  # m between the waypoints that look-ahead visits
+PAST_GOAL = 200.0  # m that a live route runs on past its goal, for policies that look ahead
 LIMIT_STRIDE = 10  # m of route that share one look at the speed limit
 
 _LAYER_OF_KIND = np.full(256, 3)  # the order in which segments are stored; 3 is left out
@@ -29,10 +30,11 @@ def prepare(scenario: Scenario, live: bool = False) -> Scene:
 
     Args:
         scenario: The scene to drive.
-        live: Whether a simulator supplies the future, so that episodes go on past the ego's log.
+        live: Whether a simulator supplies the future, so that there is no log after step 10. The goal,
+            `log_arcs[-1]` in any scene, is then `PAST_GOAL` before the route's end.
     """
     tracks, road_map = scenario.tracks, simplify(scenario.road_map)
-    log_end = int(np.argmin(np.append(tracks.valid[0], False))) - 1
+    log_end = START_STEP if live else int(np.argmin(np.append(tracks.valid[0], False))) - 1
     objects = _lay_out_tracks(tracks)
     roads = _cut_into_segments(road_map)
     route = _sample_route(scenario.route.points)
@@ -51,6 +53,8 @@ def prepare(scenario: Scenario, live: bool = False) -> Scene:
         **working_memory(max(len(roads["segments"]), len(tracks.ids))),
     )
     _finish(scene)
+    if live:
+        scene.log_arcs[START_STEP + 1 :] = len(route) - 1 - PAST_GOAL
     return scene
 
 
