@@ -11,6 +11,7 @@ from scipy import stats
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
 from olcl_gym.eval.report import write_report
 from olcl_gym.eval.report.correlation_figures import regression_band
+from olcl_gym.metrics import METRICS
 from tests.stats.tables import DECLARED, run, simulate
 
 POLICIES = {"mimic": (0.5, 0.4), "driver": (1.5, 0.02), "poor": (3, 0.6)}
@@ -86,7 +87,14 @@ def test_what_went_wrong_is_said(tmp_path):
     broken = (episodes["policy"] == "poor") & (episodes["scenario_id"] == "s3")
     episodes.loc[broken, ["status", "error"]] = "policy_error", "ZeroDivisionError: oops"
     episodes.loc[broken, episodes.columns.intersection(DECLARED)] = np.nan
-    text = words(report(tmp_path, episodes, unreadable=[{"source": "half.tfrecord", "error": "cut short"}]))
+    text = words(
+        report(
+            tmp_path,
+            episodes,
+            unreadable=[{"source": "half.tfrecord", "error": "cut short"}],
+            settings={"stop_on_failure": True},
+        )
+    )
     for expected in [
         "3 of 480 episodes failed to run, of poor",
         "ZeroDivisionError: oops",
@@ -94,6 +102,7 @@ def test_what_went_wrong_is_said(tmp_path):
         "Those of mimic are traced from controls",
         "In 1 of 40 scenes the logged drive itself collides",
         "excused",
+        "stopped at their first failure",
     ]:
         assert expected in text
 
@@ -107,7 +116,17 @@ def test_several_runs(tmp_path):
 def test_clips_and_routes_are_compared_by_type(tmp_path):
     episodes = simulate(POLICIES, 36, modes=[OPEN_LOOP, REACTIVE])
     episodes["scenario_id"] += episodes["mode"]
-    assert "compared by scenario type: each of 12 types" in words(report(tmp_path, episodes))
+    # As in a Bench2Drive run: its own scores, and a reference for the clips only.
+    planned = episodes["mode"] == OPEN_LOOP
+    episodes = episodes.iloc[:, :8].assign(
+        b2d_l2=episodes["ade"].where(planned),
+        carla_driving_score=100 * episodes["nuplan_cls"],
+        carla_success=episodes["success"],
+    )[planned | (episodes["policy"] != "log_replay")]
+    text = words(report(tmp_path, episodes, declared=METRICS))
+    assert "compared by scenario type: each of 12 types" in text
+    assert "mimic leads driver on open-loop b2d_l2" in text
+    assert "yet trails it on carla_driving_score" in text
 
 
 def _all_lost(episodes, policies):
