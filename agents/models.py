@@ -3,15 +3,36 @@
 import os
 import pkgutil
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from olcl_gym.agents.extras import needing_extra
+from olcl_gym.agents.plain import BatchedPolicy
 from olcl_gym.agents.policy import Policy
 from olcl_gym.errors import SettingsError
 
 MODEL_NAMES = ("model.zip", "model.pt")  # in a folder that `olcl train` wrote
 _SB3, _TORCH = "olcl_gym.agents.sb3.loading", "olcl_gym.agents.modules"
+
+
+class ModelPolicy(BatchedPolicy):
+    """A model, the env settings that it needs, and the files that it came from."""
+
+    def __init__(self, wrapped: Any, settings: Mapping[str, Any], files: list[Path]) -> None:
+        super().__init__(wrapped, {name: value for name, value in settings.items() if name != "batched"})
+        self.batched, self.files = settings.get("batched", True), files
+
+    def attach(self, env: Any) -> Self:
+        """Also refuse settings that shapes do not show, such as another `plan_dt`."""
+        super().attach(env)
+        found = self._simulator.settings
+        for name, needed in self.env_settings.items():
+            if getattr(found, name) != needed and (found.action == "trajectory" or "plan" not in name):
+                raise SettingsError(
+                    f"The model needs {name}={needed!r}, but the env has {name}={getattr(found, name)!r}."
+                )
+        return self
 
 
 def load_model(spec: Any, normalization: Any = None, **declared: Any) -> Policy:

@@ -12,7 +12,8 @@ import torch
 from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
 
-from olcl_gym.agents.adapters import DECLARATIONS, as_policy
+from olcl_gym.agents.adapters import DECLARATIONS
+from olcl_gym.agents.models import ModelPolicy
 from olcl_gym.agents.networks import DrivingNetwork
 from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
@@ -74,12 +75,10 @@ def module_policy(spec: nn.Module | Path, declared: dict[str, Any]) -> Policy:
     module = _read(spec) if isinstance(spec, Path) else spec
     own = {name: getattr(module, name, None) for name in DECLARATIONS}
     own = {name: value for name, value in own.items() if isinstance(value, str | int | float)}
-    settings = {"batched": True, **getattr(module, "env_settings", {}), **own, **declared}
+    settings = {**getattr(module, "env_settings", {}), **own, **declared}
     wrapped = Module(module)
     settings = _action_settings(wrapped, settings.get("observation", "vector")) | settings
-    policy = as_policy(wrapped, **settings)
-    policy.files = [spec] if isinstance(spec, Path) else []  # type: ignore[attr-defined]
-    return policy
+    return ModelPolicy(wrapped, settings, [spec] if isinstance(spec, Path) else [])
 
 
 def network_bytes(network: DrivingNetwork, **more: Any) -> bytes:

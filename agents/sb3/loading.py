@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from olcl_gym.agents.adapters import as_policy
+from olcl_gym.agents.models import ModelPolicy
 from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.sb3.normalization import find_statistics, thaw, was_normalized
@@ -29,22 +30,16 @@ _UNUSED = dict.fromkeys(
 
 
 class Model:
-    """An SB3 policy behind what training put between it and the env. Its spaces are the env's."""
+    """An SB3 policy behind its normalisation."""
 
     def __init__(self, policy: BasePolicy, normalization: VecNormalize | None) -> None:
         self.policy, self.normalization = policy, normalization
         self.observation_space, self.action_space = policy.observation_space, policy.action_space
-        shape = policy.observation_space.shape or ()
-        self._channels_first = len(shape) == 3 and shape[0] < shape[2]
-        if self._channels_first:
-            self.observation_space = spaces.Box(0, 255, (*shape[1:], shape[0]))
 
     def predict(
         self, observation: Any, state: Any, episode_start: Array, deterministic: bool
     ) -> tuple[Array, Any]:
         """SB3's `predict`, for a batch of the env's own observations."""
-        if self._channels_first:
-            observation = observation.transpose(0, 3, 1, 2)
         if self.normalization is not None:
             observation = self.normalization.normalize_obs(observation)
         return self.policy.predict(observation, state, episode_start, deterministic)
@@ -79,9 +74,7 @@ def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, decl
             "them. Give its file instead, or call load_model(model, normalization=FILE)."
         )
     _check_spaces(model, settings | declared)
-    adapted = as_policy(model, **{"batched": True, **settings, **declared})
-    adapted.files = files  # type: ignore[attr-defined]
-    return adapted
+    return ModelPolicy(model, {**as_policy(model).env_settings, **settings, **declared}, files)
 
 
 def _read(file: Path) -> tuple[BasePolicy, dict[str, Any]]:

@@ -1,6 +1,5 @@
 """Behaviour cloning: a small network, fitted to the expert's actions."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,9 +11,7 @@ from torch import Tensor, nn
 from olcl_gym.agents.modules import network_bytes, read_network
 from olcl_gym.agents.networks import DrivingNetwork
 from olcl_gym.agents.training.demonstrations import demonstrations
-from olcl_gym.agents.training.settings import DEFAULTS, Training
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.errors import SettingsError
+from olcl_gym.agents.training.settings import Training
 from olcl_gym.eval.folder import writing
 from olcl_gym.scenarios import ScenarioSource
 
@@ -30,11 +27,7 @@ class Cloner:
 
     def __init__(self, training: Training, scenes: ScenarioSource) -> None:
         self.training, self.steps, chosen = training, 0, training.hyperparameters
-        for name, value in chosen.items():
-            check_choice("bc hyperparameter", name, defaults := DEFAULTS["bc"]["hyperparameters"])
-            least = 1 if isinstance(defaults[name], int) else 0
-            if not isinstance(value, int | type(defaults[name])) or not least <= value < math.inf:
-                raise SettingsError(f"{name} must be a number like {defaults[name]}, not {value!r}.")
+        training.check_hyperparameters({})
         torch.manual_seed(training.seed)
         self.model = DrivingNetwork(training.action, PLAN_STEPS, PLAN_DT, chosen["width"])
         self.optimizer = torch.optim.AdamW(

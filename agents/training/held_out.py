@@ -69,4 +69,11 @@ def record_means(logger: "Logger", group: str, episodes: list[dict[str, Any]]) -
 
 
 def _log_video(logger: "Logger", drives: list[Drive], step: int) -> None:
-    pass
+    from stable_baselines3.common.logger import TensorBoardOutputFormat
+
+    from olcl_gym.render.tensorboard import log_video
+    from olcl_gym.render.video import drive_frames
+
+    for output in logger.output_formats:
+        if isinstance(output, TensorBoardOutputFormat):
+            log_video(output.writer, "held_out/rollout", drive_frames(drives, size=256, every=2), step, fps=5)

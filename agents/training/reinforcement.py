@@ -18,7 +18,6 @@ from olcl_gym.agents.sb3.callback import EpisodeMetricsCallback
 from olcl_gym.agents.sb3.normalization import thaw
 from olcl_gym.agents.sb3.saving import read_extras
 from olcl_gym.agents.training.settings import Training
-from olcl_gym.envs.settings import check_choice
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics import FAMILIES
 from olcl_gym.scenarios import ScenarioSource
@@ -36,9 +35,10 @@ class Reinforcer:
 
     def __init__(self, training: Training, scenes: ScenarioSource) -> None:
         self.training, algorithm = training, ALGORITHMS[training.algorithm]
-        known = [name for name in inspect.signature(algorithm).parameters if name not in _OURS]
-        for name in training.hyperparameters:
-            check_choice(f"{training.algorithm} hyperparameter", name, known)
+        parameters = inspect.signature(algorithm).parameters.values()
+        training.check_hyperparameters(
+            {each.name: each.default for each in parameters if each.name not in _OURS}
+        )
         settings = {name: getattr(training, name) for name in ("mode", "action", "observation", "reward")}
         env = DriveVecEnv(
             training.envs,
@@ -78,8 +78,12 @@ class Reinforcer:
     def load(self, file: Path) -> None:
         """Go on from a saved model, in other episodes than those that it began with."""
         self.normalization.ret_rms = thaw(read_extras(file)[1] or b"", file).ret_rms
-        saved = {"gradient_steps": self.model.gradient_steps} if self.training.algorithm != "ppo" else {}
-        self.model = type(self.model).load(file, self.normalization, self.model.device, **saved)
+        fresh = {}
+        if isinstance(self.model, OffPolicyAlgorithm):
+            # The saved values may be `_Supervisor`'s zero, and a class that SB3 chose but then warns of.
+            fresh["gradient_steps"] = self.model.gradient_steps
+            fresh["replay_buffer_class"] = self.training.hyperparameters.get("replay_buffer_class")
+        self.model = type(self.model).load(file, self.normalization, self.model.device, **fresh)
         self.model.set_random_seed((self.training.seed + self.steps) % 2**31)
 
     def learn(self, logger: Logger, keep_going: Callable[[], bool]) -> None:

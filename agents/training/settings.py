@@ -1,6 +1,7 @@
 """What a training run is asked to do, and each algorithm's defaults."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ _OFF_POLICY = {
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {
-        "steps": 2_000_000,
+        "steps": 1_500_000,
         "envs": 256,
         "action": "control",
         "hyperparameters": {
@@ -68,6 +69,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _REINFORCEMENT = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
 _CLONING = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
+_LEAST = {"gradient_steps": -1, "target_entropy": -math.inf} | dict.fromkeys(
+    ("batch_size", "buffer_size", "n_epochs", "n_steps", "train_freq", "width"), 1
+)
 _ACTIONS = {
     "ppo": ("control", "discrete"),
     "sac": ("control",),
@@ -132,3 +136,13 @@ class Training:
             check_count(name, getattr(self, name))
         if not 0 <= self.seed < 2**31 or (self.perturbed or 0) < 0:
             raise SettingsError("seed must be from 0 to 2**31 - 1, and perturbed at least 0.")
+
+    def check_hyperparameters(self, others: Mapping[str, Any]) -> None:
+        """Refuse unknown names, and what is no fitting number. `others` are more names, with defaults."""
+        defaults = {**others, **DEFAULTS[self.algorithm]["hyperparameters"]}
+        for name, value in self.hyperparameters.items():
+            check_choice(f"{self.algorithm} hyperparameter", name, defaults)
+            if type(usual := defaults[name]) in (int, float) and not callable(value):
+                least = _LEAST.get(name, 0)
+                if not isinstance(value, int | type(usual)) or not least <= value < math.inf:
+                    raise SettingsError(f"{name} must be a number like {usual}, not {value!r}.")
