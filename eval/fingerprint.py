@@ -90,10 +90,12 @@ def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
         held = [inspect.getattr_static(type(value), "forward"), value.state_dict()]
     elif isinstance(value, Simulator | gymnasium.Env):
         held = []
+    elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # compiled by Numba or JAX, or cached
+        held = [wrapped]
     else:
         kind = value if inspect.isclass(value) else type(value)
         held = [inspect.getattr_static(kind, name, None) for name in ("predict", "act", "__call__")]
-        held += [] if value is kind else getattr(value, "__dict__", {}).values()
+        held += [] if value is kind or not kind.__dictoffset__ else vars(value).values()
     return [(member, with_numbers) for member in held]
 
 

@@ -38,7 +38,7 @@ def _table(mode: str, summary: pd.DataFrame, failed: pd.Series, metrics: dict[st
         table.insert(0, "did not run", failed)
     table.columns.name = mode
     text = table.to_string(line_width=shutil.get_terminal_size((120, 0)).columns)
-    return "\n".join(line.rstrip(" \\") for line in text.splitlines() if line)
+    return "\n".join(line.rstrip(" \\") for line in text.splitlines())
 
 
 def _cell(row: dict[Any, Any], metric: Metric) -> str:

@@ -41,7 +41,9 @@ class SceneWork(Work):
         own_metrics = {metric: compute for metric, compute in computes.items() if not is_ours(compute)}
         self._scenes = range(_count(source, job.limit))
         is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
-        size = self._size = min(job.batch_size or (BATCH if is_batched else SLOW_BATCH), len(self._scenes))
+        size = self._size = min(
+            int(job.batch_size or (BATCH if is_batched else SLOW_BATCH)), len(self._scenes)
+        )
         self.tasks = -(-len(self._scenes) // size)
         self.episodes = len(self._scenes) * len(policies) * len(job.modes) * len(job.seeds)
         fingerprints = {name: fingerprint(job.policies[name], policies[name]) for name in policies}
@@ -54,12 +56,15 @@ class SceneWork(Work):
             **{f"the metric {metric.name}": fingerprint(compute) for metric, compute in own_metrics.items()},
         }
 
-        # Users' code runs in other processes only if they ask for that.
+        # Unasked, other processes get neither users' code nor a copy of scenes that are in memory.
         is_all_ours = job.is_repeatable and all(map(job.baseline, policies)) and not own_metrics
+        is_local = (origin := source.origin(0)) is not None and "://" not in origin[0]
         self._workers, self._ray, self._recipe = workers, ray, b""
-        if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours):
+        if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours and is_local):
             opened = dataclasses.replace(job, scenarios=source)
-            self._recipe = _Recipe(opened, computes, size, fingerprints).pickled()
+            self._recipe = _Recipe(
+                opened, computes, size, self.identity["the scenarios"], fingerprints
+            ).pickled()
         self._evaluator = Evaluator(job, policies, source, self.metrics, size)
         self._evaluator.check()
 
@@ -104,7 +109,8 @@ class _Recipe:
     job: Job
     metrics: dict[Metric, Compute]
     size: int
-    fingerprints: dict[str, str]
+    scenes_fingerprint: str
+    fingerprints: dict[str, str]  # of the policies
 
     def pickled(self) -> bytes:
         try:
@@ -116,6 +122,11 @@ class _Recipe:
             ) from error
 
     def __call__(self) -> Evaluator:
+        if self.job.scenarios.fingerprint() != self.scenes_fingerprint:
+            raise SettingsError(
+                "A worker does not see the scenario files that the run began with. They must stay unchanged, "
+                "on a file system that all workers share."
+            )
         policies = {name: as_policy(spec) for name, spec in self.job.policies.items()}
         for name, spec in self.job.policies.items():
             is_file = isinstance(spec, str | Path) and not IMPORT_PATH.fullmatch(str(spec))

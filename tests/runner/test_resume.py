@@ -6,6 +6,7 @@ import types
 import weakref
 
 import gymnasium as gym
+import numba
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
@@ -132,6 +133,12 @@ def test_taking_a_fingerprint_disturbs_nothing_that_a_policy_holds(tmp_path):
         held.itself = held
         assert fingerprint(held) == fingerprint(held)
         assert held.finalizer.alive and log.write("open")
+
+
+def test_compiling_a_function_leaves_its_fingerprint_as_it_was():
+    double, triple = numba.njit(lambda x: 2 * x), numba.njit(lambda x: 3 * x)
+    before = fingerprint(double)
+    assert double(1) == 2 and fingerprint(double) == before != fingerprint(triple)
 
 
 def test_a_changed_model_file_is_refused(tmp_path):

@@ -1,13 +1,16 @@
 import importlib.util
 import os
 import threading
+from unittest import mock
 
+import fsspec
 import psutil
 import pytest
 from pandas.testing import assert_frame_equal
 
 import olcl_gym
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import OlclError, SettingsError
+from olcl_gym.eval import scene_work
 from olcl_gym.metrics import Metric, declare
 from tests.runner.ray_head import LOOPBACK_ONLY, ray_head
 from tests.runner.samples import noisy_batch, road, roads, run, start_olcl, wait_until
@@ -59,6 +62,22 @@ def test_workers_end_when_the_run_is_killed(store, tmp_path):
     assert int(mark.read_text()) != process.pid
     process.kill()
     process.communicate(timeout=60)  # returns once the worker has closed the error stream that it shares
+
+
+def test_a_worker_that_cannot_see_the_scenes_stops_the_run(store):
+    with fsspec.open("memory://runner/roads.olcl", "wb") as file:
+        file.write(store.read_bytes())
+    with pytest.raises(OlclError, match="does not see the scenario files"):
+        run("brake", "memory://runner/roads.olcl", workers=2)
+
+
+def test_a_large_run_of_baselines_is_the_same_on_every_core_as_on_one(store, monkeypatch):
+    monkeypatch.setattr(scene_work, "_CORES", 2)
+    arguments = {"seeds": 42, "metrics": "ade", "batch_size": 3, "start_noise": (0.5, 0, 0)}
+    with mock.patch.object(scene_work, "LocalWorker", wraps=scene_work.LocalWorker) as hire:
+        alone, helped = (run("brake", store, workers=workers, **arguments) for workers in (1, None))
+    assert hire.call_count == 1
+    assert_frame_equal(helped.episodes, alone.episodes, check_exact=True)
 
 
 def test_a_policy_that_cannot_be_sent_is_explained():
