@@ -62,7 +62,7 @@ def test_idm_completes_the_route(carla_root, route):
 
 def test_a_hosted_agent_drives_after_a_reset_in_mid_route(carla_root):
     with LeaderboardAgent(route_agent()) as agent:
-        with gym.make("olcl/Bench2Drive-v0", carla_root=carla_root, **agent.env_settings) as env:
+        with gym.make("olcl/Bench2Drive-v0", carla_root=carla_root, timeout=120, **agent.env_settings) as env:
             env.step(agent.predict(env.reset(options={"scenario": "24784"})[0])[0])
             assert drive(env, agent, "28048")["record"]["status"] == "Completed"
 

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,6 @@ GUEST = Path(__file__).parent / "guest"
 # The shell leads a process group of its own, and kills that group when the command ends or when its
 # standard input closes. The kernel closes it however this process dies, so no signal handler is needed.
 _GUARD = '{ "$@"; echo "Exit status $?"; kill -KILL 0; } & read _; kill -KILL 0'
-_SOCKET_BUFFER = 1 << 20  # bytes; the default takes twice as long to pass a set of camera images
 _CHECK_EVERY = 1.0  # s of silence between checks on whatever a child is waiting for
 _QUOTED_CHARACTERS = 20_000
 _COLOURS = re.compile(r"\x1b\[\d*m")
@@ -98,30 +98,32 @@ class Guest(Child):
         timeout: float,
     ) -> None:
         self._socket, theirs = socket.socketpair()
-        for end in (self._socket, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+        self._file = tempfile.TemporaryFile()
+        self._wire: olcl_wire.Wire | None = olcl_wire.Wire(self._socket, self._file.fileno())
+        inherited = theirs.fileno(), self._file.fileno()
         self.timeout = timeout
-        env = guest_environment(paths) | dict(variables) | {olcl_wire.SOCKET_VARIABLE: str(theirs.fileno())}
+        env = guest_environment(paths) | dict(variables) | {olcl_wire.VARIABLE: "{} {}".format(*inherited)}
         with theirs:
             command = [python, "-u", GUEST / script[0], *script[1:]]
-            super().__init__(name, command, log, cwd=cwd, env=env, pass_fds=[theirs.fileno()])
+            super().__init__(name, command, log, cwd=cwd, env=env, pass_fds=inherited)
 
     def ask(self, message: dict[str, Any], check: Callable[[], None] = lambda: None) -> dict[str, Any] | None:
         """Send a message and wait for the answer; None if the guest ends instead.
 
         `check` is called while the guest is silent, and may raise to give up early.
         """
+        assert self._wire
         deadline = time.monotonic() + self.timeout
         self._socket.settimeout(self.timeout)
         waiting = select.poll()
         waiting.register(self._socket, select.POLLIN)
         try:
-            olcl_wire.send(self._socket, message)
+            self._wire.send(message)
             while not waiting.poll(1000 * min(_CHECK_EVERY, self.timeout)):
                 check()
                 if time.monotonic() > deadline:
                     raise TimeoutError
-            return olcl_wire.receive(self._socket)
+            return self._wire.receive()
         except TimeoutError:
             raise self.failure(f"did not answer within {self.timeout:g} s") from None
         except ConnectionError:
@@ -130,6 +132,8 @@ class Guest(Child):
     def stop(self) -> None:
         super().stop()
         self._socket.close()
+        self._file.close()
+        self._wire = None  # unmaps its memory
 
 
 def guest_environment(paths: Sequence[Path]) -> dict[str, str]:

@@ -16,14 +16,14 @@ from olcl_gym.backends.bench2drive.boxes import (
 )
 from olcl_gym.backends.bench2drive.road import Lane, Survey, read_lanes, road_map, stop_lines
 from olcl_gym.bench2drive.abilities import abilities_of
-from olcl_gym.conventions import START_STEP, Array, LightState, ObjectKind
+from olcl_gym.conventions import Array, LightState, ObjectKind
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import assemble
 from olcl_gym.scenarios.scenario import Lights, Scenario, Tracks
+from olcl_gym.sim.prepare import PAST_GOAL
 
 BEHIND = 20.0  # m of route before the start
 ALONG_LANES = 80.0  # m past the goal that follow lanes, within the surveyed map
-PAST_GOAL = 200.0  # m
 
 
 def tags_of(scenario_type: str) -> list[str]:
@@ -83,11 +83,11 @@ class SceneBuilder:
 
 
 def with_room(scenario: Scenario, tracks: int, steps: int) -> Scenario:
-    """The scenario's history, and room for a live simulator's objects and steps. Tracks go by number."""
+    """The scenario with room for a live simulator's objects and steps. Tracks go by number."""
 
     def grown(log: Array) -> Array:
         array = np.zeros((tracks, steps, *log.shape[2:]), log.dtype)
-        array[: len(log), : START_STEP + 1] = log[:, : START_STEP + 1]
+        array[: len(log), : scenario.num_steps] = log
         return array
 
     old = scenario.tracks

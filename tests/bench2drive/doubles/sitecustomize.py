@@ -8,6 +8,7 @@ if sys.version_info >= (3, 9):
     from xml.etree import ElementTree
 
     ElementTree.Element.getchildren = lambda element: list(element)
+    ElementTree.Element.items = lambda element: list(element.attrib.items())  # as in the compiled class
 
 import stand_in
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import carla
 import numpy as np
 
-TICK = 0.05
+TICK = float(np.float32(0.05))  # a little over, as CARLA's is: the Leaderboard's speedometer counts on that
 EXTENTS = {
     "vehicle.bh.*": (0.75, 0.4, 0.55),
     "vehicle.*": (2.45, 0.92, 0.75),

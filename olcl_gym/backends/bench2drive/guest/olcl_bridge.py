@@ -32,8 +32,8 @@ class Bridge(AutonomousAgent):
         )
 
     def setup(self, _config: str) -> None:
-        self._env = olcl_wire.inherited_socket()
-        settings = olcl_wire.receive(self._env)
+        self._env = olcl_wire.Wire.inherited()
+        settings = self._env.receive()
         self._sensors, self.track = settings["sensors"], Track(settings["track"])
         self._actors = olcl_actors.Actors(self.hero_actor, self._route[:, :3], olcl_map.MARGIN)
         road = olcl_map.survey(self.hero_actor.get_world().get_map(), self._route[:, :3])
@@ -51,9 +51,9 @@ class Bridge(AutonomousAgent):
             "boxes": [self._actors.ego(), *(self._actors.others() if self._is_step else ())],
         }
         self._is_step = not self._is_step
-        olcl_wire.send(self._env, {**tick, **self._scene})
+        self._env.send({**tick, **self._scene})
         self._scene = {}
-        control = olcl_wire.receive(self._env)["control"]
+        control = self._env.receive()["control"]
         if control is None:
             # The evaluator then scores what has been driven, and clears the world.
             raise RuntimeError("olcl-gym ended this route early")

@@ -101,12 +101,12 @@ def _install_base_class() -> None:
 
 
 def main() -> None:
-    adapter = olcl_wire.inherited_socket()
+    adapter = olcl_wire.Wire.inherited()
     host = Host(Path(sys.argv[1]))
     requests: dict[str, Any] = {"start": host.start, "step": host.step, "stop": host.stop}
     while True:
-        request = olcl_wire.receive(adapter)
-        olcl_wire.send(adapter, requests[request.pop("request")](**request))
+        request = adapter.receive()
+        adapter.send(requests[request.pop("request")](**request))
 
 
 if __name__ == "__main__":

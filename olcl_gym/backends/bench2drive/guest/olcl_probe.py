@@ -25,6 +25,6 @@ def carla_version() -> str | None:
 
 
 if __name__ == "__main__":
-    doctor = olcl_wire.inherited_socket()
-    errors = {module: import_error(module) for module in olcl_wire.receive(doctor)["modules"]}
-    olcl_wire.send(doctor, {"python": sys.version_info[:2], "carla": carla_version(), "errors": errors})
+    doctor = olcl_wire.Wire.inherited()
+    errors = {module: import_error(module) for module in doctor.receive()["modules"]}
+    doctor.send({"python": sys.version_info[:2], "carla": carla_version(), "errors": errors})
