@@ -8,7 +8,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.envs.simulator import Simulator
 from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import PDM_FILTERS
-from olcl_gym.metrics.official.workspace import HORIZON, Workspace, workspace
+from olcl_gym.metrics.official.workspace import HORIZON, NO, Workspace, workspace
 from olcl_gym.sim.geometry import speed_of
 from olcl_gym.sim.jit import kernel, wide
 from olcl_gym.sim.scene import scene_at
@@ -35,4 +35,4 @@ def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> No
             speed = wide(speed_of(history[step]))
             cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))
             halt = stop_line(scene, events, history[step], step)
-            plan_best(scene, work, history, frame, arc, cruise, halt, np.bool_(False), filters, plans[index])
+            plan_best(scene, work, history, frame, arc, cruise, halt, NO, filters, plans[index])

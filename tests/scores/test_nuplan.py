@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import savgol_filter
 
+from olcl_gym.metrics.official import score_plans
 from olcl_gym.metrics.official.smoothness import savgol
 from olcl_gym.scenarios import Feature, FeatureKind, Track, make_scenario
 from tests.scores.layout import LENGTH, LEVER, WIDTH, on_road
@@ -113,3 +114,12 @@ def test_a_turn_whose_lane_the_map_lacks_is_not_wrong_way_driving():
     for left, expected in (0, 1), (3, 0.5):
         scenario = make_scenario("turn", ego(), features=features, route=[(-50, left), (200, left)])
         assert scores(driven(scenario), "nuplan")["nuplan_cls_ddc"] == expected
+
+
+def test_a_driveway_that_the_log_starts_in_is_drivable_and_no_other_kerb_is():
+    t, size = (np.arange(91) - 10) / 10, (LENGTH, WIDTH, 1.8)
+    leaving = np.column_stack([5 * t, -3 * np.clip(1 - t / 3, 0, 1) ** 2])
+    scenario, straying = road(Track(leaving, size=size)), leaving - np.outer(np.maximum(t - 6, 0), [0, 1])
+    assert scores(driven(scenario), "nuplan")["nuplan_cls_dac"] == 1
+    assert scores(driven(scenario, Track(straying, size=size)), "nuplan")["nuplan_cls_zero_step"] > 70
+    assert score_plans(scenario, np.zeros((40, 3)))["pdms_dac"] == [1]

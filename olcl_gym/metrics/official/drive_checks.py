@@ -18,13 +18,15 @@ MOST_SPEEDING = 2.23  # m/s over the limit, on average, that score 0
 
 
 @kernel
-def check_drive(scene: Scene, work: Workspace, ego: Array, places: Array, findings: Array) -> None:
+def check_drive(
+    scene: Scene, work: Workspace, ego: Array, places: Array, parks: Array, findings: Array
+) -> None:
     """Judge the road and the lanes along `ego`, (T,) STATE, which `places` locates from step 10.
 
     Also fills `work.motion`, for the comfort check.
     """
     clear(findings)
-    judge_drivable_area(scene, places, OFFROAD_MARGIN, findings[DAC])
+    judge_drivable_area(scene, places, parks, OFFROAD_MARGIN, findings[DAC])
     _judge_lanes(scene, work, ego[START_STEP:], places, findings[DDC], findings[SPEED_LIMIT])
     motion, heading, yaw_rate = work.motion, 0.0, 0.0
     for index in range(1, len(ego) - START_STEP):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 FAMILY = "bench2drive_style"
 
 DEVIATION = 30.0  # m from the route, which ends it
-LIVE_FINISH = 0.99  # of the route
+LIVE_FINISH = 0.99  # of the way to a live drive's goal
 STANDING = 0.1  # m/s: CARLA ignores collisions of a slower ego,
 SAME_PLACE = 5.0  # m: those this close to the last one,
 SAME_TIME = 5.0  # s: and those with the same object this soon after it
@@ -106,7 +106,7 @@ def _completion(drive: Drive, arcs: Array) -> float:
         # An episode allows only the logged driver's time, so its goal lies short of the log's end.
         needed = SUCCESS_PROGRESS * (float(scene.log_arcs[scene.log_end]) - start) - 1.0
     else:
-        needed = LIVE_FINISH * (len(scene.route) - 1 - start)
+        needed = LIVE_FINISH * (float(scene.log_arcs[-1]) - start)
     return min((float(arcs.max()) - start) / needed, 1.0) if needed > 0 else 1.0
 
 

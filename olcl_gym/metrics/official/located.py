@@ -11,6 +11,9 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.scene import Scene
 
+CAR_PARK_REACH = 6  # m along the route, about a car's length
+CAR_PARK_SLACK = 0.5  # m deeper than the log goes
+
 _LOGGED: weakref.WeakKeyDictionary[Scenario, Array] = weakref.WeakKeyDictionary()
 
 
@@ -24,6 +27,19 @@ def logged_places(scene: Scene) -> Array:
     if scene.scenario not in _LOGGED:
         _LOGGED[scene.scenario] = _places(scene, scene.log[: scene.log_end + 1])
     return _LOGGED[scene.scenario]
+
+
+def car_parks(scene: Scene) -> Array:
+    """For each metre of the route, how far the drivable area reaches beyond the road's edge.
+
+    nuPlan counts car parks as drivable, and WOMD's edges often leave them and driveways out. So there is
+    taken to be one wherever the logged driver is beyond an edge.
+    """
+    depths, places = np.zeros(len(scene.route)), logged_places(scene)
+    for arc, _, depth, _ in places[places["depth"] > 0].tolist():
+        near = depths[max(int(arc) - CAR_PARK_REACH, 0) : max(int(arc) + CAR_PARK_REACH + 1, 1)]
+        np.maximum(near, depth + CAR_PARK_SLACK, out=near)
+    return depths
 
 
 def _places(scene: Scene, ego: Array) -> Array:

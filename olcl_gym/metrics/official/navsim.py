@@ -13,6 +13,7 @@ from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.faults import Fault, faults_in
+from olcl_gym.metrics.official.located import car_parks
 from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
@@ -163,7 +164,8 @@ def _shift(plans: Array, forward: float) -> None:
 def track(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
     """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`."""
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
-    checks.check_plans(scene, workspace(), ego, steps, plans, _known(scene).connectors, _FILTERS, *out)
+    connectors, parks, _ = _known(scene)
+    checks.check_plans(scene, workspace(), ego, steps, plans, connectors, parks, _FILTERS, *out)
     return out
 
 
@@ -216,6 +218,7 @@ class _Known(NamedTuple):
     """What is the same for every policy on a scenario."""
 
     connectors: Array
+    parks: Array
     yardsticks: dict[bytes, tuple[Array, Array]]
 
 
@@ -224,14 +227,17 @@ _KNOWN: weakref.WeakKeyDictionary[Scenario, _Known] = weakref.WeakKeyDictionary(
 
 def _known(scene: Scene) -> _Known:
     if scene.scenario not in _KNOWN:
-        ends = [arc + _connector_length(scene.scenario, light) for arc, light, _ in scene.stops.tolist()]
-        _KNOWN[scene.scenario] = _Known(np.array(ends, np.float64), {})
+        stops = scene.stops.tolist()
+        ends = [
+            arc + _connector_length(scene.scenario, light) if light >= 0 else arc for arc, light, _ in stops
+        ]
+        _KNOWN[scene.scenario] = _Known(np.array(ends, np.float64), car_parks(scene), {})
     return _KNOWN[scene.scenario]
 
 
 def _connector_length(scenario: Scenario, light: int) -> float:
     """How far a light's lane runs on after its stop point."""
-    lanes = np.flatnonzero(scenario.road_map.ids == scenario.lights.lane_ids[light]) if light >= 0 else []
+    lanes = np.flatnonzero(scenario.road_map.ids == scenario.lights.lane_ids[light])
     if not len(lanes):
         return UNKNOWN_CONNECTOR
     points = scenario.road_map.polyline(lanes[0])

@@ -8,7 +8,7 @@ from olcl_gym.conventions import CLOSED_LOOP, DT, OPEN_LOOP, START_STEP, Array
 from olcl_gym.metrics.official import drive_checks as checks
 from olcl_gym.metrics.official.contacts import judge_drive_contacts
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
-from olcl_gym.metrics.official.located import driven_places, logged_places
+from olcl_gym.metrics.official.located import car_parks, driven_places, logged_places
 from olcl_gym.metrics.official.smoothness import NUPLAN_FILTERS, first_discomfort
 from olcl_gym.metrics.official.workspace import FINDING, workspace
 from olcl_gym.metrics.registry import Metric, declare
@@ -70,7 +70,7 @@ def _open_loop(drive: Drive) -> dict[str, float | str]:
         [distances, np.abs((planned["heading"] - logged["heading"] + np.pi) % math.tau - np.pi)]
     )
 
-    totals, faults = np.zeros((2, 2)), []
+    totals, faults = np.zeros((2, 2)), list[Fault]()
     for seconds, miss in MISS_BY_HORIZON.items():
         within = errors[:, : np.count_nonzero(covered >= seconds * SECOND), :seconds]
         totals += within.mean(axis=(1, 2)), within[..., -1].mean(axis=1)
@@ -92,7 +92,7 @@ def _closed_loop(drive: Drive) -> dict[str, float | str]:
         return {}
     work, found = workspace(len(path)), np.empty(len(checks.CHECKS), FINDING)
     places = drive.shared(driven_places)
-    checks.check_drive(scene, work, drive.ego, places, found)
+    checks.check_drive(scene, work, drive.ego, places, car_parks(scene), found)
     broken = first_discomfort(work, 0, len(path), NUPLAN_FILTERS, AXLE_SHARE * float(path["length"][0]))
     if broken < len(path):
         found[checks.COMFORT] = 0.0, broken, -1

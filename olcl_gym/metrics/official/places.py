@@ -5,7 +5,7 @@ import math
 from olcl_gym.conventions import Array, Record
 from olcl_gym.metrics.official.workspace import lower
 from olcl_gym.sim.cells import LANE_LAYER, cell_at, nearest_share
-from olcl_gym.sim.geometry import segment_direction
+from olcl_gym.sim.geometry import clip, segment_direction
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import HALF_LANE, beyond_edge, lane_alignment, nearest_lane, offroad_depth, underside
 from olcl_gym.sim.route import follow_route, route_point
@@ -47,7 +47,7 @@ def _in_parallel_lane(scene: Scene, point: Record, state: Record) -> bool:
 @kernel
 def in_junction(scene: Scene, state: Record) -> bool:
     """Whether two lanes that pass close to a box's centre run across each other."""
-    cell = cell_at(scene, LANE_LAYER, wide(state.x), wide(state.y), underside(state))
+    cell = cell_at(scene, int(LANE_LAYER), wide(state.x), wide(state.y), underside(state))
     feature, cos, sin = -1, 0.0, 0.0
     for place in range(cell.count):
         x, y = state.x - cell.x0[place], state.y - cell.y0[place]
@@ -64,11 +64,11 @@ def in_junction(scene: Scene, state: Record) -> bool:
 
 
 @inline
-def judge_drivable_area(scene: Scene, places: Array, margin: float, finding: Record) -> None:
-    """0 once a corner of a path is more than `margin` off the road. NaN without road edges."""
+def judge_drivable_area(scene: Scene, places: Array, parks: Array, margin: float, finding: Record) -> None:
+    """0 once a corner is more than `margin` off the road and its `car_parks`. NaN without road edges."""
     finding.value = 1.0 if scene.edges_end else math.nan
     for index in range(len(places)):
-        if places[index].depth > margin:
+        if places[index].depth > margin + parks[int(clip(places[index].arc, 0.0, len(parks) - 1.0))]:
             lower(finding, 0.0, index)
 
 

@@ -13,6 +13,7 @@ from olcl_gym.metrics.official.workspace import (
     HORIZON,
     SIDEWAYS,
     SPIN,
+    YES,
     Workspace,
     clear,
     lower,
@@ -39,6 +40,7 @@ def check_plans(
     steps: Array,
     plans: Array,
     connectors: Array,
+    parks: Array,
     filters: Array,
     findings: Array,
     traces: Array,
@@ -52,6 +54,7 @@ def check_plans(
         steps: (K,) the step at which each plan starts.
         plans: (K, HORIZON, 3) float32 in the ego frame.
         connectors: (S,) m: the arc at which the lane behind each of the scene's stops ends.
+        parks: From `car_parks`.
         filters: (2, n) the comfort filters of v1 and of v2.
         findings: (K, len(CHECKS)) FINDING, to fill.
         traces: (K, 4, HORIZON + 1), to fill with the size of the acceleration, heading, x and y.
@@ -63,11 +66,11 @@ def check_plans(
         speed, work.path[0] = _forward_speed(ego[step]), ego[step]
         follow_plan(work, plans[index], speed, acceleration)
         work.motion[SIDEWAYS, HISTORY] = speed * yaw_rate
-        locate(scene, work.path, wide(scene.log_arcs[step]), step >= 0, work.places)
+        locate(scene, work.path, wide(scene.log_arcs[step]), YES, work.places)
         found[PROGRESS].value = max(work.places[HORIZON].arc - work.places[0].arc, 0.0)
 
         _judge_contacts(scene, work, step, found)
-        judge_drivable_area(scene, work.places, 0.0, found[DAC])
+        judge_drivable_area(scene, work.places, parks, 0.0, found[DAC])
         _judge_lanes(scene, work, found)
         _judge_lights(scene, work, step, connectors, found[TLC])
         _judge_comfort(work, ego, step, filters, found)

@@ -14,7 +14,7 @@ from olcl_gym.metrics.official.manoeuvres import STYLE, Start, drive_plan, lay_o
 from olcl_gym.metrics.official.places import locate
 from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
-from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, Workspace, clear
+from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, YES, Workspace, clear
 from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.geometry import clip, speed_of
 from olcl_gym.sim.jit import inline, kernel, wide
@@ -108,11 +108,11 @@ def _start_of(scene: Scene, history: Array, arc: float, halt: float, for_navsim:
 
 @inline
 def _score(scene: Scene, work: Workspace, arc: float, full_marks: float, filters: Array) -> float:
-    """The PDM score of the tracked proposal, against the forecast."""
-    found, always = work.findings, len(work.path) > 0
+    """The PDM score of the tracked proposal. Among failures, later crashes and shallower excursions win."""
+    found = work.findings
     clear(found)
-    locate(scene, work.path, arc, always, work.places)
-    judge_plan_contacts(scene, work, work.forecast, work.forecast_starts, always, found)
+    locate(scene, work.path, arc, YES, work.places)
+    judge_plan_contacts(scene, work, work.forecast, work.forecast_starts, YES, found)
     end = HISTORY + len(work.path)
     comfortable = first_discomfort(work, end - len(work.path), end, filters, 0.0) == end
     score = full_marks - (5 * (1 - found[1].value) + 2 * (1 - comfortable)) / 12

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ MOST_FORECAST = 128  # objects
 GLANCE = 5  # steps between the planner's looks for a leader
 GLANCES = HORIZON // GLANCE + 1
 TRACK_NUMBERS = 2**15  # STATE holds them as int16
+# For flags that kernels pass on: Numba would compile the callee again for Python's own True or False.
+YES: Any = np.True_
+NO: Any = np.False_
 
 # A sub-score, and what last lowered it.
 FINDING = record(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,11 +77,11 @@ def wosac_scores(
     if scenario.num_steps < END:
         raise SettingsError(f"WOSAC needs {END} logged steps, and {scenario.id} has {scenario.num_steps}.")
     if isinstance(rollouts, Sequence) and rollouts and isinstance(rollouts[0], Drive):
-        rollouts = rollouts_of(scenario, rollouts)
+        rollouts = rollouts_of(scenario, cast(Sequence[Drive], rollouts))
     present = np.flatnonzero(tracks.valid[:, START_STEP])
     order = np.argsort(~tracks.scored[present], kind="stable")
     simulated = _checked(scenario, present, np.asarray(rollouts), object_ids, source_frame)[:, order]
-    present, scored = present[order], np.count_nonzero(tracks.scored[present])
+    present, scored = present[order], int(tracks.scored[present].sum())
 
     # The log goes first, as one more rollout.
     logged = np.dstack([tracks.position[present, :END], tracks.heading[present, :END]])
@@ -147,7 +147,7 @@ def _rate(values: Array, angular: bool = False) -> Array:
 
 def _features(scenario: Scenario, present: Array, scored: int, poses: Array) -> dict[str, Array]:
     """Each feature as (1 + R, scored objects, 80)."""
-    valid = ~np.isnan(poses).any(axis=3)
+    valid = ~np.isnan(poses.sum(axis=3))
     poses[~valid] = ELSEWHERE, ELSEWHERE, 0.0, 0.0
     x, y, z, heading = np.moveaxis(poses, 3, 0)
     ground_speed = np.hypot(_rate(x), _rate(y))
@@ -189,15 +189,16 @@ def _likelihoods(features: dict[str, Array], scenario: Scenario, scored: Array) 
     for name, values in features.items():
         mask, pseudo_count, component = masks.get(name, valid), 0.1, COMPONENTS[name]
         if values.dtype == bool:
-            values, mask, pseudo_count = (values & mask).any(axis=2)[..., None], valid[:, :1] | True, 0.001
+            values, pseudo_count = (values & mask).any(axis=2)[..., None], 0.001
+            mask = np.ones((len(scored), 1), bool)
         # NaN sorts last, so undefined differences are counted in the last bin, as they are officially.
         inner = np.linspace(component.low, component.high, component.bins + 1)[1:-1]
         bins, objects = np.searchsorted(inner, values, "right"), np.arange(len(scored))[:, None]
         counts = np.bincount(
             (bins[1:] + objects * component.bins).ravel(), None, len(scored) * component.bins
         )
-        counts = counts.reshape(len(scored), -1) * ROLLOUTS / (len(bins) - 1) + pseudo_count
-        logs = np.log(counts / counts.sum(axis=1, keepdims=True))[objects, bins[0]][mask]
+        weights = counts.reshape(len(scored), -1) * ROLLOUTS / (len(bins) - 1) + pseudo_count
+        logs = np.log(weights / weights.sum(axis=1, keepdims=True))[objects, bins[0]][mask]
         likelihoods[name] = math.exp(logs.mean()) if len(logs) else math.nan
     return likelihoods
 
