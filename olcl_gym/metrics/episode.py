@@ -51,7 +51,7 @@ def _places(drive: Drive) -> dict[str, float | str]:
         "progress",
         "",
         None,
-        "The first failure, `at_fault_collision` or `offroad`, and otherwise `log_end`, or `route_end` in CARLA.",
+        "The first failure, `at_fault_collision` or `offroad`; or else `log_end`, in CARLA `route_end`.",
         CLOSED_LOOP,
         "text",
     ),
