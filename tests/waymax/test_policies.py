@@ -22,8 +22,7 @@ def final_errors(policies, scenarios, **options):
 
 
 def drive_of(policy, scenario, steps=80):
-    act = lambda simulator: policy.attach(simulator).predict()[0]  # noqa: E731
-    return drives([scenario], "waymax", act, steps, action=policy.env_settings["action"])[0]
+    return drives([scenario], "waymax", policy.act, steps, action=policy.env_settings["action"])[0]
 
 
 def is_ego(state):
@@ -115,3 +114,12 @@ def test_only_a_privileged_actor_sees_the_future(waymax, privileged):
 def test_a_delta_actor_must_name_its_dynamics(waymax):
     with pytest.raises(SettingsError, match="DeltaLocal"):
         ActorPolicy(waymax.agents.create_expert_actor(waymax.dynamics.DeltaGlobal()))
+
+
+def test_in_open_loop_an_actor_acts_as_it_does_on_the_log_in_waymax(waymax, real_set):
+    model = waymax.dynamics.InvertibleBicycleModel()
+    policy = ActorPolicy(waymax.agents.create_expert_actor(model))
+    (drive,) = drives(real_set[:1], "waymax", policy.act, mode="open_loop")
+    state = jax.device_put(olcl_gym.backends.waymax.to_state(real_set[0], 1))
+    inverse = jax.vmap(lambda step: model.inverse(state.log_trajectory, state.object_metadata, step).data[0])
+    np.testing.assert_allclose(drive.commands[10:, :2], inverse(np.arange(10, 90)), atol=1e-3)
