@@ -21,7 +21,12 @@ def frame_rate(scenario: object, mode: str) -> float:
 
     def episode() -> None:
         with gym.make(
-            "olcl/Drive-v0", scenarios=scenario, mode=mode, action="trajectory", terminate_on=(), render_mode="rgb_array"
+            "olcl/Drive-v0",
+            scenarios=scenario,
+            mode=mode,
+            action="trajectory",
+            terminate_on=(),
+            render_mode="rgb_array",
         ) as env:
             env.reset()
             for _ in range(STEPS):
@@ -32,7 +37,9 @@ def frame_rate(scenario: object, mode: str) -> float:
 
 
 def bev_rate(threads: int) -> float:
-    envs = gym.make_vec("olcl/Drive-v0", BATCH, scenarios=real_scenarios(), observation="bev", threads=threads)
+    envs = gym.make_vec(
+        "olcl/Drive-v0", BATCH, scenarios=real_scenarios(), observation="bev", threads=threads
+    )
     envs.reset(seed=0)
 
     def steps() -> None:
@@ -45,7 +52,9 @@ def bev_rate(threads: int) -> float:
 def run() -> Iterator[Result]:
     for mode in "open_loop", "reactive":
         rates = [frame_rate(scenario, mode) for scenario in real_scenarios()[::3]]
-        yield Result(f"env.render() at 512 px, {mode}, median scene", np.median(rates), "frames/s", at_least=200)
+        yield Result(
+            f"env.render() at 512 px, {mode}, median scene", np.median(rates), "frames/s", at_least=200
+        )
         yield Result(f"env.render() at 512 px, {mode}, slowest scene", min(rates), "frames/s", at_least=200)
     for threads in 1, 2:
         yield Result(f"bev, {BATCH} envs, {threads} thread(s)", bev_rate(threads), "steps/s")

@@ -82,7 +82,7 @@ def _worst_drives(results: Results, modes: list[str]) -> Iterator[tuple[tuple[st
     for row in worst_episodes(results.episodes).itertuples():
         for mode in modes:
             # The episode did not run, or its scene has moved: the numbers still stand.
-            with contextlib.suppress(OlclError):
+            with contextlib.suppress(OlclError, OSError):
                 yield (row.policy, mode), results.drive(row.policy, mode, row.scenario_id, row.seed)
 
 

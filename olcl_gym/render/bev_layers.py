@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.render.raster import Box, beyond_sides, columns_of, rows_of
+from olcl_gym.render.raster import Box, beyond_sides, columns_of, narrow, rows_of
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.geometry import norm, rotate_into, speed_of, to_frame
@@ -59,7 +59,7 @@ def _draw_road(scene: Scene, ego: Record, layer: Array) -> None:
         if _in_view(start, end) and _on_level(segment.z0 - ground, start):
             is_lane = scene.edges_end <= index < scene.lanes_end
             value = LANE if is_lane else EDGE if index < scene.edges_end else CROSSWALK
-            _fill(layer, _stroke(start, end, LANE_WIDTH if is_lane else 1.0), np.float32(value))
+            _fill(layer, _stroke(start, end, LANE_WIDTH if is_lane else 1.0), narrow(value))
 
 
 @inline
@@ -68,7 +68,7 @@ def _draw_route(scene: Scene, events: Record, ego: Record, step: int, layer: Arr
     for arc in range(max(here - ROUTE_BEHIND, 0), min(here + ROUTE_AHEAD, len(route) - 1), ROUTE_STRIDE):
         start, end = route[arc], route[min(arc + ROUTE_STRIDE, len(route) - 1)]
         stroke = _stroke(_pixel(ego, start.x, start.y), _pixel(ego, end.x, end.y), ROUTE_WIDTH)
-        _fill(layer, stroke, np.float32(ON_ROUTE))
+        _fill(layer, stroke, narrow(ON_ROUTE))
     for index in range(len(scene.stops)):
         stop = scene.stops[index]
         if stop.light < 0:
@@ -79,7 +79,7 @@ def _draw_route(scene: Scene, events: Record, ego: Record, step: int, layer: Arr
                 RED_LIGHT * is_red(state) + YELLOW_LIGHT * is_yellow(state) + GREEN_LIGHT * is_green(state)
             )
         if -ROUTE_BEHIND < stop.arc - events.arc < ROUTE_AHEAD:
-            _fill(layer, _box(ego, route_point(route, stop.arc), STOP_LENGTH, STOP_WIDTH), np.float32(value))
+            _fill(layer, _box(ego, route_point(route, stop.arc), STOP_LENGTH, STOP_WIDTH), narrow(value))
 
 
 @inline
@@ -90,15 +90,13 @@ def _draw_objects(frame: Array, ego: Record, objects: Array, motion: Array) -> N
         if not _on_level(other.z - ego.z, centre):
             continue
         box = _box(ego, other, max(other.length, SMALLEST), max(other.width, SMALLEST))
-        _fill(objects, box, np.float32(BY_KIND[other.kind]))
+        _fill(objects, box, narrow(BY_KIND[other.kind]))
         value = _speed_value(other)
         if value > 0:
-            ahead = _pixel(
-                ego, other.x + np.float32(STREAK) * other.vx, other.y + np.float32(STREAK) * other.vy
-            )
+            ahead = _pixel(ego, other.x + narrow(STREAK) * other.vx, other.y + narrow(STREAK) * other.vy)
             _fill(motion, _stroke(centre, ahead, SMALLEST), value)
             _fill(motion, box, value)
-    _fill(objects, _box(ego, ego, ego.length, ego.width), np.float32(EGO))
+    _fill(objects, _box(ego, ego, ego.length, ego.width), narrow(EGO))
     # A gauge in the top rows, which nothing else may cover, holds the ego's speed.
     for row in range(2):
         for column in range(SIDE):
@@ -107,13 +105,13 @@ def _draw_objects(frame: Array, ego: Record, objects: Array, motion: Array) -> N
 
 @inline
 def _speed_value(state: Record) -> float:
-    return np.float32(min(PER_SPEED * speed_of(state), 255))
+    return narrow(min(PER_SPEED * speed_of(state), 255))
 
 
 @inline
 def _pixel(ego: Record, x: float, y: float) -> tuple[float, float]:
     forward, left = to_frame(ego, x, y)
-    return np.float32(EGO_COLUMN) - left, np.float32(EGO_ROW) - forward
+    return narrow(EGO_COLUMN) - left, narrow(EGO_ROW) - forward
 
 
 @inline
@@ -136,26 +134,26 @@ def _on_level(rise: float, pixel: tuple[float, float]) -> bool:
 @inline
 def _box(ego: Record, pose: Record, length: float, width: float) -> Box:
     (x, y), (forward, left) = _pixel(ego, pose.x, pose.y), rotate_into(ego, pose.cos, pose.sin)
-    return x, y, -left, -forward, np.float32(0.5 * length), np.float32(0.5 * width)
+    return x, y, -left, -forward, narrow(0.5 * length), narrow(0.5 * width)
 
 
 @inline
 def _stroke(start: tuple[float, float], end: tuple[float, float], width: float) -> Box:
     """A line, half a pixel longer at each end so that it joins the next without a seam."""
-    dx, dy, half = end[0] - start[0], end[1] - start[1], np.float32(0.5)
-    length = max(norm(dx, dy), np.float32(1e-6))
+    dx, dy, half = end[0] - start[0], end[1] - start[1], narrow(0.5)
+    length = max(norm(dx, dy), narrow(1e-6))
     x, y = start[0] + half * dx, start[1] + half * dy
-    return x, y, dx / length, dy / length, half * length + half, np.float32(0.5 * width)
+    return x, y, dx / length, dy / length, half * length + half, narrow(0.5 * width)
 
 
 @kernel
 def _fill(layer: Array, box: Box, value: float) -> None:
     """Where shapes overlap, the higher value stays."""
-    (top, bottom), half = rows_of(box, SIDE), np.float32(0.5)
+    (top, bottom), half = rows_of(box, SIDE), narrow(0.5)
     for row in range(top, bottom):
         left, right = columns_of(box, row, SIDE)
         pixels = layer[row, left:right]
         for place in range(len(pixels)):
             along, across = beyond_sides(box, row, left + place)
-            share = min(half - max(along, across), np.float32(1))
+            share = min(half - max(along, across), narrow(1))
             pixels[place] = max(np.int32(pixels[place]), np.int32(share * value + half))

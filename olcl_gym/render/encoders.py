@@ -1,8 +1,10 @@
 """The contents of MP4 and GIF files."""
 
+import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import imageio
 import numpy as np
@@ -28,10 +30,17 @@ _H264 = [
 
 def mp4(frames: Iterable[Array], fps: float) -> bytes:
     """H.264 of one or more (H, W, 3) uint8 frames."""
+    # Otherwise FFmpeg is started by a full fork, which is slow and can hang beside JAX's threads.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
     # FFmpeg and imageio read meaning into names, so they get none of the user's.
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "video.mp4")
-        options = {"codec": "libx264", "pixelformat": "yuv420p", "quality": None, "macro_block_size": 1}
+        options: dict[str, Any] = {
+            "codec": "libx264",
+            "pixelformat": "yuv420p",
+            "quality": None,
+            "macro_block_size": 1,
+        }
         with imageio.v2.get_writer(file, fps=fps, output_params=_H264, **options) as writer:
             for frame in frames:
                 writer.append_data(frame)

@@ -19,8 +19,8 @@ LONGEST_CROSSWALK = 100.0  # m
 _LEVEL_SAMPLES = 48  # route points against which heights are compared
 
 # Each kind of painted line: its colour, and its strands as (metres to the left, whether broken).
-_SINGLE, _BROKEN, _DOUBLE = [(0, False)], [(0, True)], [(0.17, False), (-0.17, False)]
-_PAINT = {
+_SINGLE, _BROKEN, _DOUBLE = [(0.0, False)], [(0.0, True)], [(0.17, False), (-0.17, False)]
+_PAINT: dict[int, tuple[theme.Colour, list[tuple[float, bool]]]] = {
     Kind.LINE_UNKNOWN: (theme.ZEBRA, _SINGLE),
     Kind.LINE_BROKEN_WHITE: (theme.WHITE_PAINT, _BROKEN),
     Kind.LINE_SOLID_WHITE: (theme.WHITE_PAINT, _SINGLE),
@@ -140,7 +140,7 @@ def _stop_signs(scene: Scene) -> list[Array]:
     road_map = scene.scenario.road_map
     x, y, _ = road_map.points[road_map.starts[:-1][road_map.kinds == Kind.STOP_SIGN]].T
     stops = scene.route.take(scene.stops["arc"][scene.stops["light"] < 0].astype(int), mode="clip")
-    signs, up = x + 1j * y, directions_of(scene.log[START_STEP])
+    signs, up = x + 1j * y, complex(directions_of(scene.log[START_STEP]))
     return [
         boxes(points_of(stops), directions_of(stops), 0.45, LANE_WIDTH, theme.WHITE_PAINT),
         *_octagons(signs, up, 2.0, theme.TEXT),

@@ -90,7 +90,7 @@ class Painter:
     def _corner(self, drive: Drive, step: int) -> tuple[int, int]:
         # The mean heading of the last second, or the view would shake with the steering.
         ahead = directions_of(drive.ego[max(step - START_STEP, 0) : step + 1]).mean()
-        centre = self._backdrop.pixels(points_of(drive.ego[step]) + LOOK_AHEAD * self.span * ahead)
+        centre = complex(self._backdrop.pixels(points_of(drive.ego[step]) + LOOK_AHEAD * self.span * ahead))
         return round(centre.real) - self.size // 2, round(centre.imag) - self.size // 2
 
     def _tags(
@@ -106,7 +106,7 @@ class Painter:
         if abs(points_of(ghost) - points_of(own)) < own["length"]:
             return []
         centre, along = (
-            self._backdrop.pixels(points_of(ghost)) - corner,
+            complex(self._backdrop.pixels(points_of(ghost))) - corner,
             self._backdrop.pixels(directions_of(ghost)),
         )
         half_width = (abs(along.real) * ghost["length"] + abs(along.imag) * ghost["width"]) / 2

@@ -5,6 +5,8 @@ row = d x + e y + f. It may turn, flip and scale, but not shear. Pixel (0, 0) ha
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,9 @@ Box = tuple[float, float, float, float, float, float]  # px: x, y, cos, sin, hal
 # The columns of a float32 table of shapes. Lengths are in the view's units. An outline of 0 fills the shape.
 X, Y, COS, SIN, LENGTH, WIDTH, RADIUS, OUTLINE, RED, GREEN, BLUE, ALPHA, COLUMNS = range(13)
 
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+# Pixel loops stay in single precision.
+narrow: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+_ZERO, _HALF, _ONE = narrow(0), narrow(0.5), narrow(1)
 
 
 @inline
@@ -32,9 +36,9 @@ def rows_of(box: Box, height: int) -> tuple[int, int]:
 def columns_of(box: Box, row: int, width: int) -> tuple[int, int]:
     """The range of pixels in one row that a box may touch: where its two slabs cross."""
     x, y, cos, sin, half_length, half_width = box
-    dy = np.float32(row) + _HALF - y
-    per_cos = _ONE / math.copysign(max(abs(cos), np.float32(1e-4)), cos)
-    per_sin = _ONE / math.copysign(max(abs(sin), np.float32(1e-4)), sin)
+    dy = narrow(row) + _HALF - y
+    per_cos = _ONE / math.copysign(max(abs(cos), narrow(1e-4)), cos)
+    per_sin = _ONE / math.copysign(max(abs(sin), narrow(1e-4)), sin)
     along, along_reach = -dy * sin * per_cos, (half_length + _HALF) * abs(per_cos)
     across, across_reach = dy * cos * per_sin, (half_width + _HALF) * abs(per_sin)
     low = max(along - along_reach, across - across_reach)
@@ -46,14 +50,14 @@ def _pixel_range(low: float, high: float, size: int) -> tuple[int, int]:
     """The pixels whose centres lie between two bounds. None do if a bound is NaN."""
     if not (low < size and high > 0):
         return 0, 0
-    return int(max(low + _HALF, _ZERO)), int(min(high + _HALF, np.float32(size)))
+    return int(max(low + _HALF, _ZERO)), int(min(high + _HALF, narrow(size)))
 
 
 @inline
 def beyond_sides(box: Box, row: int, column: int) -> tuple[float, float]:
     """How far a pixel's centre is beyond a box's ends, and beyond its sides. Negative inside."""
     x, y, cos, sin, half_length, half_width = box
-    dx, dy = np.float32(column) + _HALF - x, np.float32(row) + _HALF - y
+    dx, dy = narrow(column) + _HALF - x, narrow(row) + _HALF - y
     return abs(dx * cos + dy * sin) - half_length, abs(dy * cos - dx * sin) - half_width
 
 
@@ -76,7 +80,7 @@ def _coverage(distance: float, thickness: float) -> float:
 def blend(image: Array, row: int, column: int, colour: tuple[float, float, float], share: float) -> None:
     """Mix a colour into one pixel."""
     for channel in range(3):
-        old = np.float32(image[row, column, channel])
+        old = narrow(image[row, column, channel])
         image[row, column, channel] = np.int32(old + share * (colour[channel] - old) + _HALF)
 
 
@@ -90,17 +94,17 @@ def paint(image: Array, shapes: Array, view: View) -> None:
         if not shape[ALPHA] > 0:
             continue
         box = (
-            np.float32(a * shape[X] + b * shape[Y] + c),
-            np.float32(d * shape[X] + e * shape[Y] + f),
-            np.float32((a * shape[COS] + b * shape[SIN]) / scale),
-            np.float32((d * shape[COS] + e * shape[SIN]) / scale),
-            np.float32(0.5 * scale * shape[LENGTH]),
-            np.float32(0.5 * scale * shape[WIDTH]),
+            narrow(a * shape[X] + b * shape[Y] + c),
+            narrow(d * shape[X] + e * shape[Y] + f),
+            narrow((a * shape[COS] + b * shape[SIN]) / scale),
+            narrow((d * shape[COS] + e * shape[SIN]) / scale),
+            narrow(0.5 * scale * shape[LENGTH]),
+            narrow(0.5 * scale * shape[WIDTH]),
         )
         if not -box[4] - box[5] - 1 < box[0] < image.shape[1] + box[4] + box[5] + 1:
             continue
-        radius = min(np.float32(scale * shape[RADIUS]), min(box[4], box[5]))
-        thickness = np.float32(scale * (shape[OUTLINE] or min(shape[LENGTH], shape[WIDTH])))
+        radius = min(narrow(scale * shape[RADIUS]), min(box[4], box[5]))
+        thickness = narrow(scale * (shape[OUTLINE] or min(shape[LENGTH], shape[WIDTH])))
         colour, alpha = (shape[RED], shape[GREEN], shape[BLUE]), shape[ALPHA]
         top, bottom = rows_of(box, image.shape[0])
         for row in range(top, bottom):
@@ -114,9 +118,9 @@ def paint(image: Array, shapes: Array, view: View) -> None:
 @kernel
 def stamp(image: Array, mask: Array, left: int, top: int, colour: tuple[float, float, float]) -> None:
     """Draw in one colour through a uint8 mask, such as a line of text."""
-    ink = np.float32(colour[0]), np.float32(colour[1]), np.float32(colour[2])
+    ink = narrow(colour[0]), narrow(colour[1]), narrow(colour[2])
     for row in range(max(top, 0), min(top + mask.shape[0], image.shape[0])):
         for column in range(max(left, 0), min(left + mask.shape[1], image.shape[1])):
             share = mask[row - top, column - left]
             if share > 0:
-                blend(image, row, column, ink, np.float32(share / 255))
+                blend(image, row, column, ink, narrow(share / 255))

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from olcl_gym.conventions import Array
-from olcl_gym.render.raster import blend
+from olcl_gym.render.raster import blend, narrow
 from olcl_gym.sim.jit import inline, kernel
 
 GRID = 4  # px between the points at which the distance to the nearest edge is worked out
@@ -25,17 +23,17 @@ def paint_surface(image: Array, edges: Array, scale: float, colours: Array, grid
         colours: (3, 3) float32: the road, the pavement and the ground.
         grid: (2, n + 1, n + 1) float32 working space.
     """
-    _measure(edges, np.float32(REACH * scale), grid[0], grid[1])
+    _measure(edges, narrow(REACH * scale), grid[0], grid[1])
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
             outside = _between(grid[1], row, column)
             if outside <= 0:
                 share = min((REACH + outside / scale) / FADE, 1.0)
-                blend(image, row, column, _colour(colours, 0), np.float32(share))
+                blend(image, row, column, _colour(colours, 0), narrow(share))
             elif outside < (REACH - FADE) * scale:
-                blend(image, row, column, _colour(colours, 2), np.float32(1))
+                blend(image, row, column, _colour(colours, 2), narrow(1))
                 share = min(max(VERGE * scale + 0.5 - outside, 0.0), 1.0)
-                blend(image, row, column, _colour(colours, 1), np.float32(share))
+                blend(image, row, column, _colour(colours, 1), narrow(share))
 
 
 @inline
@@ -61,16 +59,16 @@ def _measure(edges: Array, reach: float, keys: Array, outside: Array) -> None:
             keys[row, column], outside[row, column] = reach * reach, reach
     for edge in range(len(edges)):
         x0, y0, dx, dy = edges[edge, 0], edges[edge, 1], edges[edge, 2], edges[edge, 3]
-        per_square = np.float32(1) / (dx * dx + dy * dy)
+        per_square = narrow(1) / (dx * dx + dy * dy)
         top, bottom = _grid_range(y0, dy, reach, len(keys))
         left, right = _grid_range(x0, dx, reach, len(keys))
         for row in range(top, bottom if left < right else top):
             for column in range(left, right):
-                px, py = np.float32(column * GRID) - x0, np.float32(row * GRID) - y0
-                share = min(max((px * dx + py * dy) * per_square, np.float32(0)), np.float32(1))
+                px, py = narrow(column * GRID) - x0, narrow(row * GRID) - y0
+                share = min(max((px * dx + py * dy) * per_square, narrow(0)), narrow(1))
                 squared, cross = (px - share * dx) ** 2 + (py - share * dy) ** 2, dx * py - dy * px
                 # Two segments tie at a shared vertex. The one that faces the point tells the side.
-                key = squared - np.float32(1e-3) * cross * cross * per_square
+                key = squared - narrow(1e-3) * cross * cross * per_square
                 if key < keys[row, column]:
                     keys[row, column], outside[row, column] = key, math.copysign(math.sqrt(squared), cross)
 
