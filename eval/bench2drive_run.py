@@ -9,8 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from olcl_gym.agents.adapters import as_policy
-from olcl_gym.agents.leaderboard import PREFIXES, LeaderboardAgent, load_agent
+from olcl_gym.agents.adapters import LEADERBOARD_PREFIXES, as_policy
+from olcl_gym.agents.leaderboard import LeaderboardAgent, load_agent
 from olcl_gym.backends.bench2drive import metrics as official
 from olcl_gym.backends.bench2drive.clips import find_clips, scenario_type_of
 from olcl_gym.backends.bench2drive.installation import Installation
@@ -64,7 +64,7 @@ class Bench2DriveWork(Work):
             "the horizon": self._job.horizon,
             "traffic_seed": options.env.traffic_seed,
         }
-        Worker(self._job, self._policies, self.metrics, options, options.places[0], None).check(self._tasks)
+        Worker(self._job, self._policies, self.metrics, options, 0, None).check(self._tasks)
 
     def _plan(self, job: Job, episodes: dict[str, dict[str, str]]) -> Iterator[Task]:
         """Policy by policy, since each has its own rig and so its own env."""
@@ -97,8 +97,8 @@ class Bench2DriveWork(Work):
                 waiting.put(number)
         errors: list[BaseException] = []
         workers = [
-            Worker(self._job, self._policies, self.metrics, self._options, place, self._files)
-            for place in self._options.places
+            Worker(self._job, self._policies, self.metrics, self._options, number, self._files)
+            for number in range(len(self._options.places))
         ]
 
         def work(worker: Worker) -> None:
@@ -175,7 +175,7 @@ def _modes(job: Job) -> list[str]:
 
 
 def _resolve(spec: Any) -> Any:
-    if isinstance(spec, str) and ":" in spec and spec.partition(":")[0] in PREFIXES:
+    if isinstance(spec, str) and ":" in spec and spec.partition(":")[0] in LEADERBOARD_PREFIXES:
         return load_agent(spec)
     return spec if isinstance(spec, LeaderboardAgent) else as_policy(spec)
 

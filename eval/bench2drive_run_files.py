@@ -25,7 +25,7 @@ from olcl_gym.sim.drive import Drive
 HEIGHT = 480  # pixels of a failure's picture
 WIDTH = HEIGHT * 16 // 9 + HEIGHT  # the front camera, then the top-down view
 _PLACE = re.compile(r"\(x=(\S+), y=(\S+), z=(\S+)\)")
-_AT_THE_PLACE = 0.5  # m further from an infraction than the ego ever got
+_AT_THE_PLACE = 0.1  # m further from an infraction than the ego ever got
 
 
 class RunFiles:
@@ -95,11 +95,13 @@ def _first_fault(record: Record) -> str:
 
 
 def infraction_step(drive: Drive, record: Record) -> int:
-    """When the ego first reached the place of the first infraction; the last step if none names a place."""
+    """Just after the ego reached the place of the first infraction; the last step if that names none."""
     path = np.column_stack([drive.ego["x"], drive.ego["y"]])[START_STEP:]
     for place in filter(None, map(_PLACE.search, _faults(record)[:1])):
         distances = np.linalg.norm(path - (right_handed(place.groups()) - drive.scenario.origin)[:2], axis=1)
-        return START_STEP + int(np.argmax(distances < distances.min() + _AT_THE_PLACE))
+        return min(
+            START_STEP + int(np.argmax(distances < distances.min() + _AT_THE_PLACE)) + 1, drive.last_step
+        )
     return drive.last_step
 
 
@@ -107,7 +109,7 @@ def _failure_picture(drive: Drive, record: Record) -> Array:
     step, images = infraction_step(drive, record), drive.extras["front_camera"]
     picture = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     if images:  # a rig of eight cameras, none looking ahead, leaves no room for ours
-        front = cv2.imdecode(np.frombuffer(images[step - START_STEP], np.uint8), cv2.IMREAD_COLOR)
+        front = _decoded(images[step - START_STEP])
         scale = min(HEIGHT / front.shape[0], (WIDTH - HEIGHT) / front.shape[1])
         front = cv2.resize(front, (int(front.shape[1] * scale), int(front.shape[0] * scale)))
         picture[: front.shape[0], : front.shape[1]] = front
@@ -124,9 +126,13 @@ def _caption(*lines: str) -> Array:
     return strip
 
 
+def _decoded(image: bytes) -> Array:
+    return np.asarray(cv2.imdecode(np.frombuffer(image, np.uint8), cv2.IMREAD_COLOR))
+
+
 def _read_picture(path: Path) -> list[Array]:
     """Nothing for a route on which the simulator crashed."""
-    return [np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR))] if path.exists() else []
+    return [_decoded(path.read_bytes())] if path.exists() else []
 
 
 def _write_picture(path: Path, picture: Array) -> None:

@@ -21,7 +21,7 @@ from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval import traces
 from olcl_gym.eval.batches import METRIC_ERROR
 from olcl_gym.eval.bench2drive_run_files import RunFiles
-from olcl_gym.eval.bench2drive_run_options import Place, RunOptions
+from olcl_gym.eval.bench2drive_run_options import RunOptions
 from olcl_gym.eval.driving import (
     INVALID_ACTION,
     POLICY_ERROR,
@@ -55,11 +55,12 @@ class Worker:
     policies: Mapping[str, Any]
     metrics: Sequence[Metric]
     options: RunOptions
-    place: Place
+    number: int  # of its place among the options'
     files: RunFiles | None  # None while only checking
     cancelled: bool = False
 
     def __post_init__(self) -> None:
+        self.place = self.options.places[self.number]
         self._opened: tuple[str, str] | None = None
         self._agent: LeaderboardAgent | None = None
         self._env: Bench2DriveEnv | None = None
@@ -97,7 +98,8 @@ class Worker:
         row |= {
             "status": status,
             "error": outcome.get("warning"),
-            "plan_source": "control" if drive.planned is None else "trajectory",
+            # A hosted agent drives by its controls, but what open loop scores is its own plan.
+            "plan_source": None if live else "control" if drive.planned is None else "trajectory",
             "trace": traces.record(drive, scenario=True),
         }
         try:
@@ -165,9 +167,9 @@ class Worker:
             return copy.deepcopy(policy) if len(self.options.places) > 1 else policy
         settings, gpu = policy.settings, self.place.gpu
         variables = {**({} if gpu is None else {"CUDA_VISIBLE_DEVICES": str(gpu)}), **settings.variables}
-        log = settings.log or (
-            self.files and self.files.logs(name) / f"agent_{self.options.places.index(self.place)}.log"
-        )
+        log = settings.log
+        if log is None and self.files:
+            log = self.files.logs(name) / f"agent_{self.number}.log"
         self._agent = LeaderboardAgent(dataclasses.replace(settings, variables=variables, log=log))
         return self._agent
 

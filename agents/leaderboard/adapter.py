@@ -92,9 +92,9 @@ class LeaderboardAgent:
         ]
 
     @property
-    def planner(self) -> "Planner":
+    def planner(self) -> "AgentPlanner":
         """The same agent as a policy that returns its plans, for open loop."""
-        return Planner(self)
+        return AgentPlanner(self)
 
     def predict(
         self,
@@ -187,7 +187,7 @@ class LeaderboardAgent:
         self.close()
 
 
-class Planner:
+class AgentPlanner:
     """Returns an agent's plan as a trajectory action: all NaN at steps where it makes no new one."""
 
     observation = "sensors"
@@ -212,13 +212,8 @@ class Planner:
         }
         return {**self.agent.env_settings, "action": self.action, **plan}
 
-    def predict(
-        self,
-        observation: Mapping[str, Any],
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-    ) -> tuple[Array, Any]:
-        self.agent.predict(observation, state, episode_start)
+    def predict(self, *arguments: Any, **keywords: Any) -> tuple[Array, Any]:
+        """Takes what the agent's `predict` does."""
+        _, state = self.agent.predict(*arguments, **keywords)
         no_plan = np.full((self.agent.settings.plan_points, 3), np.nan, np.float32)
         return (no_plan if self.agent.plan is None else self.agent.plan), state

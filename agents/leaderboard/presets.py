@@ -42,7 +42,6 @@ _PRESETS = {
     "tcp": _on_tcp("tcp"),
     "admlp": _on_tcp("admlp"),
 }
-PREFIXES = (*_PRESETS, "leaderboard")
 
 
 def load_agent(spec: str) -> LeaderboardAgent:
@@ -64,7 +63,7 @@ def preset(name: str, checkpoint: PathLike, zoo: PathLike | None = None, **chang
         **changes: `AgentSettings` to replace. `variables` are added to the preset's.
     """
     if name not in _PRESETS:
-        raise SettingsError(f"Unknown agent {name!r}. Choose from {', '.join(PREFIXES)}.")
+        raise SettingsError(f"Unknown agent {name!r}. Choose from {', '.join(_PRESETS)}.")
     chosen, weights = _PRESETS[name], absolute(checkpoint)
     if not weights.is_file():
         raise SettingsError(f"There is no checkpoint {str(checkpoint)!r}. Write {name}:PATH/TO/WEIGHTS.")

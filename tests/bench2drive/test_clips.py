@@ -164,7 +164,7 @@ def test_sensors_are_replayed_whatever_the_action(clip):
     first, _ = env.reset()
     for _ in range(20):
         observation, *_ = env.step([-1.0, 1.0])
-    assert observation["mine"][9, 16] == pytest.approx([100, 0, 250, 255], abs=3)
+    assert observation["mine"][9, 16].tolist() == pytest.approx([100, 0, 250, 255], abs=3)
     assert observation["IMU"][-1] == pytest.approx(math.pi / 2 + 0.5) and observation["SPEED"] == SPEED
     # The antenna, against the route's first point, in metres east and north.
     east, north = np.radians(observation["GPS"][1::-1] - first["route"][0, 7:5:-1]) * 6378137

@@ -118,6 +118,7 @@ def test_a_collision_is_seen_by_the_evaluator_and_by_our_metrics(make):
     info = drive(env, lambda _: [0.3, 0], town.PARKED)
     assert len(info["record"]["infractions"]["collisions_vehicle"]) == 1
     assert info["metrics"]["at_fault_collision"] == 1 and not info["is_success"]
+    assert info["warning"] == "Skipping scenario 'ParkedObstacle_1' due to setup error: no room"
 
 
 def test_terminate_on_ends_the_route_with_a_record(make):

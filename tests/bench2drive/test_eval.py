@@ -62,34 +62,37 @@ def test_an_agent_an_sb3_model_and_a_baseline_in_one_report(doubles, recorded, t
     step = infraction_step(results.drive("agent/../x", "reactive", town.PARKED), record)
     assert step == pytest.approx(closed.loc[("agent/../x", town.PARKED), "first_collision_step"], abs=2)
     picture = cv2.imread(str(out / "bench2drive/worst_failure.png"))
-    assert picture[300, 400] == pytest.approx([0, 2 * (step - 10) + 1, 200], abs=3)
+    assert picture[300, 400].tolist() == pytest.approx([0, 2 * (step - 10) + 1, 200], abs=3)
     assert picture[100:500, -400:].std() > 10
 
 
 class Saboteur:
     """Drives ahead, and kills one of the run's processes early in its first few drives."""
 
-    def __init__(self, victim, times):
-        self.victim, self.times, self.drives = victim, times, 0
+    def __init__(self, victim, times, tally):
+        self.victim, self.times, self.tally = victim, times, tally
 
-    def reset(self):
-        self.drives, self.steps = self.drives + 1, 0
+    @property
+    def drives(self):
+        return len(self.tally.read_text())  # in a file, since a policy whose attributes change cannot resume
 
-    def predict(self, observation):
-        self.steps += 1
-        if self.steps == 3 and self.drives <= self.times:
+    def predict(self, observation, state, episode_start):
+        if episode_start:
+            with self.tally.open("a") as file:
+                file.write("|")
+        elif state == 2 and self.drives <= self.times:
             kill(self.victim)
-        return [0.3, 0.0]
+        return [0.3, 0.0], (state or 0) + 1
 
 
-def test_a_crashed_server_is_restarted_and_its_route_retried(doubles):
-    saboteur = Saboteur("fake_server", times=1)
+def test_a_crashed_server_is_restarted_and_its_route_retried(doubles, tmp_path):
+    saboteur = Saboteur("fake_server", times=1, tally=tmp_path / "tally")
     episodes = evaluate({"a": saboteur}, town.SHORT).episodes
     assert (episodes["carla_success"].tolist(), saboteur.drives) == ([1], 2)
 
 
 def test_retries_are_bounded_and_resuming_repeats_only_what_failed(doubles, tmp_path):
-    saboteur = Saboteur("olcl_evaluator", times=2)
+    saboteur = Saboteur("olcl_evaluator", times=2, tally=tmp_path / ".tally")
     first = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1).episodes
     assert first["status"].tolist() == ["simulator_error", "ok"] and saboteur.drives == 3
     assert "The evaluator crashed" in first["error"][0] and first["carla_driving_score"].tolist() == [0, 100]

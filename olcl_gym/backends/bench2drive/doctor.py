@@ -97,8 +97,8 @@ def _interpreter(found: installation.Installation) -> Iterator[Finding]:
     )
     yield "CARLA client", fits, (report["carla"] or "not installed") + fix * (not fits)
     for module, (name, fix) in _MODULES.items():
-        error = report["errors"][module]
-        yield name, not error, f"{error}. {fix}" if error else module
+        fault = report["errors"][module]
+        yield name, not fault, f"{fault}. {fix}" if fault else module
 
 
 def _probe(found: installation.Installation) -> dict[str, Any]:

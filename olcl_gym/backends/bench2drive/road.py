@@ -147,7 +147,7 @@ def stop_lines(lanes: Sequence[Lane], signal: Box, origin: Array) -> list[StopLi
     trigger = right_handed(signal["trigger_volume_location"]) - origin
     if not lanes:
         return [StopLine(signal, -1, trigger)] if signal.get("affects_ego") else []
-    lines = {}
+    lines: dict[int, Array] = {}
     for lane, index in _lanes_through(lanes, trigger, max(signal["trigger_volume_extent"][:2])):
         entered = _junction_lanes(lanes, lane, trigger)
         lines |= {inner.id: inner.points[0] for inner in entered} or {lane.id: lane.points[index]}

@@ -92,9 +92,9 @@ def with_room(scenario: Scenario, tracks: int, steps: int) -> Scenario:
 
     old = scenario.tracks
     new = Tracks(
-        tuple(map(str, range(tracks))),
-        np.pad(old.kinds, (0, tracks - len(old.ids)), constant_values=ObjectKind.OTHER),
-        *map(grown, (old.position, old.heading, old.velocity, old.size, old.valid)),
+        ids=tuple(map(str, range(tracks))),
+        kinds=np.pad(old.kinds, (0, tracks - len(old.ids)), constant_values=ObjectKind.OTHER),
+        **{name: grown(getattr(old, name)) for name in ("position", "heading", "velocity", "size", "valid")},
         scored=np.arange(tracks) == 0,
     )
     states = np.pad(scenario.lights.states, ((0, steps - scenario.num_steps), (0, 0)))

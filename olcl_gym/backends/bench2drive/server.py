@@ -47,6 +47,7 @@ class Server:
         self._launcher = None if address else carla_root / "CarlaUE4.sh"
         self._gpu, self._logs, self._timeout = gpu, logs, timeout
         self._address = parse_address(address) if address else None
+        self.host, self.port, self.traffic_manager_port = "", 0, 0  # until it has started
         self._child: Child | None = None
         self._reservation: socket.socket | None = None
 
@@ -56,7 +57,7 @@ class Server:
             self.stop()
         if self._reservation is None:
             self._reservation = reserve_ports()
-            first = self._reservation.getsockname()[1]
+            first: int = self._reservation.getsockname()[1]
             self.host, self.port = self._address or ("127.0.0.1", first + 1)
             self.traffic_manager_port = first + _PORTS_USED - 1
         if self._launcher and self._child is None:

@@ -149,6 +149,8 @@ def main():
     route = Route(carla.Client(args.host, port).load_world(element.get("town")), element)
     sys.path.insert(0, str(Path(args.agent).parent))
     module = importlib.import_module(Path(args.agent).stem)
+    if element.get("skip"):
+        print("\033[93mSkipping scenario 'ParkedObstacle_1' due to setup error: no room\033[0m")
     crashed = element.get("crash")
     status = (
         "Failed - Simulation crashed" if crashed else route.drive(getattr(module, module.get_entry_point())())
