@@ -179,7 +179,8 @@ def _across_policies(analysis: Analysis) -> Iterator[Finding]:
 def _wrong_way(analysis: Analysis) -> Iterator[Finding]:
     ranking = _main(analysis, analysis.scene_ranking)
     wrong = ranking[ranking["wrong_way"]].sort_values(["opposed", "agreement"], ascending=[False, True])
-    for worst in wrong[:1].itertuples():
+    # One policy in five is flagged in the table, but is too little to open the report with.
+    for worst in wrong[2 * wrong["opposed"] >= ranking["defined"].max()][:1].itertuples():
         text = (
             f"The {analysis.table.matched.unit}s that look better on `{worst.predictor}` do worse on "
             f"closed-loop `{worst.outcome}`, significantly so for {worst.opposed} of "
