@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 import olcl_gym
-from benchmarks.evaluation import OLCL_EVAL, cost_of, repeated_real_set
+from benchmarks.evaluation import FOUR_FAMILIES, OLCL_EVAL, cost_of, repeated_real_set
 from benchmarks.harness import Result
 
 WOMD_VALIDATION = 44_000  # scenes
@@ -45,8 +45,8 @@ def random_kills(folder: Path) -> Iterator[Result]:
     """Ctrl-C, kill -9 of the run, and kill -9 of a worker and then the run, each at a random moment."""
     rng, out = random.Random(0), folder / "killed"
     store = repeated_real_set(folder / "small.olcl", 600)
-    command = ["--scenarios", str(store), "--policy", "idm", "--start-noise", "0.3", "0.02", "1"]
-    command += ["--batch-size", "4", "--no-report"]
+    command = ["--scenarios", str(store), *FOUR_FAMILIES, "--start-noise", "0.3", "0.02", "1"]
+    command += ["--batch-size", "4"]
     cost_of(*command, "--out", folder / "whole", "--workers", "1")
     saved: dict[Path, int] = {}
     kills = repeated = 0
@@ -59,6 +59,7 @@ def random_kills(folder: Path) -> Iterator[Result]:
         with contextlib.suppress(psutil.NoSuchProcess):
             for worker in process.children()[: rng.randint(0, 1)]:
                 worker.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
             time.sleep(rng.uniform(0, 0.1))
             process.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
         kills += process.wait() != 0

@@ -56,7 +56,8 @@ class Crew:
                 self._finish(entry[0], self._evaluator.run(self._batches[entry[0]]))
                 self._warm.set()  # the kernels are compiled now, so workers load them and do not compile too
             self._warm.set()
-            self._over.wait()
+            while not self._over.wait(0.2):
+                pass  # waking up lets Python see a Ctrl-C that the system gave to another thread
         finally:
             with self._lock:
                 self._over.set()

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 import threading
 from unittest import mock
 
@@ -13,7 +14,7 @@ from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval import scene_work
 from olcl_gym.metrics import Metric, declare
 from tests.runner.ray_head import LOOPBACK_ONLY, ray_head
-from tests.runner.samples import noisy_batch, road, roads, run, start_olcl, wait_until
+from tests.runner.samples import noisy_batch, road, roads, run, saved_parts, start_olcl, wait_until
 
 FRAGILE = "tests.runner.samples:Fragile"
 
@@ -78,6 +79,21 @@ def test_a_large_run_of_baselines_is_the_same_on_every_core_as_on_one(store, mon
         alone, helped = (run("brake", store, workers=workers, **arguments) for workers in (1, None))
     assert hire.call_count == 1
     assert_frame_equal(helped.episodes, alone.episodes, check_exact=True)
+
+
+def test_ctrl_c_stops_the_workers_whichever_thread_receives_it(tmp_path, monkeypatch):
+    def interrupt():
+        wait_until((tmp_path / "waiting").exists)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    monkeypatch.setenv("WAIT_IN", "road-0")
+    monkeypatch.setenv("MARK", str(tmp_path / "waiting"))
+    previous, children = signal.signal(signal.SIGINT, signal.default_int_handler), psutil.Process().children()
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(FRAGILE, road(0), modes="reactive", metrics="ade", workers=2, out=tmp_path / "run")
+    signal.signal(signal.SIGINT, previous)
+    assert psutil.Process().children() == children and not saved_parts(tmp_path / "run")
 
 
 def test_a_policy_that_cannot_be_sent_is_explained():
