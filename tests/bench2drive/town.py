@@ -99,10 +99,11 @@ _PASSERS_BY = (
     + _actor("traffic.stop", 153.75 - 7, 70, -math.pi / 2)
 )
 _LIGHT = _actor("traffic.traffic_light", 134, LANE_Y - 3.5)
+_PARKED_CAR = _actor("vehicle.audi.tt", 122, LANE_Y)
 ROUTES = f"""<routes>
     {_route(TURN, "T_Junction", _left_turn(), _PASSERS_BY)}
     {_route(LIGHT, "VanillaSignalizedTurnEncounterRedLight", _left_turn(), _LIGHT, 'green_at="200"')}
-    {_route(PARKED, "ParkedObstacle", _east(105, 135), _actor("vehicle.audi.tt", 122, LANE_Y), 'ticks="160" skip="yes"')}
+    {_route(PARKED, "ParkedObstacle", _east(105, 135), _PARKED_CAR, 'ticks="160" skip="yes"')}
     {_route(SHORT, "ControlLoss", _east(105, 115), more='ticks="100"')}
     {_route(BROKEN, "Accident", _east(105, 115), more='crash="yes"')}
 </routes>"""
