@@ -1,68 +1,92 @@
-"""Training with the defaults of `olcl train`: how long it takes, where the time goes, and how it drives."""
+"""Training: how fast it is, and where the time goes.
+
+`run` trains PPO for a sixth of its default steps. `python -m benchmarks.training SEED` does a whole run.
+"""
 
 import contextlib
+import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from stable_baselines3 import PPO
 
 import olcl_gym
 from benchmarks.harness import Result
 from olcl_gym.agents import networks
 from olcl_gym.agents.sb3 import DriveVecEnv
 from olcl_gym.agents.training import Training, train
-from olcl_gym.agents.training.run import _Run
+from olcl_gym.agents.training.held_out import HeldOut
 from olcl_gym.envs.scenes import ScenePool
 
 _TIMED = {
     "env": (DriveVecEnv, "step_wait"),
     "scenes": (ScenePool, "draw"),
     "features": (networks, "route_features"),
-    "evaluation": (_Run, "evaluate"),
+    "evaluation": (HeldOut, "log"),
 }
 
 
 def run() -> Iterator[Result]:
+    yield from stock_ppo()
+    yield from our_ppo(Training("ppo", steps=250_000, limit=333))
+    with tempfile.TemporaryDirectory() as folder, _timing() as spent:
+        train(Training("bc"), folder, progress=False)
+    yield Result("olcl train bc", spent["all"], "s", at_most=180)
+
+
+def stock_ppo() -> Iterator[Result]:
+    """SB3's own network and defaults, with rollouts of its usual size."""
+    model = PPO("MlpPolicy", DriveVecEnv(64, "builtin:train:50", mode="reactive"), n_steps=32).learn(1)
+    with _timing() as spent:
+        model.learn(16_384)
+    yield Result("Stock PPO: time in our code", 100 * spent["env"] / spent["all"], "%", at_most=20)
+
+
+def our_ppo(training: Training) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from ppo(Path(folder, "ppo"))
-        start = time.perf_counter()
-        train(Training("bc"), Path(folder, "bc"), progress=False)
-        yield Result("olcl train bc", time.perf_counter() - start, "s", at_most=180)
-
-
-def ppo(folder: Path, seed: int = 0) -> Iterator[Result]:
-    start, spent = time.perf_counter(), Counter[str]()
-    with contextlib.ExitStack() as stack:
-        for name, (owner, attribute) in _TIMED.items():
-            stack.enter_context(
-                mock.patch.object(owner, attribute, _timed(getattr(owner, attribute), name, spent))
-            )
-        model = train(Training("ppo", seed=seed), folder, progress=False).model
-    total = time.perf_counter() - start
-    yield Result("olcl train ppo", total, "s", at_most=900)
+        with _timing() as spent:
+            train(training, folder, progress=False)
+        table = olcl_gym.evaluate({"ppo": folder}, "builtin", modes="reactive", progress=False).episodes
+    name = f"olcl train ppo, {training.steps:,} steps"
+    yield Result(name, spent["all"], "s", at_most=900 * training.steps / Training("ppo").steps)
     for label, seconds, most in (
         ("stepping the env, with rewards and metrics", spent["env"] - spent["scenes"], 20),
-        ("generating the scenes", spent["scenes"], None),
+        ("generating scenes", spent["scenes"], None),
         ("the policy's fixed features", spent["features"], None),
-        ("held-out evaluation and videos", spent["evaluation"], None),
+        ("held-out evaluations and videos", spent["evaluation"], None),
     ):
-        yield Result(f"PPO's time in {label}", 100 * seconds / total, "%", at_most=most)
-
-    table = olcl_gym.evaluate({"ppo": model}, "builtin", modes="reactive", progress=False).episodes
+        yield Result(f"{name}: time in {label}", 100 * seconds / spent["all"], "%", at_most=most)
     means = table[table["policy"] == "ppo"][["failure", "progress"]].mean()
-    yield Result("PPO's failures on the test split", 100 * means["failure"], "%", at_most=15)
-    yield Result("PPO's progress on the test split", means["progress"], "", at_least=0.8)
+    yield Result(f"{name}: failures on the test split", 100 * means["failure"], "%", at_most=15)
+    yield Result(f"{name}: progress on the test split", means["progress"], "", at_least=0.8)
 
 
-def _timed(function: Any, name: str, spent: Any) -> Any:
-    def call(*arguments: Any) -> Any:
-        start = time.perf_counter()
-        try:
-            return function(*arguments)
-        finally:
+@contextlib.contextmanager
+def _timing() -> Iterator[Counter]:
+    """Seconds spent in each of `_TIMED`, and in "all"."""
+    spent: Any = Counter()
+
+    def timed(name: str, function: Any) -> Any:
+        def call(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments)
             spent[name] += time.perf_counter() - start
+            return result
 
-    return call
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for name, (owner, attribute) in _TIMED.items():
+            stack.enter_context(mock.patch.object(owner, attribute, timed(name, getattr(owner, attribute))))
+        start = time.perf_counter()
+        yield spent
+        spent["all"] = time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    for result in our_ppo(Training("ppo", seed=int(sys.argv[1]))):
+        print(f"{result.name}: {result.value:.3g} {result.unit}")

@@ -26,6 +26,11 @@ def was_normalized(attributes: dict[str, Any]) -> bool:
     if seen is None:
         # Loading a model with a new env forgets it. Only off-policy models keep the other for themselves.
         return "buffer_size" not in attributes
+    return looks_normalized(seen)
+
+
+def looks_normalized(seen: Any) -> bool:
+    """Whether a batch of observations breaks what holds for all real ones."""
     if not isinstance(seen, dict):
         if seen.shape[1:] != (SIZE,):
             return seen.ndim == 4 and seen.dtype != np.uint8

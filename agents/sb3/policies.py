@@ -10,6 +10,7 @@ from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import Tensor
 
 from olcl_gym.agents.networks import RouteEncoder, control_scales
+from olcl_gym.agents.sb3.normalization import looks_normalized
 from olcl_gym.envs.observations import ObservationKind
 from olcl_gym.errors import SettingsError
 
@@ -19,12 +20,16 @@ class RouteExtractor(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: spaces.Space, width: int = 64) -> None:
         if observation_space != ObservationKind().space:
-            raise SettingsError('RouteExtractor needs observation="vector", neither stacked nor normalised.')
+            raise SettingsError('RouteExtractor needs observation="vector", without frame stacking.')
         encoder = RouteEncoder(width)
         super().__init__(observation_space, encoder.size)
-        self.encoder = encoder
+        self.encoder, self._is_checked = encoder, False
 
     def forward(self, observations: Tensor) -> Tensor:
+        if self.training and not self._is_checked:
+            if looks_normalized(observations.detach().cpu().numpy()):
+                raise SettingsError("RouteExtractor needs true distances. Give VecNormalize norm_obs=False.")
+            self._is_checked = True
         return self.encoder(observations)
 
 

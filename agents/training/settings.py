@@ -49,7 +49,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         },
     },
     "dqn": {
-        "steps": 1_000_000,
+        "steps": 400_000,
         "envs": 64,
         "action": "discrete",
         "hyperparameters": {

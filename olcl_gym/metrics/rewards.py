@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from olcl_gym.conventions import OPEN_LOOP, START_STEP, Array
+from olcl_gym.conventions import MODES, OPEN_LOOP, START_STEP, Array
 from olcl_gym.envs.settings import check_choice
 from olcl_gym.envs.simulator import Simulator
 from olcl_gym.errors import SettingsError
@@ -34,18 +34,24 @@ class Reward:
             metric.name: function for metric in self._metrics if (function := _step_function(metric))
         }
         self._at_end = [metric for metric in self._metrics if metric.name not in self._each_step]
+        self._unfit = {mode: each.name for each in self._metrics for mode in MODES if mode not in each.modes}
         self._memories, self._signals = np.zeros(0, MEMORY), np.zeros(0, SIGNALS)
 
     def __call__(self, simulator: Simulator) -> tuple[Array, Terms]:
         """The rewards of the latest step, (B,), and the terms that they are the sum of."""
         envs = simulator.world.envs
-        if simulator.settings.mode == OPEN_LOOP:
+        mode = simulator.settings.mode
+        if mode in self._unfit:
+            raise SettingsError(f"The reward uses {self._unfit[mode]}, which has no value in {mode} mode.")
+        if mode == OPEN_LOOP:
             # Plans are scored against the log ahead, so nothing is known before the end.
             values, unpaid = _final_values(simulator, self._metrics), envs["status"] != ENDED
         else:
             values = self._step_values(simulator) | _final_values(simulator, self._at_end)
             unpaid = envs["step"] == START_STEP
         terms = self._formula(**values)
+        if not isinstance(terms, dict):
+            raise SettingsError("A reward function must return a dict of terms by name.")
         table = np.empty((len(terms), simulator.num_envs))
         for row, term in enumerate(terms.values()):
             table[row] = term
@@ -72,7 +78,8 @@ def make_reward(spec: RewardSpec) -> Reward:
     if not callable(spec):
         check_choice("reward preset", spec, PRESETS)
         return make_reward(PRESETS[spec])  # type: ignore[arg-type]
-    return Reward(inspect.signature(spec).parameters, spec)
+    parameters = inspect.signature(spec).parameters.values()
+    return Reward([each.name for each in parameters if each.default is each.empty], spec)
 
 
 def _weighted(weights: dict[str, float], /, **values: Array) -> Terms:

@@ -4,6 +4,7 @@ import pytest
 import shapely
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 from olcl_gym.agents.features import KEPT_OBJECTS, route_features
 from olcl_gym.agents.sb3 import DrivePolicy, DriveVecEnv
@@ -71,3 +72,8 @@ def test_the_policy_steers_less_when_faster_and_knows_its_own_density():
 def test_the_policy_names_the_setting_that_it_needs(settings):
     with pytest.raises(SettingsError, match=f"needs {next(iter(settings))}="):
         PPO(DrivePolicy, DriveVecEnv(1, **settings))
+
+
+def test_training_on_normalised_observations_is_refused(scenes):
+    with pytest.raises(SettingsError, match="norm_obs=False"):
+        PPO(DrivePolicy, VecNormalize(DriveVecEnv(2, scenes)), n_steps=32).learn(1)

@@ -140,6 +140,15 @@ def test_a_bad_reward_is_refused_at_once(reward, message):
         gym.make("olcl/Drive-v0", reward=reward)
 
 
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [({"miss_rate": -1}, "no value in nonreactive"), (lambda ade: -ade, "dict of terms")],
+)
+def test_a_reward_that_can_pay_nothing_is_refused_at_the_first_step(reward, message):
+    with pytest.raises(SettingsError, match=message):
+        episode(scene(), reward)
+
+
 def test_the_wrapper_is_rebuilt_from_its_spec():
     env = gym.make(MetricReward(gym.make("olcl/Drive-v0"), {"mean_speed": 1}).spec)
     env.reset(seed=0)
