@@ -43,6 +43,7 @@ def whole_data_set(folder: Path) -> Iterator[Result]:
 
 def random_kills(folder: Path) -> Iterator[Result]:
     """Ctrl-C, kill -9 of the run, and kill -9 of a worker and then the run, each at a random moment."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on ignoring it
     rng, out = random.Random(0), folder / "killed"
     store = repeated_real_set(folder / "small.olcl", 600)
     command = ["--scenarios", str(store), *FOUR_FAMILIES, "--start-noise", "0.3", "0.02", "1"]
