@@ -11,7 +11,7 @@ from olcl_gym.conventions import DT, Array
 from olcl_gym.envs.settings import check_choice
 from olcl_gym.envs.simulator import Simulator
 from olcl_gym.sim.geometry import clip, speed_of, wrap_angle
-from olcl_gym.sim.jit import kernel
+from olcl_gym.sim.jit import kernel, wide
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE
 from olcl_gym.sim.world import RUNNING, World
 
@@ -74,7 +74,7 @@ def _extrapolate(world: World, plans: Array) -> None:
         step, plan = world.envs[index].step, plans[index]
         # Over 0.3 s, since one step of a log is noisy.
         before, ego, elapsed = world.ego[index, step - 3], world.ego[index, step], 3 * DT
-        speed = np.float64(speed_of(ego))
+        speed = wide(speed_of(ego))
         acceleration = clip((speed - speed_of(before)) / elapsed, -MAX_ACCELERATION, MAX_ACCELERATION)
         yaw_rate = wrap_angle(ego.heading - before.heading) / elapsed
         x = y = heading = 0.0

@@ -125,7 +125,7 @@ class Shell:
             raise SettingsError('To render, make the env with render_mode="rgb_array" or "human".')
         if self._viewer is None:
             self._viewer = pkgutil.resolve_name("olcl_gym.render.viewer:Viewer")(self.render_mode)
-        return self._viewer.show(self.simulator, index)  # type: ignore[attr-defined]
+        return self._viewer.show(self.simulator, index)
 
     def release(self) -> None:
         """Close the simulator, and any window."""

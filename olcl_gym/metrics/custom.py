@@ -6,7 +6,7 @@ import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.metrics.registry import Metric, declare
-from olcl_gym.metrics.signals import _reduce_all, scored_paths
+from olcl_gym.metrics.signals import reduce_all, scored_paths
 from olcl_gym.metrics.stepwise import Reduce
 from olcl_gym.sim.drive import Drive
 
@@ -27,7 +27,7 @@ def declare_stepwise(metric: Metric, reduce: Reduce = Reduce.MEAN) -> Callable[[
         def compute(drive: Drive) -> dict[str, float]:
             scored, result = drive.shared(scored_paths), np.empty(1)
             table = np.array(function(scored.signals), np.float32).reshape(*scored.signals.shape, 1)
-            _reduce_all(table, scored.starts, np.array([0]), np.array([reduce]), result)
+            reduce_all(table, scored.starts, np.array([0]), np.array([reduce]), result)
             return {metric.name: result.item()}
 
         CUSTOM_STEPWISE[metric.name] = function, reduce

@@ -119,7 +119,7 @@ def _speeds(drive: Drive) -> dict[str, float]:
     values = {"speed_kl": float(human @ np.log(human / policy))}
 
     logged_stops = _stopped(logged)
-    paths = logged_stops.any(axis=1).nonzero()[0]
+    paths = np.flatnonzero(logged_stops.any(axis=1))
     if len(paths):
         stops = _stopped(speeds[paths])
         stops[:, -1] = True

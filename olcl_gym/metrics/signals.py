@@ -67,7 +67,7 @@ def _reduced(drive: Drive) -> dict[str, float]:
     scored = drive.shared(scored_paths)
     table = scored.signals.view(np.float32).reshape(*scored.signals.shape, len(_NAMES))
     results = np.empty(len(STEPWISE))
-    _reduce_all(table, scored.starts, _COLUMNS, _REDUCTIONS, results)
+    reduce_all(table, scored.starts, _COLUMNS, _REDUCTIONS, results)
     values = dict(zip(STEPWISE, results.tolist(), strict=True))
     if drive.mode == OPEN_LOOP and table.shape[1] < drive.horizon:
         # Errors grow with time, so those of a short plan would flatter it.
@@ -139,7 +139,8 @@ def latest_signals(world: World, memories: Array, out: Array) -> None:
 
 
 @kernel
-def _reduce_all(table: Array, starts: Array, columns: Array, reductions: Array, results: Array) -> None:
+def reduce_all(table: Array, starts: Array, columns: Array, reductions: Array, results: Array) -> None:
+    """Reduce these columns of `table`, (P, H, signals), over steps and then over paths."""
     for metric in range(len(columns)):
         how, combined, count = reductions[metric], math.nan, 0
         for path in range(len(table)):

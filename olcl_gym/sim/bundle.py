@@ -8,13 +8,12 @@ the Python object must outlive the call, and a kernel must not return them to Py
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -60,7 +59,7 @@ class Bundle:
 
     @functools.cached_property
     def _numba_type_(self) -> "BundleType":
-        return _bundle_type(type(self))
+        return _bundle_type(cast(type, type(self)))
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy has its arrays elsewhere, so it must build its own table.
@@ -83,7 +82,7 @@ class BundleType(types.Type):
         return hash(self.name)
 
 
-def bundle_at(bundle_class: type[Bundle]) -> Any:
+def bundle_at(bundle_class: type) -> Any:
     """Make a function with which a kernel turns an `address` back into a bundle of this class."""
     bundle_type = _bundle_type(bundle_class)
 
@@ -96,25 +95,8 @@ def bundle_at(bundle_class: type[Bundle]) -> Any:
     return at
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any) -> Any:
-    """In a kernel: start loading a contiguous array into the processor's cache, without waiting for it."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        view, number = context.make_array(array)(context, builder, args[0]), ir.IntType(32)
-        start = builder.bitcast(view.data, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [start.type, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        with cgutils.for_range_slice(
-            builder, _WORD(0), builder.mul(view.nitems, view.itemsize), _WORD(64)
-        ) as (at, _):
-            builder.call(function, [builder.gep(start, [at]), number(0), number(3), number(1)])
-
-    return types.none(array), generate
-
-
 @functools.cache
-def _bundle_type(bundle_class: type[Bundle]) -> BundleType:
+def _bundle_type(bundle_class: Any) -> BundleType:
     layout, place = {}, 0
     for field in dataclasses.fields(bundle_class):
         if kind := field.metadata.get("type"):
@@ -146,7 +128,7 @@ def _unbox(bundle_type: BundleType, bundle: Any, c: Any) -> Any:
 class _FieldTypes(AttributeTemplate):
     key = BundleType
 
-    def generic_resolve(self, bundle_type: BundleType, name: str) -> Any:
+    def generic_resolve(self, bundle_type: BundleType, name: str) -> Any:  # type: ignore[override]
         return bundle_type.layout[name][1] if name in bundle_type.layout else None
 
 

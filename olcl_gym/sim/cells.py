@@ -5,16 +5,19 @@ so an answer never depends on what was asked before.
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
 from olcl_gym.conventions import Record
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.jit import inline, kernel, narrow
+from olcl_gym.sim.memory import prefetch
 from olcl_gym.sim.nearest import nearest_first
 from olcl_gym.sim.scene import CELL_SLOTS, CELLS_KEPT, Scene
 from olcl_gym.sim.types import NEARBY
 
-EDGE_LAYER, LANE_LAYER, WHOLE_MAP = np.arange(3)  # not Python integers, for which Numba compiles one by one
+# NumPy integers, because Numba compiles a function anew for each Python integer that it is given.
+EDGE_LAYER, LANE_LAYER, WHOLE_MAP = cast(list[int], np.arange(3))
 NEARBY_EDGES = 32
 
 CELL_SIZE = 4.0  # m
@@ -24,7 +27,7 @@ HILL_SLOPE = 0.15
 SIGHT = 70.0  # m, which keeps both ends of a segment within an observation's bounds
 FAR = 2e5  # m
 
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO, _ONE = narrow(0), narrow(1)
 
 
 @inline
@@ -34,19 +37,31 @@ def cell_centre(coordinate: float) -> float:
 
 
 @inline
-def cell_at(scene: Scene, layer: int, x: float, y: float, z: float) -> Record:
-    """The cell that holds a point on the road surface."""
+def _key_and_slot(layer: int, x: float, y: float, z: float) -> tuple[int, int]:
     column, row, level = math.floor(x / CELL_SIZE), math.floor(y / CELL_SIZE), math.floor(z / CELL_HEIGHT)
     key = (column & 0xFFFFF) << 40 | (row & 0xFFFFF) << 20 | (level & 0x3FFFF) << 2 | layer
-    slot = (column + 67 * row + 709 * level + 1361 * layer) & (CELL_SLOTS - 1)
+    return key, (column + 67 * row + 709 * level + 1361 * layer) & (CELL_SLOTS - 1)
+
+
+@inline
+def prefetch_cell(scene: Scene, layer: int, x: float, y: float, z: float) -> None:
+    """Start loading the cell that `cell_at` will soon be asked for."""
+    index = scene.cell_slots[_key_and_slot(layer, x, y, z)[1]]
+    prefetch(scene.cells[index : index + 1])
+
+
+@inline
+def cell_at(scene: Scene, layer: int, x: float, y: float, z: float) -> Record:
+    """The cell that holds a point on the road surface."""
+    key, slot = _key_and_slot(layer, x, y, z)
     slots = scene.cell_slots
     if scene.cells[slots[slot]].key != key:
         slots[slot] = slots[CELL_SLOTS] = slots[CELL_SLOTS] % (CELLS_KEPT - 1) + 1
         scene.cells[slots[slot]].key = key
         centre = (
-            np.float32(cell_centre(x)),
-            np.float32(cell_centre(y)),
-            np.float32((level + 0.5) * CELL_HEIGHT),
+            narrow(cell_centre(x)),
+            narrow(cell_centre(y)),
+            narrow((math.floor(z / CELL_HEIGHT) + 0.5) * CELL_HEIGHT),
         )
         _fill(scene, scene.cells[slots[slot]], layer, centre)
     return scene.cells[slots[slot]]
@@ -65,8 +80,8 @@ def _fill(scene: Scene, cell: Record, layer: int, centre: tuple[float, float, fl
     first = scene.edges_end if layer == LANE_LAYER else 0
     end = (scene.edges_end, scene.lanes_end, len(scene.segments))[layer]
     wanted, distances = NEARBY_EDGES if layer == EDGE_LAYER else NEARBY, scene.distances[: end - first]
-    if not _measure(scene, first, end, centre, np.float32(LEVEL_BAND)):
-        _measure(scene, first, end, centre, np.float32(FAR))  # the map's heights do not match the ego's
+    if not _measure(scene, first, end, centre, narrow(LEVEL_BAND)):
+        _measure(scene, first, end, centre, narrow(FAR))  # the map's heights do not match the ego's
     count, nearest = nearest_first(distances, 0.9 * FAR, wanted, scene.ranking[0]), scene.ranking[0].order
 
     cell.count, cell.in_sight, cell.ground = count, 0, 0.0
@@ -99,7 +114,7 @@ def _measure(scene: Scene, first: int, end: int, centre: tuple[float, float, flo
     for index in range(end - first):
         share, squared = nearest_share(x - x0[index], y - y0[index], dx[index], dy[index])
         distance = math.sqrt(squared)
-        on_level = abs(z0[index] + share * dz[index] - z) <= band + np.float32(HILL_SLOPE) * distance
-        distances[index] = distance if on_level else np.float32(FAR)
+        on_level = abs(z0[index] + share * dz[index] - z) <= band + narrow(HILL_SLOPE) * distance
+        distances[index] = distance if on_level else narrow(FAR)
         found |= on_level
     return found

@@ -21,9 +21,17 @@ _CACHE_ROOT = Path(_CONFIG.CACHE_DIR or platformdirs.user_cache_path("olcl-gym")
 _IMPORT = re.compile(rb"^from (olcl_gym[\w.]*) import", re.MULTILINE)
 # Reordered sums let loops vectorise. NaN and infinity keep their meaning, unlike under full fastmath.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": _FAST_MATH,
+    "no_cfunc_wrapper": True,
+}
 
 # A kernel compiles once for each mix of argument types, so callers widen float32 fields with this.
 wide: Callable[[Any], float] = np.float64
+# And this keeps a constant from widening a float32 loop, which would halve its vectors.
+narrow: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 
 
 def kernel(function: Function) -> Function:
@@ -63,14 +71,7 @@ def _compile(function: Function, forceinline: bool) -> Function:
     previous = _CONFIG.CACHE_DIR
     _CONFIG.CACHE_DIR = str(_CACHE_ROOT / _fingerprint(function.__module__))
     try:
-        compiler = numba.njit(
-            cache=True,
-            no_cfunc_wrapper=True,
-            nogil=True,
-            error_model="numpy",
-            fastmath=_FAST_MATH,
-            forceinline=forceinline,
-        )
+        compiler = numba.njit(cache=True, forceinline=forceinline, **_OPTIONS)
         return cast(Function, compiler(function))
     finally:
         _CONFIG.CACHE_DIR = previous

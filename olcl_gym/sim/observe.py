@@ -8,7 +8,7 @@ from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at
 from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.geometry import clip, rotate_into, speed_of, to_frame, wrap_angle
-from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.jit import inline, kernel, narrow, wide
 from olcl_gym.sim.nearest import nearest_first
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point, route_position
@@ -52,9 +52,7 @@ _, _LIMIT, _LIGHT, _SIGN, _ROUTE, _OBJECTS, _MAP, _MAP_KIND, SIZE = _STARTS = np
 ).tolist()
 SLICES = dict(zip(LAYOUT, map(slice, _STARTS, _STARTS[1:]), strict=True))
 _OBJECT_COLUMNS, _MAP_COLUMNS = SHAPES["objects"][1], SHAPES["map"][1]
-_PER_METRE, _PER_SPEED, _PER_SIZE = (
-    np.float32(1 / scale) for scale in (DISTANCE_SCALE, SPEED_SCALE, SIZE_SCALE)
-)
+_PER_METRE, _PER_SPEED, _PER_SIZE = (narrow(1 / scale) for scale in (DISTANCE_SCALE, SPEED_SCALE, SIZE_SCALE))
 
 
 @kernel
@@ -73,7 +71,7 @@ def observe(
     _observe_objects(scene, ego, frame, out)
     _observe_map(scene, ego, out)
     for index in range(_MAP):
-        out[index] = clip(out[index], np.float32(-BOUND), np.float32(BOUND))
+        out[index] = clip(out[index], narrow(-BOUND), narrow(BOUND))
 
 
 @inline
@@ -114,12 +112,10 @@ def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> Non
     for index in range(len(frame)):
         other = frame[index]
         squared = (other.x - x) * (other.x - x) + (other.y - y) * (other.y - y)
-        rise = max(abs(other.z - z) - np.float32(LEVEL_BAND), np.float32(0))
-        distances[index] = (
-            squared if rise * rise <= np.float32(HILL_SLOPE**2) * squared else np.float32(np.inf)
-        )
+        rise = max(abs(other.z - z) - narrow(LEVEL_BAND), narrow(0))
+        distances[index] = squared if rise * rise <= narrow(HILL_SLOPE**2) * squared else narrow(np.inf)
     ranking = scene.ranking[0]
-    for place in range(nearest_first(distances, OBJECT_RANGE**2, np.int64(OBJECTS), ranking)):
+    for place in range(nearest_first(distances, OBJECT_RANGE**2, OBJECTS, ranking)):
         other, at = frame[ranking.order[place]], _OBJECTS + place * _OBJECT_COLUMNS
         forward, left = to_frame(ego, other.x, other.y)
         vx, vy = rotate_into(ego, other.vx, other.vy)

@@ -71,8 +71,15 @@ def _lay_out_tracks(tracks: Tracks) -> dict:
         "waypoint_at": np.full((count, steps), -1, np.int32),
     }
     # One layout and writability, whatever the reader made, keeps the kernel to one compilation.
-    columns = (tracks.kinds, tracks.position, tracks.heading, tracks.velocity, tracks.size, tracks.valid)
-    columns = tuple(np.require(column, requirements="CW") for column in columns)
+    columns: tuple = (
+        tracks.kinds,
+        tracks.position,
+        tracks.heading,
+        tracks.velocity,
+        tracks.size,
+        tracks.valid,
+    )
+    columns = tuple(np.require(column, requirements=["C", "W"]) for column in columns)
     _fill_states(columns, arrays["log"], arrays["states"], frame_starts.copy(), arrays["state_at"])
     return arrays
 
@@ -104,7 +111,7 @@ def _fill_states(columns: tuple, log: Array, states: Array, next_free: Array, st
 
 
 def _cut_into_segments(road_map: RoadMap) -> dict:
-    points = np.require(road_map.points, requirements="CW")
+    points = np.require(road_map.points, requirements=["C", "W"])
     layers = _LAYER_OF_KIND[road_map.kinds]
     features = np.argsort(layers, kind="stable")[: np.count_nonzero(layers < 3)]
     starts = road_map.starts.astype(np.int64)

@@ -14,10 +14,8 @@ from olcl_gym.sim.cells import (
     cell_centre,
     nearest_share,
 )
-from olcl_gym.sim.cells import HILL_SLOPE as HILL_SLOPE
-from olcl_gym.sim.cells import LEVEL_BAND as LEVEL_BAND
 from olcl_gym.sim.geometry import corner, half_extent, norm, rotate_into, segment_direction
-from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.jit import inline, kernel, narrow, wide
 from olcl_gym.sim.nearest import LAST_KEY, PLACE_MASK, sort_key
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
@@ -39,15 +37,15 @@ def ground_near(scene: Scene, x: float, y: float, z: float) -> float:
 
 
 @kernel
-def _beyond_listed_edges(cell: Record, x: np.float32, y: np.float32) -> float:
+def _beyond_listed_edges(cell: Record, x: float, y: float) -> float:
     best = LAST_KEY
     for place in range(NEARBY_EDGES):
         px, py, dx, dy = x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place]
         cross = dx * py - dy * px
         # Two segments tie at a shared vertex. The one that faces the point tells the side.
-        facing = np.float32(1e-3) * cross * cross / (dx * dx + dy * dy)
+        facing = narrow(1e-3) * cross * cross / (dx * dx + dy * dy)
         best = min(best, sort_key(abs(nearest_share(px, py, dx, dy)[1] - facing), place))
-    place = best & PLACE_MASK
+    place = int(best & PLACE_MASK)
     px, py, dx, dy = x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place]
     return -math.copysign(math.sqrt(nearest_share(px, py, dx, dy)[1]), dx * py - dy * px)
 
@@ -56,7 +54,7 @@ def _beyond_listed_edges(cell: Record, x: np.float32, y: np.float32) -> float:
 def beyond_edge(scene: Scene, x: float, y: float, z: float) -> float:
     """How far a point is outside the road: negative on it, and NaN on a map without edges."""
     cell = cell_at(scene, EDGE_LAYER, x, y, z)
-    return _beyond_listed_edges(cell, np.float32(x), np.float32(y)) if cell.count else math.nan
+    return _beyond_listed_edges(cell, narrow(x), narrow(y)) if cell.count else math.nan
 
 
 @kernel
@@ -69,7 +67,7 @@ def offroad_depth(scene: Scene, box: Record) -> float:
     depth, centre_x, centre_y, reaches = -math.inf, cell_centre(wide(box.x)), cell_centre(wide(box.y)), True
     for index in range(4):
         x, y = corner(box, index)
-        beyond = wide(_beyond_listed_edges(cell, np.float32(x), np.float32(y)))
+        beyond = wide(_beyond_listed_edges(cell, narrow(x), narrow(y)))
         depth = max(depth, beyond)
         reaches &= abs(beyond) + norm(x - centre_x, y - centre_y) <= cell.reach
     if not reaches:
@@ -89,14 +87,14 @@ def nearest_lane(scene: Scene, x: float, y: float, z: float, cos: float, sin: fl
     cell, best = cell_at(scene, LANE_LAYER, x, y, z), LAST_KEY
     if not cell.count:
         return -1, math.nan
-    at_x, at_y, ahead_x, ahead_y = np.float32(x), np.float32(y), np.float32(cos), np.float32(sin)
+    at_x, at_y, ahead_x, ahead_y = narrow(x), narrow(y), narrow(cos), narrow(sin)
     for place in range(NEARBY):
         dx, dy = cell.dx[place], cell.dy[place]
         distance = math.sqrt(nearest_share(at_x - cell.x0[place], at_y - cell.y0[place], dx, dy)[1])
-        turn = abs(np.float32(1) - (ahead_x * dx + ahead_y * dy) / norm(dx, dy))
-        turn = turn if distance < np.float32(HALF_LANE) else np.float32(2)
-        best = min(best, sort_key(distance + np.float32(TURN_COST) * turn, place))
-    place = best & PLACE_MASK
+        turn = abs(narrow(1) - (ahead_x * dx + ahead_y * dy) / norm(dx, dy))
+        turn = turn if distance < narrow(HALF_LANE) else narrow(2)
+        best = min(best, sort_key(distance + narrow(TURN_COST) * turn, place))
+    place = int(best & PLACE_MASK)
     squared = nearest_share(at_x - cell.x0[place], at_y - cell.y0[place], cell.dx[place], cell.dy[place])[1]
     return np.int64(cell.segments[place]), wide(math.sqrt(squared))  # type: ignore[return-value]
 

@@ -3,12 +3,14 @@
 import math
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
-from olcl_gym.sim.bundle import prefetch
+from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
 from olcl_gym.sim.events import update_events
 from olcl_gym.sim.expert import command_error, logged_plan
 from olcl_gym.sim.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.sim.memory import borrowed, prefetch
 from olcl_gym.sim.observe import observe
+from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
 from olcl_gym.sim.vehicle import drive, follow_ground, track
@@ -41,11 +43,11 @@ def advance(world: World, first: int, end: int, phases: int, observations: Array
 
     `observations` is (B, SIZE) float32, or has no rows if the vector observation is not wanted.
     """
-    ended = 0
+    ended, observations = 0, borrowed(observations)
     for index in range(first, end):
         env = world.envs[index]
         if index + 1 < end and phases & JUDGE:
-            _prefetch_frame(world, index + 1)
+            _prefetch_scene(world, index + 1)
             prefetch(observations[index + 1 : index + 2])
         if env.status == EMPTY:
             for place in range(observations.shape[1] if len(observations) and phases & OBSERVE else 0):
@@ -74,11 +76,16 @@ def advance(world: World, first: int, end: int, phases: int, observations: Array
 
 
 @inline
-def _prefetch_frame(world: World, index: int) -> None:
-    """Logs outgrow the processor's cache, so fetch the next env's coming frame during this env's turn."""
+def _prefetch_scene(world: World, index: int) -> None:
+    """Scenes outgrow the processor's cache, so fetch what the next env needs during this env's turn."""
     env = world.envs[index]
-    if env.status == RUNNING and world.traffic_kind == LOG_TRAFFIC:
-        prefetch(logged_frame(scene_at(env.scene), env.step + 1))
+    if env.status == RUNNING:
+        scene, ego = scene_at(env.scene), world.ego[index, env.step]
+        if world.traffic_kind == LOG_TRAFFIC:
+            prefetch(logged_frame(scene, env.step + 1))
+        x, y = ego.x + ego.vx * DT, ego.y + ego.vy * DT
+        prefetch_cell(scene, WHOLE_MAP, x, y, underside(ego))
+        prefetch_cell(scene, EDGE_LAYER, x, y, underside(ego))
 
 
 @inline

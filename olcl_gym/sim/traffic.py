@@ -7,7 +7,7 @@ leaves the log's timing, brakes by IDM, and catches up afterwards. Plain IDM ign
 import math
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
-from olcl_gym.sim.bundle import prefetch
+from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.geometry import (
     clip,
     from_frame,
@@ -20,7 +20,8 @@ from olcl_gym.sim.geometry import (
 )
 from olcl_gym.sim.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
 from olcl_gym.sim.jit import inline, kernel, wide
-from olcl_gym.sim.roads import HILL_SLOPE, LEVEL_BAND, lane_of
+from olcl_gym.sim.memory import prefetch
+from olcl_gym.sim.roads import lane_of
 from olcl_gym.sim.route import is_red
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
 from olcl_gym.sim.world import IDM_TRAFFIC, RUNNING, World, current_frame, end_frame, next_frame_start

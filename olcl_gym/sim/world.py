@@ -1,6 +1,7 @@
 """The state of a batch of envs, as kernels see it."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class World(Bundle):
     drivers: Array = array_field(DRIVER, 2)  # (B, N)
 
     @classmethod
-    def empty(cls, count: int, plan_steps: int, **flags: int) -> "World":
+    def empty(cls, count: int, plan_steps: int, **flags: Any) -> "World":
         """A batch with no room for any scene yet."""
         plans = (count, plan_steps, 3)
         return cls(
