@@ -16,6 +16,9 @@ from olcl_gym.eval.stats.spreadsheet import plain
 from olcl_gym.metrics.registry import METRICS
 
 PROXY, _PROXY_FACTORS = "CL-Proxy", ("nc", "dac", "ep")
+_SHARES = (*_PROXY_FACTORS, "pdms", "epdms")  # some papers give these out of 1, and others out of 100
+# What papers call their errors, beside the names of our own metrics.
+_ERRORS = re.compile(r"(min|brier|ave?)*[af]de\d*|col+|collisions|[cm]r|infractions?(km)?|latency(ms)?")
 _COLUMNS = [
     "n",
     "spearman",
@@ -39,7 +42,7 @@ def correlate_table(table: pd.DataFrame, target: str, lower_is_better: Iterable[
         table: One row per method. Missing values are NaN, and are left out pair by pair.
         target: The column to predict. Names are matched whatever their case.
         lower_is_better: Columns that are errors. Also taken as such are those named like a metric of
-            this package for which lower is better (L2, ADE, collision rate), or headed with ↓.
+            this package or of the literature for which lower is better (L2, minADE, Col.), or headed with ↓.
 
     Returns:
         For each predictor: n (rows used); spearman with its bootstrap interval low, high and SciPy's p;
@@ -51,6 +54,7 @@ def correlate_table(table: pd.DataFrame, target: str, lower_is_better: Iterable[
     arrows = table.attrs.get("arrows", {})
     table = table.select_dtypes("number").astype(float)
     target = _find(table, target)
+    _check_scales(table)
     by_key = {_key(name): name for name in table if name != target}
     if all(key in by_key for key in _PROXY_FACTORS) and _key(PROXY) not in map(_key, table):
         table[PROXY] = table[[by_key[key] for key in _PROXY_FACTORS]].prod(axis=1, skipna=False)
@@ -69,6 +73,16 @@ def correlate_table(table: pd.DataFrame, target: str, lower_is_better: Iterable[
     frame = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS)
     frame = frame.assign(q=correct(frame["p_shuffled"], "bh"), lower_is_better=[signs[n] < 0 for n in rows])
     return frame.sort_values("spearman", key=lambda r: -r.abs().round(9), kind="stable")
+
+
+def _check_scales(table: pd.DataFrame) -> None:
+    for name, values in table.items():
+        fractions = values[(values > 0) & (values <= 1)]
+        if _key(str(name)) in _SHARES and len(fractions) and values.max() > 50:
+            raise SettingsError(
+                f"The column {name} has both {fractions.iloc[0]:g} and {values.max():g}. Give all of its "
+                "values out of 1, or all out of 100."
+            )
 
 
 def _correlate(columns: pd.DataFrame, sign: int) -> list[float]:
@@ -97,12 +111,12 @@ def _correlate(columns: pd.DataFrame, sign: int) -> list[float]:
 def _key(name: str) -> str:
     """A name reduced to what it measures: "Avg. L2 (3s)" and "l2_3s" are both "l2"."""
     words = re.split(r"[\W_]+", str(name).casefold())
-    return "".join(word for word in words if not re.fullmatch(r"\d+s|avg|mean|rate|error|m", word))
+    return "".join(word for word in words if not re.fullmatch(r"\d+s|avg|average|mean|rate|error|m", word))
 
 
 def _usual_sign(name: str) -> int:
     declared = {metric.better for metric in METRICS.values() if _key(metric.name) == _key(name)}
-    return -1 if declared == {"lower"} else 1
+    return -1 if declared == {"lower"} or _ERRORS.fullmatch(_key(name)) else 1
 
 
 def _find(table: pd.DataFrame, name: str) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ _NUMBER = re.compile(
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to some, and about 1 to others
 _DECORATION = re.compile(r"[↑↓*%]|[(\[]\s*(?:%|m|↑|↓)?\s*[)\]]")
+_HORIZON = re.compile(r"@?\d+(\.\d+)? ?s|avg\.?|average|mean", re.IGNORECASE)
 _SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median|std)[.:]?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # the line in the file, and the cells
@@ -32,15 +34,16 @@ class TableError(OlclError, ValueError):
     """A table that cannot be read with certainty."""
 
 
-def read_table(path: Path, column: str) -> pd.DataFrame:
+def read_table(path: str | Path, column: str) -> pd.DataFrame:
     """The columns of numbers in a CSV file, one row per method. The header is the row that names `column`.
 
     Names lose their units and arrows. `attrs["arrows"]` keeps the arrows as +1 and -1 by name, and
     `attrs["skipped"]` says which rows and columns were left out.
     """
+    path = Path(path).expanduser()
     rows = _rows(path)
     line, header = _header(path, rows, column)
-    body, skipped = _body(path, [row for row in rows if row[0] > line], header)
+    body, skipped = _body(path, [row for row in rows if row[0] > line], header, column)
     digits = [match["digits"] for _, cells in body for match in map(_NUMBER.fullmatch, cells) if match]
     commas = any(re.search(r",\d+$", text) and not _GROUPED.fullmatch(text) for text in digits)
     table: dict[str, list[float]] = {}
@@ -49,8 +52,8 @@ def read_table(path: Path, column: str) -> pd.DataFrame:
         name, entries = plain(title), [(line, cells[index]) for line, cells in body]
         filled = [cell for _, cell in entries if not _MISSING.fullmatch(cell)]
         if not name or not (filled or index):
-            continue
-        if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) < len(filled):
+            skipped += [f"column {index + 1}, which has no name"] if filled and index else []
+        elif 2 * _count_numbers(filled) < len(filled) and not _names([title], column):
             skipped += [f"the column {name}, which holds text"] if index else []
         elif name.casefold() in map(str.casefold, table):
             raise TableError(f"{path} has two columns named {name}. Rename one.")
@@ -104,12 +107,16 @@ def _count_numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
+def _names(cells: list[str], column: str) -> bool:
+    return plain(column).casefold() in (plain(cell).casefold() for cell in cells)
+
+
 def _header(path: Path, rows: list[Row], column: str) -> Row:
     def names(row: Row) -> list[str]:
         return [plain(cell) for cell in row[1] if plain(cell) and not _NUMBER.fullmatch(cell)]
 
     def rank(row: Row) -> tuple[bool, int]:
-        return plain(column).casefold() in map(str.casefold, names(row)), len(names(row))
+        return _names(names(row), column), len(names(row))
 
     header = max(rows, key=rank, default=(0, []))
     if not rank(header)[0]:
@@ -117,17 +124,34 @@ def _header(path: Path, rows: list[Row], column: str) -> Row:
         raise TableError(f"{path} has no column {column!r}. Its columns: {found}.")
     if len(names(header)) > MOST_COLUMNS:
         raise TableError(f"{path} has over {MOST_COLUMNS} columns. Keep those to be compared.")
-    return header[0], _trimmed(header[1])
+    if len(names(header)) == 1 and _count_numbers(header[1]):
+        raise TableError(f"{path} has {column} as a row. Transpose it: one row per method.")
+    return header[0], _trimmed(_with_horizons(rows, rows.index(header)))
+
+
+def _with_horizons(rows: list[Row], index: int) -> list[str]:
+    """The header's titles. Where it has two rows, as with "L2" above "1s, 2s, 3s", they are joined."""
+    for (_, upper), (_, lower) in pairwise(rows[max(index - 1, 0) : index + 2]):
+        if any(map(_HORIZON.fullmatch, lower[1:])) and any(upper[1:]) and not _count_numbers(upper + lower):
+            titles, group = [], ""
+            for above, below in zip_longest(upper, lower, fillvalue=""):
+                group = above or group
+                titles.append(f"{group} {below}" if _HORIZON.fullmatch(below) else below or above)
+            return titles
+    return rows[index][1]
 
 
 def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max((index + 1 for index, cell in enumerate(cells) if cell), default=0)]
 
 
-def _body(path: Path, rows: list[Row], header: list[str]) -> tuple[list[Row], list[str]]:
+def _body(path: Path, rows: list[Row], header: list[str], column: str) -> tuple[list[Row], list[str]]:
     """The rows of results, as wide as the header. Notes, repeated headers and totals are not results."""
     body, skipped = [], []
+    titles = [plain(title).casefold() for title in header]
     for line, cells in rows:
+        if _names(cells[1:], column) and not _count_numbers(cells) and _differs(cells, titles):
+            raise TableError(f"{path}, line {line} starts a table with other columns. Keep one table.")
         label = next(filter(None, cells), "")
         if not _count_numbers(cells) or label.startswith("#"):
             continue
@@ -146,6 +170,12 @@ def _body(path: Path, rows: list[Row], header: list[str]) -> tuple[list[Row], li
         if count > 1 and _count_numbers(list(repeated)) < len(repeated):
             raise TableError(f"{path} has the row {', '.join(repeated)} {count} times. Keep one.")
     return body, skipped
+
+
+def _differs(cells: list[str], titles: list[str]) -> bool:
+    """Whether a repeated header has another title in any column of scores."""
+    words = [plain(cell).casefold() for cell in cells]
+    return any(word not in title for word, title in list(zip_longest(words, titles, fillvalue=""))[1:])
 
 
 def _numbers(where: str, cells: list[tuple[int, str]], decimal: str) -> list[float]:

@@ -49,6 +49,7 @@ VARIANTS = {
     "tabs and CRLF": lambda text: text.replace(",", "\t").replace("\n", "\r\n"),
     "units and arrows": lambda text: text.replace(",DS", ", DS (%) ↑"),
     "markdown": lambda text: re.sub(r"(?m)^(.+)$", r"| \1 |", text.replace(",", " | ")),
+    "a repeated header": lambda text: text + text.split()[0],
     "a row of dashes": lambda text: text + "F" + ",–" * text.split()[0].count(",") + "\n",
     "an average row": lambda text: text + "Average" + ",1" * text.split()[0].count(",") + "\n",
     "all at once": lambda text: "Résultats;;\r\n" + re.sub(r"(\d\d,\d+)", r"\1%", european(text)),
@@ -67,6 +68,28 @@ def test_inversions_respect_the_direction(save):
     assert result(save(TABLE.replace("L2", "Gap")))["Gap"]["inversions"] == 10
     assert result(save(TABLE.replace("L2", "Gap ↓")))["Gap"]["inversions"] == 0
     assert result(save(TABLE.replace("L2", "Gap")), "--lower-is-better", "gap")["Gap"]["inversions"] == 0
+
+
+@pytest.mark.parametrize("name", ["Col.", "Col. Rate", "Collisions", "CR", "MR", "minADE", "minFDE6"])
+def test_errors_are_known_by_their_published_names(save, name):
+    assert result(save(TABLE.replace("L2", name)))[name]["inversions"] == 0
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "method,L2 (m),,Col. (%),,DS\n,1s,Avg.,1s,Avg.,",
+        ",L2 (m),,Col. (%),,Town05\nmethod,1s,Avg.,1s,Avg.,DS",
+    ],
+)
+def test_horizons_under_a_shared_title(save, header):
+    found = result(save(header + "\nA,3,3,2,1,10\nB,2,1,3,2,20\nC,1,2,1,3,30\n"))
+    inversions = {name: row["inversions"] for name, row in found.items()}
+    assert inversions == {"L2 1s": 0, "L2 Avg.": 1, "Col. 1s": 1, "Col. Avg.": 3}
+
+
+def test_a_column_without_a_name_is_reported(save):
+    assert "Left out column 5, which has no name" in command(save(TABLE.replace("L2", ""))).stderr
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -99,8 +122,12 @@ def test_a_constant_column_is_undefined(save):
         ("\n".join(TABLE.split()[:3]), "at least 3 methods"),
         ("PK\3\4\0\0", "Save the sheet as CSV"),
         (TABLE * 10_000, "over 1,000,000 bytes"),
+        (TABLE + "method,NC,DAC,EP,DS,L2\nF,95,96,75,60,0.2", "line 7 starts a table with other columns"),
+        (TABLE.replace("70.5", "0.705"), "EP has both 0.705 and 74.5"),
+        (TABLE.replace(".5\n", ".5 (1.2)\n"), "column DS, line 2: cannot tell what number '10.5 (1.2)'"),
+        ("score,A,B,C\nL2,1,2,3\nDS,30,20,10", "has DS as a row"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_is_unclear_is_refused(save, text, message):
     with pytest.raises(OlclError, match=re.escape(message)):
