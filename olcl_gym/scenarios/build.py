@@ -1,7 +1,7 @@
 """Build a scenario from tracks, map features and lights."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +22,8 @@ class Track:
     """One object's log. Heading and velocity follow from the positions unless given."""
 
     position: ArrayLike  # (T, 2) on flat ground, or (T, 3) box centres
-    heading: ArrayLike | None = None  # a number, or (T,)
-    velocity: ArrayLike | None = None  # (T, 2)
+    heading: ArrayLike | None = None  # rad, from the x axis towards y: a number, or (T,)
+    velocity: ArrayLike | None = None  # m/s, (2,) or (T, 2)
     size: ArrayLike | None = None  # length, width and height, once or (T, 3)
     valid: ArrayLike = True  # (T,)
     kind: ObjectKind = ObjectKind.VEHICLE
@@ -84,6 +84,11 @@ def make_scenario(
     Raises:
         ScenarioError: naming the track, feature or light that is wrong.
     """
+    _check_parts("others", others, Track)
+    _check_parts("features", features, Feature)
+    _check_parts("lights", lights, Light)
+    if not isinstance(ego, Track):
+        raise ScenarioError(f"the ego must be one Track, not {type(ego).__name__}")
     tracks = _stack_tracks([ego, *others])
     is_near = not (np.abs(tracks.position[0, START_STEP : START_STEP + 1]) > _NEAR).any()
     return assemble(
@@ -97,8 +102,20 @@ def make_scenario(
     )
 
 
+def _check_parts(name: str, parts: object, kind: type) -> None:
+    if not (isinstance(parts, Sequence) and all(isinstance(part, kind) for part in parts)):
+        raise ScenarioError(f"{name} must be a list of {kind.__name__}s")
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise ScenarioError(f"{name} must be numbers, in rows of equal length") from None
+
+
 def _points(name: str, points: ArrayLike) -> Array:
-    points = np.atleast_2d(np.asarray(points, np.float64))
+    points = np.atleast_2d(_numbers(name, points))
     if points.ndim != 2 or points.shape[1] not in (2, 3):
         raise ScenarioError(f"{name} must have shape (n, 2) or (n, 3), not {points.shape}")
     return points
@@ -110,10 +127,10 @@ def _with_z(name: str, points: ArrayLike) -> Array:
 
 
 def _fitted(name: str, values: ArrayLike, *shape: int) -> Array:
-    try:
-        return np.broadcast_to(values, shape)
-    except ValueError:
-        raise ScenarioError(f"{name} has shape {np.shape(values)}, which does not fit {shape}") from None
+    """The values at every step. A vector must be given whole: a speed of 10 is no velocity of (10, 10)."""
+    if np.shape(values) not in (shape, shape[1:], (1, *shape[1:])):
+        raise ScenarioError(f"{name} has shape {np.shape(values)}, which does not fit {shape}")
+    return np.broadcast_to(values, shape)
 
 
 def _stack_tracks(tracks: Sequence[Track]) -> Tracks:
@@ -135,12 +152,17 @@ def _states(name: str, track: Track, steps: int) -> tuple[Array, ...]:
     valid = _fitted(f"valid of {name}", track.valid, steps).astype(bool)
     size = TYPICAL_SIZES[track.kind] if track.size is None else track.size
     size = _fitted(f"the size of {name}", size, steps, 3)
+    if (size[valid] <= 0).any():  # a flat box would never collide
+        raise ScenarioError(f"the length, width and height of {name} must be above 0 m")
     if position.shape[1] == 2:
         position = np.column_stack([position, size[:, 2] / 2])
     velocity = _velocity(position, valid) if track.velocity is None else track.velocity
     velocity = _fitted(f"the velocity of {name}", velocity, steps, 2)
     heading = _heading(velocity, valid) if track.heading is None else track.heading
-    return position, _fitted(f"the heading of {name}", heading, steps), velocity, size, valid
+    heading = _fitted(f"the heading of {name}", _numbers(f"the heading of {name}", heading), steps)
+    if (np.abs(heading[valid][:1]) > 2 * np.pi + 1e-6).any():  # later ones may be unwrapped
+        raise ScenarioError(f"the heading of {name} is {heading[valid][0]:g}; give it in radians")
+    return position, heading, velocity, size, valid
 
 
 def _velocity(position: Array, valid: Array) -> Array:
@@ -159,6 +181,8 @@ def _heading(velocity: Array, valid: Array) -> Array:
 
 def _stack_features(features: Sequence[Feature]) -> RoadMap:
     ids = [index if feature.id is None else feature.id for index, feature in enumerate(features)]
+    if odd := [id for id in ids if not isinstance(id, int | np.integer)]:
+        raise ScenarioError(f"a map feature's id must be a whole number, not {odd[0]!r}")
     if len(set(ids)) < len(ids):
         raise ScenarioError(f"two map features have the id {Counter(ids).most_common(1)[0][0]}")
     lanes = {id for id, feature in zip(ids, features, strict=True) if feature.kind in LANES}
@@ -166,8 +190,10 @@ def _stack_features(features: Sequence[Feature]) -> RoadMap:
     for id, feature in zip(ids, features, strict=True):
         if feature.kind not in _FEATURE_KINDS:
             raise ScenarioError(f"the kind of feature {id} must be a FeatureKind, not {feature.kind!r}")
-        if feature.speed_limit <= 0:
+        if feature.speed_limit is None or feature.speed_limit <= 0:
             raise ScenarioError(f"the speed limit of feature {id} must be above 0 m/s, or NaN if unknown")
+        if not isinstance(feature.leads_to, Iterable):
+            raise ScenarioError(f"leads_to of feature {id} must be a list of ids")
         if missing := set(feature.leads_to) - lanes:
             raise ScenarioError(f"feature {id} leads to {missing.pop()!r}, which is no lane's id")
         lines.append(_with_z(f"the points of feature {id}", feature.points))
