@@ -1,6 +1,5 @@
 """`results.json` and `ability_breakdown.csv`."""
 
-import csv
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +7,14 @@ from statistics import fmean
 from typing import Any
 
 import orjson
+import pandas as pd
 
 from olcl_gym.bench2drive.abilities import ABILITIES
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.bench2drive.method import HEADLINES, MethodScores
 from olcl_gym.eval.bench2drive.notes import labels, method_notes
 from olcl_gym.eval.bench2drive.scores import Scores
+from olcl_gym.eval.stats.spreadsheet import without_formulas
 
 FORMAT: dict[str, Any] = {"format": "olcl-bench2drive-scores", "format_version": 1}
 _COLUMNS = ["method", "ability", "score", "at_least", "at_most", "ci_low", "ci_high", "routes_run", "routes"]
@@ -83,10 +84,8 @@ def write_scores(scores: Scores, folder: str | Path) -> tuple[Path, Path]:
         summaries[name]["drives"] = method.drives.to_dict("records")
     folder.mkdir(parents=True, exist_ok=True)
     results.write_bytes(to_json(document))
-    with breakdown.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(_COLUMNS)
-        writer.writerows(row for method in scores.methods.values() for row in _ability_rows(method))
+    rows = [row for method in scores.methods.values() for row in _ability_rows(method)]
+    without_formulas(pd.DataFrame(rows, columns=_COLUMNS)).to_csv(breakdown, index=False, float_format="%.4f")
     return results, breakdown
 
 
@@ -98,18 +97,9 @@ def _refuse_foreign(path: Path, mark: str) -> None:
             raise SettingsError(f"{path} was not written by this command; move it or choose another --out")
 
 
-def _ability_rows(method: MethodScores) -> Iterator[list]:
-    # A spreadsheet runs a cell that starts like a formula.
-    name = f"'{method.name}" if method.name.lstrip().startswith(("=", "+", "-", "@")) else method.name
+def _ability_rows(method: MethodScores) -> Iterator[tuple]:
     for ability in ABILITIES:
         least, most = method.bounds(ability)
         exact = least.mean if least.mean == most.mean else math.nan
-        values = exact, least.mean, most.mean, least.low, most.high
-        cells = ["" if math.isnan(value) else f"{value:.4f}" for value in values]
-        yield [
-            name,
-            ability,
-            *cells,
-            least.scenes,
-            sum(ability in route.abilities for route in method.routes),
-        ]
+        routes = sum(ability in route.abilities for route in method.routes)
+        yield method.name, ability, exact, least.mean, most.mean, least.low, most.high, least.scenes, routes

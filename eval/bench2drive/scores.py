@@ -30,7 +30,7 @@ from olcl_gym.eval.bench2drive.method import (
 from olcl_gym.eval.bench2drive.sources import listing, read_sources
 from olcl_gym.eval.stats import correct, paired_test
 
-_COMPARISON = ["first", "second", "figure", "difference", "low", "high", "p", "routes"]
+_COMPARISON = ["first", "second", "figure", "difference", "low", "high", "p", "p_mean", "routes"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Scores:
     def comparisons(self) -> pd.DataFrame:
         """First minus second for each pair of methods and each figure, paired by route.
 
-        `p_holm` is `p` corrected for the number of pairs that share the figure.
+        `p` and `p_mean` are those of `Paired`. `p_holm` and `p_mean_holm` are the same, corrected for the
+        number of pairs that share the figure.
         """
         figures = [*HEADLINES, *ABILITIES]
         means = {name: one.drives.groupby("route_id")[figures].mean() for name, one in self.methods.items()}
@@ -55,9 +56,9 @@ class Scores:
             test = paired_test(*(means[name][figure] / 100 for name in pair), flag=figure in RATES)
             if test.scenes:
                 gaps = 100 * test.difference, 100 * test.low, 100 * test.high
-                rows.append((*pair, figure, *gaps, test.p, test.scenes))
+                rows.append((*pair, figure, *gaps, test.p, test.p_mean, test.scenes))
         table = pd.DataFrame(rows, columns=_COMPARISON)
-        return table.assign(p_holm=table.groupby("figure")["p"].transform(correct))
+        return table.join(table.groupby("figure")[["p", "p_mean"]].transform(correct).add_suffix("_holm"))
 
 
 def score_files(

@@ -45,16 +45,21 @@ def _method_block(method: MethodScores) -> list[str]:
 
 
 def _comparison_block(scores: Scores) -> list[str]:
-    lines = [f"{'Paired by route':<28}{'difference':>13}{'95% interval':>20}{'routes':>8}{'p (Holm)':>10}"]
+    heads = f"{'difference':>13}{'95% interval':>20}{'routes':>8}{'p':>10}{'p of mean':>11}"
+    lines = [f"{'Paired by route (Holm)':<28}{heads}"]
     for (first, second), rows in scores.comparisons.groupby(["first", "second"], sort=False):
         lines.append(f"{first} minus {second}")
         lines += [
             f"  {TITLES[row.figure]:<26}{row.difference:>+13.2f}{_span(row.low, row.high):>20}"
-            f"{row.routes:>8}{row.p_holm:>10.2g}"
+            f"{row.routes:>8}{row.p_holm:>10.2g}{_p(row.p_mean_holm):>11}".rstrip()
             for row in rows.itertuples()
             if row.figure.startswith(("driving_score", "success_rate"))
         ]
     return lines
+
+
+def _p(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.2g}"
 
 
 def _span(low: float, high: float, between: str = " to ") -> str:

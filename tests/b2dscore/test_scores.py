@@ -120,6 +120,16 @@ def test_paired_tests(tmp_path, routes):
     assert "good minus bad" in olcl(good, bad, "--routes", routes, "--out", tmp_path / "out")
 
 
+def test_the_mean_score_is_tested_beside_the_ranks(tmp_path, routes):
+    gaps = [-1, -2, -3, -4, 50, 51, 52, 53, 54, 55]
+    first = write_results(tmp_path / "first.json", [entry(n, 40 + gap) for n, gap in enumerate(gaps)])
+    second = write_results(tmp_path / "second.json", [entry(n, 40) for n in range(10)])
+    row = score_files([first, second], routes).comparisons.set_index("figure").loc["driving_score"]
+    assert row["p_holm"] == pytest.approx(stats.wilcoxon(gaps).pvalue)
+    assert row["p_mean_holm"] == pytest.approx(2 * stats.norm.sf(sum(gaps) / math.hypot(*gaps)))
+    assert row["p_mean_holm"] < 0.05 < row["p_holm"]
+
+
 @pytest.mark.parametrize("entries", [run(range(9, 19)), run(town="Town12")])
 def test_results_of_other_routes_are_refused(tmp_path, routes, entries):
     with pytest.raises(OlclError, match="run on other routes"):
