@@ -25,7 +25,7 @@ def report(
     from olcl_gym.eval.report import write_report
     from olcl_gym.eval.runs import load_run
 
-    folders = list(dict.fromkeys(folder.resolve() for folder in runs))
+    folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in runs))
     out = out or folders[0].parent / "-vs-".join(folder.name for folder in folders)[:200]
     results = [load_run(folder) for folder in folders]
     typer.echo(write_report(results, out, videos, correlation=correlation, all_outcomes=all_outcomes))

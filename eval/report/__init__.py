@@ -42,7 +42,7 @@ def write_report(
         all_outcomes: Correlate with every closed-loop metric, not only the headline ones, for the CSV files.
     """
     check_method(correlation)
-    out = Path(out)
+    out = Path(out).expanduser()
     if out.suffix == ".html" and not out.is_dir():
         raise SettingsError(f"{out} looks like a file. Give the folder in which to write report.html.")
     analysis = Analysis(runs, correlation, all_outcomes)

@@ -47,6 +47,8 @@ def _settings(analysis: Analysis) -> Iterator[str]:
     settings = [run.info["settings"] for run in analysis.runs]
     if any(own.get("stop_on_failure") for own in settings):
         yield "Drives were stopped at their first failure, so failing early can improve a mean such as `ade`."
+    if any(own.get("scenarios") != settings[0].get("scenarios") for own in settings):
+        yield "The runs read their scenes from different places. Scenes with the same id are taken as equal."
     keys = {key for own in settings for key in own} - _HARMLESS
     if differing := sorted(
         key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)

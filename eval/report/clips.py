@@ -41,13 +41,17 @@ def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> Clip:
     episodes = analysis.table.episodes
     own = episodes[(episodes["policy"] == failure["policy"]) & (episodes["mode"] == failure["mode"])]
     run, policy = analysis.runs[own["run"].iloc[0]], own["run_policy"].iloc[0]
+    # A mode in which the episode failed to run has no drive, and must not cost the others their video.
+    rows = run.episodes[(run.episodes["policy"] == policy) & (run.episodes["status"] == "ok")]
+    same = (rows["scenario_id"] == failure["scenario_id"]) & (rows["seed"] == failure["seed"])
+    modes = list(rows["mode"][same])
     caption = (
         f"`{failure['policy']}` in `{failure['scenario_id']}`: {what_happened(failure)[0]} "
         f"{text.IN_MODE[failure['mode']]}"
     )
     path.parent.mkdir(exist_ok=True)
     try:
-        episode_video(run, policy, failure["scenario_id"], int(failure["seed"]), path, size=_SIZE)
+        episode_video(run, policy, failure["scenario_id"], int(failure["seed"]), path, _SIZE, modes=modes)
     except (OlclError, OSError) as error:  # such as scenes that have moved: the statistics still stand
         return Clip(failure.name, caption, error=str(error))
     return Clip(failure.name, caption, base64.b64encode(path.read_bytes()).decode())

@@ -223,15 +223,17 @@ def _traffic(analysis: Analysis) -> Iterator[Finding]:
     if tests.empty:
         return
     differing = tests[tests["better"] != ""]
-    row = (differing if len(differing) else tests).sort_values("p").iloc[0]
+    candidates = differing if len(differing) else tests
+    row = candidates.assign(equal=candidates["difference"] == 0).sort_values(["equal", "p"]).iloc[0]
     sides = [
         f"{_value(analysis, row['policy'], mode, row['metric'])} {IN_MODE[mode]}" for mode in CLOSED_LOOP
     ]
     text = (
         f"The two closed loops differ significantly for {differing['policy'].nunique() or 'none'} of "
         f"{count(tests['policy'].nunique(), 'policy')}, on one or more of "
-        f"{listing(tests['metric'].unique())}. The clearest case is `{row['metric']}` of `{row['policy']}`: "
-        f"{' and '.join(sides)}."
+        f"{listing(tests['metric'].unique())}."
     )
+    if row["difference"]:
+        text += f" The clearest case is `{row['metric']}` of `{row['policy']}`: {' and '.join(sides)}."
     titles = "It matters whether traffic reacts", "Reacting traffic is not shown to matter"
     yield _tested(len(differing), *titles, text, "tests")

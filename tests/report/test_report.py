@@ -1,4 +1,6 @@
 import html
+import itertools
+import math
 import re
 import shutil
 from xml.etree import ElementTree
@@ -8,10 +10,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import olcl_gym
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
 from olcl_gym.eval.report import write_report
 from olcl_gym.eval.report.correlation_figures import regression_band
 from olcl_gym.metrics import METRICS
+from olcl_gym.scenarios import Track, make_scenario
 from tests.stats.tables import DECLARED, run, simulate
 
 POLICIES = {"mimic": (0.5, 0.4), "driver": (1.5, 0.02), "poor": (3, 0.6)}
@@ -111,6 +115,35 @@ def test_several_runs(tmp_path):
     text = words(report(tmp_path, simulate({"a": (1, 0.2)}, 40), simulate({"a": (2, 0.2)}, 30, seed=1)))
     assert "compared on the scenes that they share" in text
     assert "a (run0)" in text
+
+
+def test_scenes_from_different_places_are_pointed_out(tmp_path):
+    episodes = simulate({"a": (1, 0.2)}, 8)
+    for other, expected in ("protos", False), ("gpudrive", True):
+        runs = [run(episodes, settings={"scenarios": place}) for place in ("protos", other)]
+        page = write_report(runs, tmp_path, videos=0).read_text(encoding="utf-8")
+        assert ("from different places" in page) == expected
+
+
+def test_equal_closed_loops_have_no_clearest_case(tmp_path):
+    episodes = simulate(POLICIES, 8, modes=[REACTIVE])
+    text = words(report(tmp_path, pd.concat([episodes, episodes.assign(mode=NONREACTIVE)])))
+    assert "differ significantly for none" in text
+    assert "clearest case" not in text
+
+
+def test_a_failure_has_its_video_although_another_mode_did_not_run(tmp_path, monkeypatch):
+    crash = make_scenario("crash", Track.straight(0, 0, 10), [Track.straight(30, 0)])
+    calls = itertools.count()
+
+    def policy(observation):
+        return [0.0, 0.0 if next(calls) else math.nan]
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    results = olcl_gym.evaluate({"p": policy}, scenarios=crash, metrics=["safety"], progress=False)
+    assert len(results.failed) == 1
+    write_report([results], "~/out", videos=1)
+    assert (tmp_path / "out/videos/failure-1.mp4").stat().st_size
 
 
 def test_clips_and_routes_are_compared_by_type(tmp_path):
