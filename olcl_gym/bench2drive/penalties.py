@@ -28,7 +28,6 @@ COSTS = {
 STANDSTILL = Cost(0.70, 0.4)  # A speed checkpoint at 0% of the traffic's speed; 100% is free.
 OUTSIDE_LANES = "outside_route_lanes"
 MIN_SPEED = "min_speed_infractions"
-INFRACTIONS = (*COSTS, OUTSIDE_LANES, MIN_SPEED, "route_dev", "vehicle_blocked", "route_timeout")
 
 
 def check_protocol(protocol: str) -> None:

@@ -7,7 +7,6 @@ from olcl_gym.render import theme
 from olcl_gym.render.raster import ALPHA, COLUMNS, COS, LENGTH, RADIUS, RED, SIN, WIDTH, X, Y
 from olcl_gym.render.theme import Colour
 
-NOTHING = np.empty((0, COLUMNS), np.float32)
 ROUND = 1e6  # a corner radius that makes ends half circles
 
 
