@@ -1,6 +1,7 @@
 """Wrappers that report an episode's metrics in its last step's `info["metrics"]`. They can be stacked."""
 
 from collections.abc import Iterable
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
@@ -12,7 +13,16 @@ from olcl_gym.wrappers.modes import shell_of
 DEFAULT_METRICS = (*FAMILIES, "plan")
 
 
-class RecordMetrics(gym.Wrapper, RecordConstructorArgs):
+class _ReportsMetrics(gym.Wrapper, RecordConstructorArgs):
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the env. If a wrapper such as `TimeLimit` ended the episode, score it as far as it got."""
+        *_, terminated, truncated, info = result = self.env.step(action)
+        if (terminated or truncated) and "metrics" not in info:
+            info["metrics"] = shell_of(self).episode_metrics(0)
+        return result
+
+
+class RecordMetrics(_ReportsMetrics):
     """Report safety, comfort, progress and realism, and in open loop the plan errors.
 
     Args:
@@ -26,7 +36,7 @@ class RecordMetrics(gym.Wrapper, RecordConstructorArgs):
         shell_of(env).add_metrics(metrics)
 
 
-class _FamilyMetrics(gym.Wrapper, RecordConstructorArgs):
+class _FamilyMetrics(_ReportsMetrics):
     family: str
 
     def __init__(self, env: gym.Env) -> None:

@@ -2,7 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from olcl_gym.conventions import DT, MODES, NONREACTIVE
 from olcl_gym.errors import SettingsError
@@ -39,7 +42,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
-        failures = [self.terminate_on] if isinstance(self.terminate_on, str) else self.terminate_on
+        failures = [self.terminate_on] if isinstance(self.terminate_on, str) else self.terminate_on or ()
         object.__setattr__(self, "terminate_on", tuple(failures))
         for failure in self.terminate_on:
             check_choice("terminate_on", failure, FAILURES)
@@ -48,11 +51,11 @@ class Settings:
                 raise SettingsError(
                     f"{name} must be a multiple of {DT} s up to {LONGEST_PLAN * DT:g}, not {seconds}."
                 )
-        if self.plan_steps != int(self.plan_steps) or not 1 <= self.plan_length <= LONGEST_PLAN:
+        if not isinstance(self.plan_steps, Integral) or not 1 <= self.plan_length <= LONGEST_PLAN:
             raise SettingsError(
                 f"plan_steps must be a whole number from 1, for at most {LONGEST_PLAN * DT:g} s."
             )
-        if len(self.start_noise) != 3 or not all(0 <= bound <= 10 for bound in self.start_noise):
+        if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
             raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
 
     @property

@@ -158,6 +158,8 @@ class Simulator:
         world, scene = self.world, self.scenes[index]
         if not world.records:
             raise SettingsError("This env keeps no record of its episodes. Make it with record=True.")
+        if world.envs["status"][index] in (EMPTY, STARTING):
+            raise SettingsError("No episode has begun. Call reset() first.")
         step = int(world.envs["step"][index])
         states, frame_starts = scene.states, scene.frame_starts
         if world.traffic_kind != LOG_TRAFFIC:

@@ -115,7 +115,9 @@ class DriveVectorEnv(Shell, VectorEnv):
             final[index] = observation if isinstance(observation, dict) else observation.copy()
         self._load_waiting()
         observations = self.simulator.restart(observations)
-        info = self._info() | self._masked({"final_obs": final, "final_info": final_info}, ended)
+        info = self._info() | self._masked(
+            {"final_obs": final, "final_info": _only(final_info, ended)}, ended
+        )
         if self.reward is not None:
             info |= {"reward_terms": final_info["reward_terms"], "_reward_terms": ~ended}
         return observations, info
@@ -140,3 +142,11 @@ class DriveVectorEnv(Shell, VectorEnv):
         """Add the "_name" entries with which Gymnasium says which envs have a value."""
         mask = self._all.copy() if mask is None else mask
         return values | {"_" + name: mask for name in values}
+
+
+def _only(info: dict[str, Any], mask: Array) -> dict[str, Any]:
+    """The same info, marked as holding values for these envs alone."""
+    return {
+        name: mask if name.startswith("_") else _only(value, mask) if isinstance(value, dict) else value
+        for name, value in info.items()
+    }

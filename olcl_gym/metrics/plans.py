@@ -13,10 +13,11 @@ from olcl_gym.metrics.episode import distances_from_log, mean_known
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.expert import EXPERT_STEPS, command_error
-from olcl_gym.sim.geometry import boxes_overlap
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.expert import EXPERT_STEPS, command_distance, logged_command, logged_plan
+from olcl_gym.sim.geometry import boxes_overlap, speed_of
+from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.scene import Scene, logged_frame
+from olcl_gym.sim.vehicle import track
 
 MISS = 2.0  # m
 SECONDS = (1, 2, 3)
@@ -105,16 +106,18 @@ def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
 def _action_error(drive: Drive) -> dict[str, float]:
     if drive.traced or drive.last_step == START_STEP:
         return {}
-    return {
-        "action_error": _mean_command_error(
-            drive.scene, drive.commands, np.empty((EXPERT_STEPS, 3), np.float32)
-        )
-    }
+    plan = np.empty((0 if drive.planned is None else EXPERT_STEPS, 3), np.float32)
+    return {"action_error": _mean_command_error(drive.scene, drive.commands, plan)}
 
 
 @kernel
 def _mean_command_error(scene: Scene, commands: Array, plan: Array) -> float:
+    """With room for a `plan`, the commands are a tracker's, and so are the expert's."""
     total = 0.0
     for step in range(START_STEP, len(commands)):
-        total += command_error(scene, step, commands[step], plan)
+        expert = logged_command(scene, step)
+        if len(plan):
+            logged_plan(scene, scene.log[step], step, plan)
+            expert = track(plan, wide(speed_of(scene.log[step])))
+        total += command_distance(commands[step], expert)
     return total / (len(commands) - START_STEP)

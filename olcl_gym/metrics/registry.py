@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # Raise this when a definition changes: runs with different versions are not comparable.
 METRIC_VERSION = 1
+OPT_IN_FAMILIES = ("wosac", "waymax", "carla")  # slow, or in need of outside software
 
 Compute = Callable[["Drive"], Mapping[str, float | str]]
 
@@ -50,10 +51,12 @@ def declare(*metrics: Metric) -> Callable[[Compute], Compute]:
 
 
 def select(names: Iterable[str]) -> list[Metric]:
-    """The metrics with these names, or in the families with these names."""
+    """The metrics and families with these names. "default" is all but the opt-in families."""
     chosen: dict[str, Metric] = {}
     for name in names:
         found = [metric for metric in METRICS.values() if name == metric.family]
+        if name == "default":
+            found = [metric for metric in METRICS.values() if metric.family not in OPT_IN_FAMILIES]
         if not found and name not in METRICS:
             families = ", ".join(dict.fromkeys(metric.family for metric in METRICS.values()))
             raise SettingsError(

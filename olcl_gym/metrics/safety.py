@@ -5,6 +5,7 @@ from functools import partial
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.geometry import half_extent, same_level, speed_of, time_to_collision, to_frame, within_reach
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.leader import gap_on_route
@@ -39,8 +40,8 @@ SAFETY = (
     _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m."),
     _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m."),
     _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing them."),
-    _flag("red_light", description="The ego's centre crosses a line on red, right turns excepted. Missing if the route has no light."),
-    _flag("stop_sign", description="It passes a stop sign without slowing to 0.5 m/s. Missing if the route has no sign."),
+    _flag("red_light", description="The ego's centre crosses a line on red, right turns excepted. Missing if the route has no light ahead."),
+    _flag("stop_sign", description="It passes a stop sign without slowing to 0.5 m/s. Missing if the route has no sign ahead."),
     _flag("wrong_way", description="It drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes."),
 )
 # fmt: on
@@ -66,9 +67,10 @@ def safety_signals(
     out.other = events.other
     out.red_light = out.stop_sign = out.wrong_way = math.nan
     for index in range(len(scene.stops)):
-        if scene.stops[index].light >= 0:
+        stop = scene.stops[index]
+        if stop.light >= 0 and stop.arc > memory.start_arc:
             out.red_light = events.red_light
-        else:
+        elif stop.light < 0 and stop.arc + STOP_AFTER > memory.start_arc:
             out.stop_sign = events.stop_sign
 
     speed, (segment, distance) = wide(speed_of(ego)), lane

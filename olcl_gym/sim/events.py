@@ -19,19 +19,21 @@ BEHIND = math.cos(math.radians(150))
 STOP_SPEED = 0.5  # m/s that count as a stop at a sign
 STOP_BEFORE, STOP_AFTER = 8.0, 2.0  # m around the line within which the ego's centre must make that stop
 STOP_LINE_REACH = 5.0  # m: further from the route than this, the ego is on another road
+EXCUSED_DEPTH = 0.5  # m
 CONTACTS_KEPT = 32
 
 EVENTS = record(
     collision="?",  # the ego overlaps something now
     at_fault_collision="?",  # ... and was at fault when they first touched
     offroad="?",  # a corner is off the road now
-    began_offroad="?",  # ... as it has been since the start, which is the scene's fault
+    excused="?",  # ... since the start, and no deeper than the start or the log: the scene's fault
     failure="?",  # an at-fault collision, or off the road by the ego's own doing
     red_light="?",  # it ran a red light in this step
     stop_sign="?",  # it passed a sign in this step, without having stopped
     has_stopped="?",  # it has stopped for the sign ahead
     other="i4",  # the track that it overlaps, one at fault first, or -1
     offroad_depth="f4",  # m, negative on the road, NaN without road edges
+    start_depth="f4",  # m, the same at the first step
     arc="f4",  # m along the route
     offset="f4",  # m to the left of the route
     advance="f4",  # m of arc gained in this step
@@ -85,13 +87,21 @@ def update_events(scene: Scene, events: Record, ego: Record, frame: Array, step:
 
     events.offroad_depth = offroad_depth(scene, ego)
     events.offroad = events.offroad_depth > 0
-    events.began_offroad = events.offroad and (first or events.began_offroad)
-    events.failure = events.at_fault_collision or (events.offroad and not events.began_offroad)
+    if first:
+        events.start_depth = events.offroad_depth
+    events.excused = events.offroad and (first or (events.excused and not _goes_deeper(scene, events, step)))
+    events.failure = events.at_fault_collision or (events.offroad and not events.excused)
 
     previous = events.arc
     events.arc, events.offset = follow_route(scene.route, wide(previous), ego)
     events.advance = 0.0 if first else events.arc - previous
     _update_stops(scene, events, speed_of(ego), step, first)
+
+
+@inline
+def _goes_deeper(scene: Scene, events: Record, step: int) -> bool:
+    logged = offroad_depth(scene, scene.log[min(step, scene.log_end)])
+    return events.offroad_depth > max(events.start_depth, logged) + EXCUSED_DEPTH
 
 
 @inline

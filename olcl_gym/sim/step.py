@@ -5,7 +5,7 @@ import math
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
 from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
 from olcl_gym.sim.events import update_events
-from olcl_gym.sim.expert import command_error, logged_plan
+from olcl_gym.sim.expert import command_distance, logged_command, logged_plan
 from olcl_gym.sim.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.memory import borrowed, prefetch
@@ -139,7 +139,7 @@ def _action_error(world: World, index: int, scene: Scene, step: int) -> float:
     """A plan's mean distance from the log, or a command's distance from the expert's in action units."""
     plan, expert = world.plan[index], world.expert_plan[index]
     if not world.follows_plans:
-        return command_error(scene, step, world.command[index], expert)
+        return command_distance(world.command[index], logged_command(scene, step))
     logged_plan(scene, scene.log[step], step, expert)
     total, covered = 0.0, min(len(plan), scene.log_end - step)
     for ahead in range(covered):
@@ -164,7 +164,7 @@ def _judge(world: World, index: int, scene: Scene) -> bool:
     """Pay for the step, and end the episode if it is over."""
     env, events = world.envs[index], world.events[index]
     if not world.open_loop:
-        strayed = events.offroad and not events.began_offroad
+        strayed = events.offroad and not events.excused
         limit = route_point(scene.route, events.arc).speed_limit
         # Speeding earns nothing extra.
         gain = events.advance if math.isnan(limit) else clip(events.advance, -math.inf, limit * DT)

@@ -205,6 +205,11 @@ def test_metric_wrappers_stack_and_rebuild_from_the_spec():
         assert name in episode(wrapper(make()), random_controls(0), seed=0)[-1][4]["metrics"]
 
 
+def test_metrics_arrive_when_a_time_limit_ends_the_episode():
+    env = wrappers.RecordMetrics(make(scene(), max_episode_steps=30), ["default"])
+    assert episode(env, np.zeros((80, 2)), seed=0)[-1][4]["metrics"]["distance"] == pytest.approx(30)
+
+
 def test_stacking_both_modes_is_an_error():
     with pytest.raises(SettingsError, match="already in open_loop"):
         wrappers.ClosedLoopReactive(wrappers.OpenLoopReplay(make()))
@@ -222,6 +227,8 @@ def test_stacking_both_modes_is_an_error():
         ({"terminate_on": ["crash"]}, "at_fault_collision, offroad"),
         ({"horizon": 0}, "horizon"),
         ({"plan_steps": 0}, "plan_steps"),
+        ({"plan_steps": 8.0}, "plan_steps"),
+        ({"start_noise": 0.5}, "three numbers"),
         ({"modes": "reactive"}, "Unknown setting 'modes'"),
     ],
 )

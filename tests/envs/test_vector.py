@@ -30,7 +30,7 @@ def assert_same_info(ours, theirs):
         if isinstance(theirs[name], dict):
             assert_same_info(ours[name], theirs[name])
         else:
-            assert ours["_" + name][mask].all()
+            assert np.array_equal(ours["_" + name], mask)
             np.testing.assert_equal(list(ours[name][mask]), list(theirs[name][mask]))
 
 

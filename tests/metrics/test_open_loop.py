@@ -8,7 +8,7 @@ import pytest
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics import METRICS, Metric, declare, registry, select
 from olcl_gym.scenarios import ObjectKind, Track
-from tests.helpers import control, expert, run, scene
+from tests.helpers import TIME, control, expert, run, scene
 from tests.metrics.test_motion import assert_values
 
 AHEAD = 0.1 * np.arange(1, 41)
@@ -49,6 +49,16 @@ def test_a_control_policys_plan_is_the_path_of_its_commands():
 def test_the_log_scores_no_error():
     metrics, _ = run(scene(), expert, mode="open_loop", action="trajectory")
     assert_values(metrics, ade=0, fde=0, miss_rate=0, action_error=0, progress=1, comfortable=1)
+
+
+def test_the_experts_commands_trace_the_log():
+    moving = np.maximum(TIME, 0)
+    angle = 0.02 * moving**2
+    velocity = (8 + moving)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    ego = Track(0.1 * np.cumsum(velocity, axis=0) - 0.05 * velocity, angle, velocity)
+    metrics, _ = run(scene(ego=ego, features=[], route=None), expert, mode="open_loop")
+    assert metrics["action_error"] == pytest.approx(0, abs=1e-6)
+    assert metrics["ade"] < 0.2  # the bicycle turns half a step late
 
 
 def test_a_horizon_that_the_plan_does_not_reach_is_missing():

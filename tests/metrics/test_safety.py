@@ -68,6 +68,16 @@ def test_faults_of_the_scene_are_recorded_but_end_nothing():
     assert (driveway["first_offroad_step"], driveway["failure"], driveway["termination_step"]) == (11, 0, 90)
 
 
+def test_a_start_off_the_road_is_no_licence_to_stay_away():
+    on_the_kerb = scene(ego=Track.straight(0, 5.5, 10))
+    assert run(on_the_kerb)[0]["failure"] == 0
+    assert run(on_the_kerb, control(0, 0.002))[0]["failure"] == 1
+
+
+def test_a_light_that_is_already_behind_judges_nothing():
+    assert math.isnan(run(scene(lights=[Light(0, (-5, 0), LightState.STOP)]))[0]["red_light"])
+
+
 def test_off_road_is_a_region_and_not_a_line():
     leaps_the_kerb = scene(ego=Track.straight(0, 0, 100, np.pi / 2), route=[(0, -200), (0, 900)])
     metrics, _ = run(leaps_the_kerb)
