@@ -26,8 +26,7 @@ Target = TypeVar("Target")
 DECLARATIONS = ("action", "observation", "plan_steps", "plan_dt", "batched")
 LEADERBOARD_PREFIXES = ("uniad", "uniad-tiny", "vad", "tcp", "admlp", "leaderboard")
 _LOAD_MODEL = "olcl_gym.agents.models:load_model"
-# Who adapts an object whose class comes from a library. By import path, so that none is imported in vain.
-_LIBRARIES = {"stable_baselines3": _LOAD_MODEL, "torch": _LOAD_MODEL}
+_SB3 = "stable_baselines3"
 IMPORT_PATH = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 
 
@@ -63,9 +62,10 @@ def as_policy(spec: Any, **declared: Any) -> Policy:
         if declared:
             raise SettingsError(f"{type(spec).__name__} is a Policy, and brings its own settings.")
         return spec
-    for kind in type(spec).__mro__:
-        if adapter := _LIBRARIES.get(kind.__module__.partition(".")[0]):
-            return pkgutil.resolve_name(adapter)(spec, **declared)
+    if inspect.ismethod(spec) and spec.__name__ == "predict" and _comes_from(spec.__self__, _SB3):
+        spec = spec.__self__  # only the model knows its spaces and its normalisation
+    if _comes_from(spec, _SB3) or (_comes_from(spec, "torch") and not hasattr(spec, "predict")):
+        return pkgutil.resolve_name(_LOAD_MODEL)(spec, **declared)
     if not (_attributes(spec) | declared).get("batched") and (of_jax := waymax.adapt(spec)):
         asked = {name: value for name, value in (_attributes(spec) | declared).items() if name != "batched"}
         of_jax.env_settings = {**of_jax.env_settings, **asked}
@@ -128,6 +128,11 @@ def _call(function: Callable[[], Any], doing: str) -> Any:
         raise
     except Exception as error:
         raise SettingsError(f"{doing} failed: {describe(error)}") from error
+
+
+def _comes_from(spec: Any, library: str) -> bool:
+    """Whether a class of the object's is that library's, which need not be imported to tell."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(spec).__mro__)
 
 
 def _is_factory(spec: Any) -> bool:

@@ -35,7 +35,7 @@ class PlainPolicy(Policy):
     def __init__(self, wrapped: Any, env_settings: Mapping[str, Any]) -> None:
         self.wrapped, self.env_settings = wrapped, env_settings
         self.privileged = bool(getattr(wrapped, "privileged", False))
-        takes = _parameters(getattr(wrapped, "predict", wrapped))
+        takes = _parameters(getattr(wrapped, "predict", wrapped))[1:]  # the observation may be called "state"
         passes_on = "**" in takes and hasattr(wrapped, "predict")
         self._takes = [name for name in _SB3_ARGUMENTS if name in takes or passes_on]
 
@@ -79,10 +79,8 @@ class PlainPolicy(Policy):
             observation, **{name: given[name] for name in self._takes}
         )
         action, state = result if self._is_pair(result) else (result, None)
-        if hasattr(action, "detach"):  # a torch tensor
-            action = action.detach().cpu()
         try:
-            return np.asarray(action), state
+            return np.asarray(_off_torch(action)), state
         except ValueError as error:
             raise ActionError(f"The policy returned a {type(action).__name__} that is no array.") from error
 
@@ -90,7 +88,11 @@ class PlainPolicy(Policy):
         """Whether this is (action, state), and not the two numbers of a control."""
         if not isinstance(result, tuple) or len(result) != 2:
             return False
-        return self._simulator.action.space.shape != (2,) or np.size(result[0]) > 1 or result[1] is None
+        return (
+            self._simulator.action.space.shape != (2,)
+            or np.size(_off_torch(result[0])) > 1
+            or result[1] is None
+        )
 
 
 class BatchedPolicy(PlainPolicy):
@@ -205,13 +207,20 @@ def _reseed(owner: Any, seed: int) -> None:
             value.seed(seed ^ number)
 
 
-def _parameters(function: Any) -> set[str]:
+def _parameters(function: Any) -> list[str]:
     """The names that a function takes, and "**" if it takes any."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # compiled functions have no signature
-        return set()
-    return {"**" if each.kind == each.VAR_KEYWORD else each.name for each in parameters}
+        return []
+    return ["**" if each.kind == each.VAR_KEYWORD else each.name for each in parameters]
+
+
+def _off_torch(action: Any) -> Any:
+    """An action with its tensors, if it has any, as arrays."""
+    if isinstance(action, tuple | list):
+        return [_off_torch(member) for member in action]
+    return action.detach().cpu().numpy() if hasattr(action, "detach") else action
 
 
 def _as_batch(observation: Any) -> Any:

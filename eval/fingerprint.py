@@ -87,7 +87,7 @@ def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
     elif _is_a(value, "stable_baselines3.common.base_class.BaseAlgorithm"):  # it also holds clocks
         held = [value.policy]
     elif _is_a(value, "torch.nn.modules.module.Module"):
-        held = [inspect.getattr_static(type(value), "forward"), value.state_dict()]
+        held = [getattr(type(value), "predict", None), type(value).forward, value.state_dict()]
     elif isinstance(value, Simulator | gymnasium.Env):
         held = []
     elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # compiled by Numba or JAX, or cached

@@ -17,13 +17,12 @@ from olcl_gym.backends.waymax.installation import check_installation
 from olcl_gym.conventions import MODES
 from olcl_gym.envs.settings import FAILURES, Settings, check_choice
 from olcl_gym.errors import SettingsError
-from olcl_gym.metrics import METRICS, Metric, select
+from olcl_gym.metrics import Metric, select
 
 if TYPE_CHECKING:
     from olcl_gym.eval.runs import Results
 
 REFERENCE = "log_replay"
-OPT_IN_FAMILIES = ("wosac", "waymax", "carla")
 MOST_SEEDS = 1000
 
 # One episode: COLUMNS, the metrics by name, and optionally "trace", from `traces.record`.
@@ -86,8 +85,7 @@ class Job:
 
     def chosen_metrics(self) -> list[Metric]:
         """The table's metrics. Call this once the policies are imported, since they may declare some."""
-        usual = [metric.name for metric in METRICS.values() if metric.family not in OPT_IN_FAMILIES]
-        chosen = select(each for name in self.metrics for each in (usual if name == "default" else [name]))
+        chosen = select(self.metrics)
         if taken := {metric.name for metric in chosen} & {*COLUMNS, "item", "source", "origin", "trace"}:
             raise SettingsError(f"A metric cannot be called {min(taken)!r}: the run uses that name.")
         if any(metric.family == "waymax" for metric in chosen):

@@ -32,6 +32,7 @@ class BatchPredictor:
 
 BRAKERS = {
     "array": lambda observation: BRAKE,
+    "calls it state": lambda state: BRAKE,
     "two numbers": lambda observation: (-0.5, 0.0),
     "list": lambda observation: [-0.5, 0],
     "batch, undeclared": lambda observations: np.tile(BRAKE, (len(observations), 1)),
@@ -52,6 +53,34 @@ def test_every_form_of_policy_drives_like_the_baseline(name):
     results = run({name: BRAKERS[name], "brake": "brake"}, roads(2))
     assert results.ok
     assert_frame_equal(rows(results, name), rows(results, "brake"))
+
+
+def test_torch_modules_and_tensors_drive_as_they_would_in_a_loop():
+    torch = pytest.importorskip("torch")
+    brake = torch.tensor(BRAKE, requires_grad=True)
+
+    class Predicts(torch.nn.Module):
+        def forward(self, observations):
+            return observations[:, :2] * 0
+
+        def predict(self, observation, state=None):
+            return brake, state
+
+    policies = {"predict": Predicts(), "scalars": lambda _: (brake[0], brake[1])}
+    results = run(policies | {"brake": "brake"}, road(0))
+    for name in policies:
+        assert_frame_equal(rows(results, name), rows(results, "brake"))
+
+
+def test_an_sb3_models_predict_method_keeps_its_normalisation():
+    sb3 = pytest.importorskip("stable_baselines3")
+    wrappers = sb3.common.vec_env
+    env = wrappers.VecNormalize(wrappers.DummyVecEnv([lambda: gym.make("olcl/Drive-v0", scenarios=road(0))]))
+    env.obs_rms.mean += 3
+    model = sb3.PPO("MlpPolicy", env, seed=0)
+    results = run({"model": model, "method": model.predict, "raw": lambda obs: model.predict(obs)}, road(0))
+    assert_frame_equal(rows(results, "method"), rows(results, "model"))
+    assert not rows(results, "raw")["ade"].equals(rows(results, "model")["ade"])
 
 
 def test_a_function_of_one_observation_is_never_handed_a_batch():
