@@ -1,6 +1,7 @@
 """The `olcl` command."""
 
 import sys
+import warnings
 
 import typer
 
@@ -37,6 +38,7 @@ app.add_typer(bench2drive.app, name="bench2drive")
 
 def main() -> None:
     """Run a command. Faults that the user can fix are one message and exit status 2."""
+    warnings.formatwarning = lambda message, *_, **__: f"olcl: warning: {message}\n"
     try:
         app()
     except (OlclError, OSError) as error:
