@@ -7,4 +7,13 @@ from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, 
 
 FAMILIES = ("safety", "comfort", "progress", "realism")
 
-__all__ = ["FAMILIES", "METRICS", "METRIC_VERSION", "Metric", "declare", "declare_stepwise", "measure", "select"]
+__all__ = [
+    "FAMILIES",
+    "METRICS",
+    "METRIC_VERSION",
+    "Metric",
+    "declare",
+    "declare_stepwise",
+    "measure",
+    "select",
+]
