@@ -1,5 +1,6 @@
 """Torch modules as batched policies, and the file that behaviour cloning saves."""
 
+import copy
 import inspect
 import io
 import pickle
@@ -30,28 +31,43 @@ class Module:
     """Calls a module on tensors of its own device and precision, in evaluation mode and without gradients."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
+        self.module = self._running = module
         is_compiled = isinstance(module, torch.jit.ScriptModule)
-        self._takes_state = not is_compiled and "state" in inspect.signature(module.forward).parameters
+        self._takes_state = (
+            not is_compiled and "state" in list(inspect.signature(module.forward).parameters)[1:]
+        )
 
     def predict(
         self, observation: Any, state: Any, episode_start: Array, deterministic: bool
     ) -> tuple[Array, Any]:
         """The actions for a batch. Scores for every discrete action choose the highest."""
-        if episode_start.all() and hasattr(self.module, "reset"):
-            self.module.reset()  # type: ignore[operator]
-        output, state = self.forward(observation, state, deterministic)
+        if episode_start.all():
+            self.begin()
+            state = (None,)  # in a tuple, since a state of None would mean another start
+        output, memory = self.forward(observation, state[0], deterministic)
         if output.shape[1:] == (len(DISCRETE_COMMANDS),):
             output = output.argmax(dim=1)
-        return (output.float() if output.is_floating_point() else output).cpu().numpy(), state
+        return (output.float() if output.is_floating_point() else output).cpu().numpy(), (memory,)
+
+    def begin(self) -> None:
+        """Forget earlier episodes. A module without `reset` is copied, but for its parameters."""
+        if hasattr(self.module, "reset"):
+            self.module.reset()  # type: ignore[operator]
+            return
+        held = (value for part in self.module.modules() for value in vars(part).values())
+        # Torch refuses to copy what a forward pass with gradients has left behind.
+        copies = {id(value): value.detach().clone() for value in held if isinstance(value, Tensor)}
+        self._running = copy.deepcopy(
+            self.module, copies | {id(each): each for each in self.module.parameters()}
+        )
 
     def forward(self, observation: Any, state: Any = None, deterministic: bool = True) -> tuple[Tensor, Any]:
         """The module's first output, and its state if it takes one."""
-        modes = [(part, part.training) for part in self.module.modules()]
-        self.module.eval()
+        modes = [(part, part.training) for part in self._running.modules()]
+        self._running.eval()
         try:
             with torch.no_grad():
-                output = self.module(
+                output = self._running(
                     self._tensors(observation), **({"state": state} if self._takes_state else {})
                 )
         finally:
@@ -118,6 +134,7 @@ def _read(file: Path) -> nn.Module:
 
 def _action_settings(module: Module, observation: str) -> dict[str, Any]:
     try:
+        module.begin()
         shape = tuple(module.forward(_blank_batch(observation))[0].shape)
     except Exception as error:
         raise SettingsError(

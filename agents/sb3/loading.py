@@ -104,7 +104,7 @@ def _check_spaces(model: Model, settings: dict[str, Any]) -> None:
             "The model's observation_space is unbounded, unlike that of every `observation` setting. "
             "If a wrapper such as NormalizeObservation changed it, train with VecNormalize instead."
         )
-    if isinstance(done, spaces.Box) and done.shape == (2,) and done != spaces.Box(-1, 1, (2,), done.dtype):  # type: ignore[arg-type]
+    if isinstance(done, spaces.Box) and done.shape == (2,) and done != spaces.Box(-1, 1, (2,), done.dtype):
         raise SettingsError(f"The model's action_space is {done}, but action='control' runs from -1 to 1.")
     is_plan = isinstance(done, spaces.Box) and len(done.shape) == 2
     if is_plan and "plan_dt" not in settings:

@@ -35,7 +35,7 @@ class DriveVecEnv(Shell, VecEnv):
         Shell.__init__(self, num_envs, scenarios, **arguments)
         self.num_envs, self.measure_every = num_envs, measure_every
         VecEnv.__init__(self, num_envs, self.simulator.observation.space, self.simulator.action.space)
-        self.metadata = METADATA
+        self.metadata = dict[str, Any](METADATA)
         self._rngs = np.random.default_rng().spawn(num_envs)
         self._scenario_ids = [""] * num_envs
         self._episodes = 0

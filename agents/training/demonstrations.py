@@ -76,7 +76,7 @@ def demonstrations(
     on_log = Simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
     shifted = Simulator(Settings(start_noise=start_noise, terminate_on=(), **settings), _BATCH, record=False)
     _check_memory(on_log.observation.space, len(source) * (_USUAL_STEPS + perturbed * RECOVERY_STEPS))
-    parts = []
+    parts: list[tuple] = []
     for scenes in _batches(prepared(source)):
         parts += map(_pairs, _episodes(on_log, scenes, seed))
         for copy in range(perturbed):
@@ -107,7 +107,7 @@ def export_minari(dataset_id: str, scenarios: Scenarios = TRAINING, **settings: 
         EpisodeBuffer(
             options={"scenario": episode.scene.scenario.id},
             observations=episode.observations,
-            actions=episode.actions,  # type: ignore[arg-type]
+            actions=episode.actions,
             rewards=episode.rewards.tolist(),
             terminations=[False] * len(episode.actions),
             truncations=[False] * (len(episode.actions) - 1) + [True],
@@ -133,7 +133,8 @@ def _episodes(
     simulator: Simulator, scenes: Sequence[Scene], seed: int, most_steps: int | None = None
 ) -> Iterator[_Episode]:
     """Let the expert drive a batch of scenes."""
-    observations, actions, rewards = [start(simulator, scenes, seed)], [], []
+    observations = [start(simulator, scenes, seed)]
+    actions, rewards = list[Array](), list[Array]()
     while len(actions) != most_steps and (simulator.world.envs["status"] == RUNNING).any():
         actions.append(simulator.expert_actions())
         observations.append(simulator.step(actions[-1]))
@@ -143,7 +144,8 @@ def _episodes(
     for index, scene in enumerate(scenes):
         steps = simulator.world.envs["step"][index] - START_STEP
         seen = [observation_of(batch, index) for batch in observations[: steps + 1]]
-        stacked = concatenate(space, seen, create_empty_array(space, len(seen), np.empty))
+        room: Any = create_empty_array(space, len(seen), np.empty)
+        stacked = concatenate(space, seen, room)
         yield _Episode(scene, stacked, all_actions[index, :steps], all_rewards[index, :steps], perturbed)
 
 

@@ -78,7 +78,7 @@ class Reinforcer:
     def load(self, file: Path) -> None:
         """Go on from a saved model, in other episodes than those that it began with."""
         self.normalization.ret_rms = thaw(read_extras(file)[1] or b"", file).ret_rms
-        fresh = {}
+        fresh: dict[str, Any] = {}
         if isinstance(self.model, OffPolicyAlgorithm):
             # The saved values may be `_Supervisor`'s zero, and a class that SB3 chose but then warns of.
             fresh["gradient_steps"] = self.model.gradient_steps

@@ -150,7 +150,7 @@ class _Run:
 @contextlib.contextmanager
 def _stop_request() -> Iterator[threading.Event]:
     """An event that Ctrl-C or SIGTERM sets, to stop between steps. A second signal acts at once."""
-    event, previous = threading.Event(), {}
+    event, previous = threading.Event(), dict[Any, Any]()
 
     def restore() -> None:
         for number, handler in previous.items():

@@ -67,8 +67,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "hyperparameters": {"learning_rate": 2e-3, "batch_size": 512, "weight_decay": 0.01, "width": 256},
     },
 }
-_REINFORCEMENT = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
-_CLONING = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
+# SB3 has no n-step returns for dicts, and an image is eight times the size of a vector.
+_BUFFERS = {"dict": {"n_steps": 1}, "bev": {"buffer_size": 25_000}}
+_REINFORCEMENT: dict[str, Any] = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
+_CLONING: dict[str, Any] = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
 _LEAST = {"gradient_steps": -1, "target_entropy": -math.inf} | dict.fromkeys(
     ("batch_size", "buffer_size", "n_epochs", "n_steps", "train_freq", "width"), 1
 )
@@ -126,7 +128,9 @@ class Training:
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        object.__setattr__(self, "hyperparameters", {**defaults["hyperparameters"], **self.hyperparameters})
+        fitted = _BUFFERS.get(self.observation, {}) if "buffer_size" in defaults["hyperparameters"] else {}
+        hyperparameters = {**defaults["hyperparameters"], **fitted, **self.hyperparameters}
+        object.__setattr__(self, "hyperparameters", hyperparameters)
 
         check_choice("mode", self.mode, CLOSED_LOOP)
         check_choice(f"{self.algorithm} action", self.action, _ACTIONS[self.algorithm])

@@ -210,6 +210,29 @@ def test_modules_may_keep_state_take_dicts_and_return_distributions(scenes):
     np.testing.assert_allclose(done[0], seen[0]["ego"][:, :2] / 10)
 
 
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.step = nn.Parameter(torch.tensor(0.1))
+        self.total = 0 * self.step
+
+    def forward(self, state):
+        self.total = self.total + self.step
+        return self.total.expand(len(state), 2)
+
+
+class Resetting(Counting):
+    def reset(self):
+        self.total = 0.0
+
+
+@pytest.mark.parametrize("kind", [Counting, Resetting])
+def test_what_a_module_remembers_ends_with_its_episodes(scenes, kind):
+    policy = as_policy(kind())
+    for _ in range(2):
+        np.testing.assert_allclose(actions_of(policy, scenes)[0][:, 0, 0], [0.1, 0.2, 0.3], rtol=1e-6)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_torchscript_files_load(scenes, tmp_path):
     module = nn.Linear(SIZE, 2)

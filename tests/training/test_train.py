@@ -73,6 +73,16 @@ def test_an_interrupted_run_is_saved_resumed_and_evaluated(scenes, tmp_path, mon
         )
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [("dqn", {"observation": "dict"}), ("sac", {"observation": "bev"}), ("ppo", {"action": "discrete"})],
+    ids=str,
+)
+def test_other_spaces_train_and_are_saved_with_the_model(scenes, tmp_path, algorithm, settings):
+    trained = quick(algorithm, scenes, tmp_path, held_out=1, steps=40, **settings)
+    assert trained.finished and settings.items() <= as_policy(trained.model).env_settings.items()
+
+
 def test_resumed_cloning_ends_as_an_unbroken_run_does(scenes, tmp_path, monkeypatch):
     whole = quick("bc", scenes, tmp_path / "whole")
     interrupt_at(monkeypatch, 200)
