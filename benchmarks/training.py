@@ -1,6 +1,7 @@
 """Training: how fast it is, and where the time goes.
 
-`run` trains PPO for a sixth of its default steps. `python -m benchmarks.training SEED` does a whole run.
+`run` trains PPO for a sixth of its default steps, which inflates the share of its ten evaluations.
+`python -m benchmarks.training SEED` does a whole run.
 """
 
 import contextlib
@@ -58,6 +59,7 @@ def our_ppo(training: Training) -> Iterator[Result]:
         ("generating scenes", spent["scenes"], None),
         ("the policy's fixed features", spent["features"], None),
         ("held-out evaluations and videos", spent["evaluation"], None),
+        ("all of those", spent["env"] + spent["features"] + spent["evaluation"], 20),
     ):
         yield Result(f"{name}: time in {label}", 100 * seconds / spent["all"], "%", at_most=most)
     means = table[table["policy"] == "ppo"][["failure", "progress"]].mean()
