@@ -6,7 +6,18 @@ import resource
 import subprocess
 import sys
 
-DEFAULT = ["envs", "startup", "readers", "evaluation", "scores", "render", "training", "report"]
+DEFAULT = [
+    "envs",
+    "startup",
+    "readers",
+    "evaluation",
+    "scores",
+    "render",
+    "training",
+    "report",
+    "bench2drive",
+    "waymax",
+]
 
 
 def figure(value):

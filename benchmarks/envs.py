@@ -1,5 +1,6 @@
 """Step rates on the real set, resets included, as multiples of CartPole's in the same run."""
 
+import itertools
 import time
 
 import gymnasium as gym
@@ -81,11 +82,12 @@ def run():
             None,
             {"num_envs": 256, "metrics": ["safety", "comfort", "progress", "realism"]},
         ),
+        ("256 envs, every episode on a scene not yet prepared", None, {"num_envs": 256, "cache_mb": 0}),
         ("16 envs, nonreactive", None, {"num_envs": 16}),
         ("One env, nonreactive", 0.5, {}),
         ("One env, reactive", None, {"mode": "reactive"}),
     ]:
         yield Result(name, ratio(env_timer(**arguments)), "× CartPole", at_least=target)
-    for num_envs in 256, 4096:
-        gain = ratio(env_timer(num_envs, threads=2), env_timer(num_envs))
-        yield Result(f"{num_envs} envs, two threads", gain, "× one thread", at_least=1.7)
+    for num_envs, mode in itertools.product((256, 1024, 4096), ("nonreactive", "reactive")):
+        gain = ratio(env_timer(num_envs, mode=mode, threads=2), env_timer(num_envs, mode=mode))
+        yield Result(f"{num_envs} envs, {mode}, two threads", gain, "× one thread", at_least=1.7)

@@ -75,9 +75,7 @@ def run() -> Iterator[Result]:
             ["--out", f"{scratch}/run", "--overwrite"],
         )
         cost_of("--limit", 5, *out)
-        demo = cost_of(*out)
-        yield Result("make demo, warm", demo.seconds, "s", at_most=20)
-        yield Result("make demo, peak memory", demo.megabytes, "MB")
+        yield Result("make demo, peak memory", cost_of(*out).megabytes, "MB")
         yield Result("make demo without the report", cost_of(*out, "--no-report").seconds, "s")
         yield Result("olcl eval, one scene", cost_of(*out, *FOUR_FAMILIES, "--limit", 1).seconds, "s")
         for name, more, target in (

@@ -47,7 +47,13 @@ def _key_and_slot(layer: int, x: float, y: float, z: float) -> tuple[int, int]:
 def prefetch_cell(scene: Scene, layer: int, x: float, y: float, z: float) -> None:
     """Start loading the cell that `cell_at` will soon be asked for."""
     index = scene.cell_slots[_key_and_slot(layer, x, y, z)[1]]
-    prefetch(scene.cells[index : index + 1])
+    if layer == EDGE_LAYER:
+        cell = scene.cells[index]
+        for column in cell.x0, cell.y0, cell.dx, cell.dy:
+            prefetch(column[:NEARBY_EDGES])
+        prefetch(cell.padding)
+    else:
+        prefetch(scene.cells[index : index + 1])
 
 
 @inline

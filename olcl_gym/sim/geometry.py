@@ -3,7 +3,7 @@
 import math
 
 from olcl_gym.conventions import Record
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.sim.jit import inline, kernel, narrow
 
 
 @inline
@@ -111,7 +111,7 @@ def same_level(a: Record, b: Record) -> bool:
 @inline
 def within_reach(a: Record, b: Record, margin: float) -> bool:
     """A cheap test that fails only if two boxes are more than `margin` apart."""
-    reach = 0.5 * (a.length + a.width + b.length + b.width) + margin
+    reach = narrow(0.5) * (a.length + a.width + b.length + b.width) + narrow(margin)
     dx, dy = b.x - a.x, b.y - a.y
     return dx * dx + dy * dy < reach * reach
 

@@ -10,6 +10,7 @@ CANDIDATES = 128
 PLACE_MASK = CANDIDATES - 1  # a key's low bits hold its place among the candidates, which also breaks ties
 BLOCK = 64  # candidates ranked together. A fixed length lets the compiler use whole vectors
 SPARE = 48  # candidates beyond those wanted that are cheaper to rank than to rule out
+KEYS_AT_ONCE = 4
 LAST_KEY = np.int32(2**31 - 1)
 
 RANKING = record(
@@ -36,19 +37,27 @@ def nearest_first(distances: Array, limit: float, wanted: int, ranking: Record) 
         wanted: At most 64.
         ranking: A `RANKING` record.
     """
-    threshold, count = _threshold(distances, np.float32(limit), wanted), 0
-    for item in range(len(distances)):
-        ranking.items[count & PLACE_MASK], ranking.keys[count & PLACE_MASK] = (
-            item,
-            sort_key(distances[item], count),
-        )
-        count += (distances[item] < threshold) & (count < PLACE_MASK)
+    threshold, found = _threshold(distances, np.float32(limit), wanted), 0
+    if len(distances) <= BLOCK:
+        # Ranking them all is cheaper than picking some out.
+        count = len(distances)
+        for item in range(count):
+            ranking.items[item], ranking.keys[item] = item, sort_key(distances[item], item)
+            found += distances[item] < threshold
+    else:
+        for item in range(len(distances)):
+            ranking.items[found & PLACE_MASK], ranking.keys[found & PLACE_MASK] = (
+                item,
+                sort_key(distances[item], found),
+            )
+            found += (distances[item] < threshold) & (found < CANDIDATES - KEYS_AT_ONCE)
+        count = found
     _rank(ranking, count, 0)
     if count > BLOCK:
         _rank(ranking, count, BLOCK)
     for place in range(count):
         ranking.order[ranking.ranks[place]] = ranking.items[place]
-    return min(count, wanted)
+    return min(found, wanted)
 
 
 @inline
@@ -74,7 +83,13 @@ def _rank(ranking: Record, count: int, first: int) -> None:
     """Rank one block by counting smaller keys: more comparisons than a sort, but with no branch."""
     for place in range(first, first + BLOCK):
         ranking.ranks[place] = 0
-    for other in range(count):
-        key = ranking.keys[other]
+    for spare in range(KEYS_AT_ONCE):
+        ranking.keys[(count + spare) & PLACE_MASK] = LAST_KEY
+    for other in range(0, count, KEYS_AT_ONCE):
+        at = other & (PLACE_MASK - 3)
+        a, b, c, d = ranking.keys[at], ranking.keys[at + 1], ranking.keys[at + 2], ranking.keys[at + 3]
         for place in range(first, first + BLOCK):
-            ranking.ranks[place] += key < ranking.keys[place]
+            key = ranking.keys[place]
+            ranking.ranks[place] += (
+                np.uint32(a < key) + np.uint32(b < key) + np.uint32(c < key) + np.uint32(d < key)
+            )

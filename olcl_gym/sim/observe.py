@@ -7,11 +7,11 @@ import numpy as np
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at
 from olcl_gym.sim.events import STOP_AFTER
-from olcl_gym.sim.geometry import clip, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.sim.geometry import clip, from_frame, rotate_into, speed_of, to_frame, wrap_angle
 from olcl_gym.sim.jit import inline, kernel, narrow, wide
 from olcl_gym.sim.nearest import nearest_first
 from olcl_gym.sim.roads import underside
-from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point, route_position
+from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
 
@@ -51,6 +51,7 @@ _, _LIMIT, _LIGHT, _SIGN, _ROUTE, _OBJECTS, _MAP, _MAP_KIND, SIZE = _STARTS = np
     [0, *map(math.prod, SHAPES.values())]
 ).tolist()
 SLICES = dict(zip(LAYOUT, map(slice, _STARTS, _STARTS[1:]), strict=True))
+_ROUTE_STRIDES = np.array(ROUTE_AHEAD, np.int64)
 _OBJECT_COLUMNS, _MAP_COLUMNS = SHAPES["objects"][1], SHAPES["map"][1]
 _PER_METRE, _PER_SPEED, _PER_SIZE = (narrow(1 / scale) for scale in (DISTANCE_SCALE, SPEED_SCALE, SIZE_SCALE))
 
@@ -64,10 +65,7 @@ def observe(
         out[index] = 0.0
     _observe_ego(route_point(scene.route, events.arc), events.offset, before, ego, out)
     _observe_stops(scene, events, step, out)
-    for index, ahead in enumerate(ROUTE_AHEAD):
-        x, y = route_position(scene.route, events.arc + ahead, 0.0)
-        forward, left = to_frame(ego, x, y)
-        out[_ROUTE + 2 * index], out[_ROUTE + 2 * index + 1] = forward * _PER_METRE, left * _PER_METRE
+    _observe_route(scene.route, events.arc, ego, out)
     _observe_objects(scene, ego, frame, out)
     _observe_map(scene, ego, out)
     for index in range(_MAP):
@@ -84,6 +82,17 @@ def _observe_ego(point: Record, offset: float, before: Record, ego: Record, out:
     out[6], out[7] = rotate_into(ego, point.cos, point.sin)
     if not math.isnan(point.speed_limit):
         out[_LIMIT], out[_LIMIT + 1] = 1.0, point.speed_limit * _PER_SPEED
+
+
+@inline
+def _observe_route(route: Array, arc: float, ego: Record, out: Array) -> None:
+    whole, last = math.floor(arc), len(route) - 1
+    for place in range(len(_ROUTE_STRIDES)):
+        # As `route_position`, with one rounding for all the points.
+        index = max(min(whole + _ROUTE_STRIDES[place], last), 0)
+        x, y = from_frame(route[index], arc + narrow(_ROUTE_STRIDES[place] - index), narrow(0))
+        forward, left = to_frame(ego, x, y)
+        out[_ROUTE + 2 * place], out[_ROUTE + 2 * place + 1] = forward * _PER_METRE, left * _PER_METRE
 
 
 @inline

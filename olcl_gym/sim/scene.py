@@ -9,6 +9,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.bundle import Bundle, array_field, bundle_at, integer_field
 from olcl_gym.sim.jit import inline
+from olcl_gym.sim.memory import CACHE_LINE
 from olcl_gym.sim.nearest import RANKING
 from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STATE, STOP, WAYPOINT
 
@@ -68,7 +69,8 @@ class Scene(Bundle):
 
 def working_memory(items: int) -> dict:
     """Empty caches for a scene with this many segments or objects."""
-    cells = np.empty(CELLS_KEPT, CELL)
+    memory = np.empty(CELLS_KEPT * CELL.itemsize + CACHE_LINE, np.uint8)
+    cells = np.frombuffer(memory, CELL, CELLS_KEPT, -memory.ctypes.data % CACHE_LINE)
     cells["key"][0] = -1
     return {
         "cell_slots": np.zeros(CELL_SLOTS + 1, np.int16),

@@ -48,6 +48,7 @@ CELL = record(
     reach="f4",  # m from the centre: every segment nearer than this is listed
     count="i4",  # how many are listed. The rest of each column is far away
     in_sight="i4",  # how many of those an observation shows
+    padding=("u1", 40),  # to a cache line, so that columns start on one
     x0=("f4", NEARBY),  # m, nearest first
     y0=("f4", NEARBY),
     dx=("f4", NEARBY),  # m from the start to the end

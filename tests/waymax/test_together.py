@@ -5,9 +5,9 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from tensorboardX import SummaryWriter
 
 import olcl_gym
+from olcl_gym.render.tensorboard import EventFile
 from tests.waymax.scenes import require_waymax, road
 
 require_waymax()
@@ -19,8 +19,7 @@ import tensorflow as tf
 
 def test_our_protobuf_readers_and_writers_work_beside_tensorflows(data, tmp_path):
     (scenario,) = olcl_gym.open_scenarios(data / "womd" / "tfrecord" / "motion_data_one_scenario.tfrecord")
-    with SummaryWriter(str(tmp_path)) as writer:
-        writer.add_scalar("steps", scenario.num_steps, 0)
+    EventFile(tmp_path).write([{"tag": "steps", "simple_value": scenario.num_steps}])
     events = tf.compat.v1.train.summary_iterator(str(next(tmp_path.iterdir())))
     assert [value.simple_value for event in events for value in event.summary.value] == [91]
 
