@@ -12,4 +12,6 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise OlclError(f"This needs {error.name}: pip install 'olcl-gym[{extra}]'") from error
+        raise OlclError(
+            f"This needs {error.name}. In your clone of olcl-gym, run `pip install '.[{extra}]'`."
+        ) from error

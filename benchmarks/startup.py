@@ -10,31 +10,31 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 FIRST_STEP = """
+import time; start = time.perf_counter()
 import gymnasium as gym, olcl_gym
 env = gym.make("olcl/Drive-v0")
 env.reset(seed=0)
 env.step(env.action_space.sample())
+print(time.perf_counter() - start)
 """
 DEMO = [Path(sys.executable).with_name("olcl"), "eval", "--out", "demo", "--overwrite"]
 
 
-def cold_and_warm(command):
-    """The wall time of a command with an empty kernel cache, and its best of two after that."""
+def three_runs(command):
+    """The wall time and output of a command with an empty kernel cache, and twice more after that."""
     with tempfile.TemporaryDirectory() as folder:
-        times = []
         for _ in range(3):
-            start = time.perf_counter()
-            environment = {**os.environ, "NUMBA_CACHE_DIR": folder}
-            subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-            times.append(time.perf_counter() - start)
-    return times[0], min(times[1:])
+            start, environment = time.perf_counter(), {**os.environ, "NUMBA_CACHE_DIR": folder}
+            done = subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+            yield time.perf_counter() - start, done.stdout
 
 
 def run():
-    for name, command, cold_target, warm_target in [
-        ("From `import` to the first step", [sys.executable, "-c", FIRST_STEP], 20, 1.5),
-        ("`make demo` after installation", DEMO, 120, 20),
-    ]:
-        cold, warm = cold_and_warm(command)
-        yield Result(f"{name}, first ever", cold, "s", at_most=cold_target)
-        yield Result(f"{name}, warm", warm, "s", at_most=warm_target)
+    whole, printed = zip(*three_runs([sys.executable, "-c", FIRST_STEP]), strict=True)
+    cold, *warm = map(float, printed)
+    yield Result("From `import` to the first step, first ever", cold, "s", at_most=20)
+    yield Result("From `import` to the first step, warm", min(warm), "s", at_most=1.5)
+    yield Result("The same process from its start to its exit, warm", min(whole[1:]), "s")
+    cold, *warm = (seconds for seconds, _ in three_runs(DEMO))
+    yield Result("`make demo` after installation, first ever", cold, "s", at_most=120)
+    yield Result("`make demo` after installation, warm", min(warm), "s", at_most=20)

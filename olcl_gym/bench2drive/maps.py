@@ -24,7 +24,9 @@ def load_map(file: Path) -> Any:
     try:
         import carla
     except ImportError as error:
-        raise SettingsError("reading maps needs the carla wheel: pip install 'olcl-gym[carla]'") from error
+        raise SettingsError(
+            "reading maps needs carla. In your clone of olcl-gym, run `pip install '.[carla]'`."
+        ) from error
     try:
         return carla.Map(file.stem, read_bytes(file).decode("utf-8-sig"))
     except (RuntimeError, UnicodeDecodeError) as error:

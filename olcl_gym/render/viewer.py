@@ -45,7 +45,7 @@ class _Window:
             import pygame
         except ImportError as error:
             raise SettingsError(
-                'render_mode="human" needs pygame: pip install "olcl-gym[display]"'
+                "A window needs pygame. In your clone of olcl-gym, run `pip install '.[display]'`."
             ) from error
         self._pygame: Any = pygame
         self._clock, self._dismissed = pygame.time.Clock(), False

@@ -97,7 +97,7 @@ def test_the_window_shows_the_picture_and_can_be_closed_by_the_user():
 
 def test_a_window_without_pygame_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygame", None)
-    with pytest.raises(SettingsError, match=r"olcl-gym\[display\]"):
+    with pytest.raises(SettingsError, match=r"\.\[display\]"):
         make(render_mode="human").reset()
 
 

@@ -267,4 +267,4 @@ def test_without_torch_the_error_says_what_to_install_and_demonstrations_still_w
         "train(Training(), 'run')"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout == "80\n" and "pip install 'olcl-gym[train]'" in done.stderr
+    assert done.stdout == "80\n" and "pip install '.[train]'" in done.stderr
