@@ -57,7 +57,7 @@ def run() -> Iterator[Result]:
         )
         yield Result(f"env.render() at 512 px, {mode}, slowest scene", min(rates), "frames/s", at_least=200)
     for threads in 1, 2:
-        yield Result(f"bev, {BATCH} envs, {threads} thread(s)", bev_rate(threads), "steps/s")
+        yield Result(f"bev, {BATCH} envs, threads={threads}", bev_rate(threads), "steps/s")
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

@@ -79,6 +79,7 @@ def traffic_results(traffic):
         modes=["reactive"],
         backend="waymax",
         traffic=traffic,
+        progress=False,
         metrics=["collision", "traffic_ade"],
     ).episodes
     yield Result(f"Waymax, {traffic} traffic: distance from its log", episodes["traffic_ade"].mean(), "m")
