@@ -74,13 +74,6 @@ def segment_direction(segment: Record) -> tuple[float, float]:
 
 
 @inline
-def left_of_segment(segment: Record, x: float, y: float) -> float:
-    """How far a point is to the left of the endless line through a segment."""
-    cos, sin = segment_direction(segment)
-    return (y - segment.y0) * cos - (x - segment.x0) * sin
-
-
-@inline
 def corner(box: Record, index: int) -> tuple[float, float]:
     """Corner 0 to 3: front left, front right, rear right, rear left."""
     forward = 0.5 if index < 2 else -0.5
