@@ -17,7 +17,7 @@ from gymnasium import spaces
 from olcl_gym.agents.plain import ActionError, describe, wrong_shape
 from olcl_gym.agents.policy import Policy
 from olcl_gym.backends import BACKENDS
-from olcl_gym.conventions import OPEN_LOOP, Array
+from olcl_gym.conventions import Array
 from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.envs.simulator import Simulator
 from olcl_gym.errors import OlclError, SettingsError
@@ -56,9 +56,8 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
     settings = simulator.settings
     for index, scene in enumerate(scenes):
         offset = None
-        if any(settings.start_noise) and settings.mode != OPEN_LOOP:
-            rng = np.random.default_rng(episode_seed(scene.scenario.id, seed))
-            offset = rng.uniform(-1, 1, 3) * settings.start_noise
+        if settings.shifts_start:
+            offset = settings.start_offset(np.random.default_rng(episode_seed(scene.scenario.id, seed)))
         simulator.load(index, scene, offset)
     for index in range(len(scenes), simulator.num_envs):
         simulator.unload(index)

@@ -78,7 +78,7 @@ def move_by_policy(simulator: "Simulator", policy: TrafficPolicy) -> None:
     world = simulator.world
     for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
         scene, step = simulator.scenes[index], int(world.envs["step"][index])
-        logged = scene.states[scene.frame_starts[step + 1] : scene.frame_starts[step + 2]]
+        logged = scene.frame(step + 1)
         ego, others = world.ego[index, step].copy(), simulator.frame(index).copy()
         frame = policy(TrafficView(index, scene.scenario, step, ego, others, logged.copy()))
         place_traffic(world, index, _checked(frame, len(scene.state_at)))

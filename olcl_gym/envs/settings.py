@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from olcl_gym.conventions import DT, MODES, NONREACTIVE
+from olcl_gym.conventions import DT, MODES, NONREACTIVE, OPEN_LOOP, Array
 from olcl_gym.errors import SettingsError
 
 FAILURES = ("at_fault_collision", "offroad")
@@ -62,6 +62,15 @@ class Settings:
     def plan_length(self) -> int:
         """Steps of 0.1 s that a trajectory action covers."""
         return round(self.plan_steps * self.plan_dt / DT)
+
+    @property
+    def shifts_start(self) -> bool:
+        """Whether episodes start off the log. In open loop they never do."""
+        return any(self.start_noise) and self.mode != OPEN_LOOP
+
+    def start_offset(self, rng: np.random.Generator) -> Array:
+        """A random shift of the start, within `start_noise`."""
+        return rng.uniform(-1, 1, 3) * self.start_noise
 
 
 def check_choice(setting: str, value: object, choices: Collection[str]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, Array
+from olcl_gym.conventions import DT, NONREACTIVE, Array
 from olcl_gym.envs.scenes import ScenePool
 from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.envs.simulator import BackendSpec, Simulator
@@ -113,10 +113,7 @@ class Shell:
         """Give one env the scene with this id, or a random one, and return its id."""
         scene = self.pool.draw(rng) if scenario_id is None else self.pool.find(scenario_id)
         settings = self.simulator.settings
-        if any(settings.start_noise) and settings.mode != OPEN_LOOP:
-            self.simulator.load(index, scene, rng.uniform(-1, 1, 3) * settings.start_noise)
-        else:
-            self.simulator.load(index, scene)
+        self.simulator.load(index, scene, settings.start_offset(rng) if settings.shifts_start else None)
         return scene.scenario.id
 
     def picture(self, index: int) -> Array | None:

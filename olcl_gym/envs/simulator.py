@@ -10,7 +10,7 @@ import numpy as np
 
 from olcl_gym.backends import BACKENDS
 from olcl_gym.backends.base import Backend
-from olcl_gym.conventions import OPEN_LOOP, START_STEP, Array
+from olcl_gym.conventions import DT, OPEN_LOOP, START_STEP, Array
 from olcl_gym.envs.observations import ObservationKind
 from olcl_gym.envs.settings import Settings, check_choice
 from olcl_gym.errors import SettingsError
@@ -150,7 +150,7 @@ class Simulator:
         """The other objects in one env now, as a view that later steps may overwrite."""
         env, scene = self.world.envs[index], self.scenes[index]
         if self.world.traffic_kind == LOG_TRAFFIC or env["step"] == START_STEP:
-            return scene.states[scene.frame_starts[env["step"]] : scene.frame_starts[env["step"] + 1]]
+            return scene.frame(env["step"])
         return self.world.traffic[index, env["frame_start"] : env["frame_end"]]
 
     def drive(self, index: int) -> Drive:
@@ -187,7 +187,7 @@ class Simulator:
             frame_starts,
             commands,
             planned,
-            round(self.settings.horizon * 10),
+            round(self.settings.horizon / DT),
             self.backend.extras(index),
             traced=planned is not None and not self.action.follows_plans,
         )

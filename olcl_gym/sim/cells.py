@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from olcl_gym.conventions import Record
+from olcl_gym.sim.geometry import nearest_share
 from olcl_gym.sim.jit import inline, kernel, narrow
 from olcl_gym.sim.memory import prefetch
 from olcl_gym.sim.nearest import nearest_first
@@ -26,8 +27,6 @@ LEVEL_BAND = 3.0  # m: a segment further above or below than this, plus a hill's
 HILL_SLOPE = 0.15
 SIGHT = 70.0  # m, which keeps both ends of a segment within an observation's bounds
 FAR = 2e5  # m
-
-_ZERO, _ONE = narrow(0), narrow(1)
 
 
 @inline
@@ -71,14 +70,6 @@ def cell_at(scene: Scene, layer: int, x: float, y: float, z: float) -> Record:
         )
         _fill(scene, scene.cells[slots[slot]], layer, centre)
     return scene.cells[slots[slot]]
-
-
-@inline
-def nearest_share(px: float, py: float, dx: float, dy: float) -> tuple[float, float]:
-    """The share of the way along (dx, dy) to the point nearest (px, py), and the squared distance to it."""
-    share = min(max((px * dx + py * dy) / (dx * dx + dy * dy), _ZERO), _ONE)
-    off_x, off_y = px - share * dx, py - share * dy
-    return share, off_x * off_x + off_y * off_y
 
 
 @kernel

@@ -57,12 +57,17 @@ def set_heading(state: Record, heading: float) -> None:
 
 
 @inline
+def nearest_share(px: float, py: float, dx: float, dy: float) -> tuple[float, float]:
+    """The share of the way along (dx, dy) to the point nearest (px, py), and the squared distance to it."""
+    share = min(max((px * dx + py * dy) / (dx * dx + dy * dy), narrow(0)), narrow(1))
+    off_x, off_y = px - share * dx, py - share * dy
+    return share, off_x * off_x + off_y * off_y
+
+
+@inline
 def project_on_segment(segment: Record, x: float, y: float) -> tuple[float, float]:
     """The share of the way along a segment to its point nearest (x, y), and the squared distance."""
-    dx, dy = segment.x1 - segment.x0, segment.y1 - segment.y0
-    px, py = x - segment.x0, y - segment.y0
-    share = clip((px * dx + py * dy) / (dx * dx + dy * dy), 0.0, 1.0)
-    return share, (px - share * dx) ** 2 + (py - share * dy) ** 2
+    return nearest_share(x - segment.x0, y - segment.y0, segment.x1 - segment.x0, segment.y1 - segment.y0)
 
 
 @inline

@@ -12,9 +12,8 @@ from olcl_gym.sim.cells import (
     WHOLE_MAP,
     cell_at,
     cell_centre,
-    nearest_share,
 )
-from olcl_gym.sim.geometry import corner, half_extent, norm, rotate_into, segment_direction
+from olcl_gym.sim.geometry import corner, half_extent, nearest_share, norm, rotate_into, segment_direction
 from olcl_gym.sim.jit import inline, kernel, narrow, wide
 from olcl_gym.sim.nearest import LAST_KEY, PLACE_MASK, sort_key
 from olcl_gym.sim.scene import Scene

@@ -56,6 +56,10 @@ class Scene(Bundle):
     distances: Array = array_field("f4")  # working space, for every segment or object
     ranking: Array = array_field(RANKING)  # (1,) working space
 
+    def frame(self, step: int) -> Array:
+        """`logged_frame`, for Python: a kernel cannot hand a bundle's arrays back."""
+        return self.states[self.frame_starts[step] : self.frame_starts[step + 1]]
+
     def twin(self, thread: int) -> "Scene":
         """The same scene with working memory of its own. Twin 0 is the scene itself."""
         if thread and thread not in self._twins:

@@ -4,8 +4,8 @@ import math
 
 from olcl_gym.conventions import Array, Record
 from olcl_gym.metrics.official.workspace import lower
-from olcl_gym.sim.cells import LANE_LAYER, cell_at, nearest_share
-from olcl_gym.sim.geometry import clip, segment_direction
+from olcl_gym.sim.cells import LANE_LAYER, cell_at
+from olcl_gym.sim.geometry import clip, nearest_share, segment_direction
 from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import HALF_LANE, beyond_edge, lane_alignment, nearest_lane, offroad_depth, underside
 from olcl_gym.sim.route import follow_route, route_point
