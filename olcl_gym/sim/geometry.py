@@ -139,7 +139,8 @@ def overlap_window(offset: float, rate: float, reach: float) -> tuple[float, flo
     return min(first, second), max(first, second)
 
 
-@kernel
+# Inlined, because a separate copy rounds differently when freshly compiled and when loaded from the cache.
+@inline
 def time_to_collision(a: Record, b: Record) -> float:
     """Seconds until two boxes overlap if both keep their velocity: 0 if they do now, infinite if never."""
     if not same_level(a, b):
