@@ -16,14 +16,15 @@ from gymnasium import spaces
 
 from olcl_gym.agents import waymax
 from olcl_gym.agents.baselines import BASELINES, baseline
-from olcl_gym.agents.plain import BatchedPolicy, OneByOnePolicy, describe
+from olcl_gym.agents.callables import BatchedPolicy, OneByOnePolicy
 from olcl_gym.agents.policy import Policy
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.errors import OlclError, SettingsError
+from olcl_gym.engine.settings import POLICY_SETTINGS
+from olcl_gym.errors import OlclError, SettingsError, check_choice, describe
+from olcl_gym.files import name_of
 
 Target = TypeVar("Target")
 
-DECLARATIONS = ("action", "observation", "plan_steps", "plan_dt", "batched")
+DECLARATIONS = (*POLICY_SETTINGS, "batched")
 LEADERBOARD_PREFIXES = ("uniad", "uniad-tiny", "vad", "tcp", "admlp", "leaderboard")
 _LOAD_MODEL = "olcl_gym.agents.models:load_model"
 _SB3 = "stable_baselines3"
@@ -77,14 +78,6 @@ def as_policy(spec: Any, **declared: Any) -> Policy:
         raise SettingsError(f"A policy is a function or has a predict method. Got a {type(spec).__name__}.")
     settings = _from_spaces(spec) | dict(getattr(spec, "env_settings", {})) | _attributes(spec) | declared
     return (BatchedPolicy if settings.pop("batched", False) else OneByOnePolicy)(spec, settings)
-
-
-def name_of(spec: Any) -> str:
-    """What to call a policy that was given no name."""
-    if isinstance(spec, str | os.PathLike):
-        return os.fspath(spec)
-    spec = getattr(spec, "wrapped", spec)
-    return str(getattr(spec, "__name__", type(spec).__name__)).strip("<>")
 
 
 def import_object(path: str) -> Any:

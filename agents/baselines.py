@@ -8,10 +8,10 @@ import numpy as np
 
 from olcl_gym.agents.policy import Planner, Policy, as_actions, empty_plans
 from olcl_gym.conventions import DT, Array
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.sim.geometry import clip, speed_of, wrap_angle
-from olcl_gym.sim.jit import kernel, wide
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.errors import check_choice
+from olcl_gym.kernels.geometry import clip, speed_of, wrap_angle
+from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE
 from olcl_gym.sim.world import RUNNING, World
 

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.sim.geometry import clip
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.kernels.geometry import clip
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.sim.observe import (
     DISTANCE_SCALE,
     EDGE_LABEL,

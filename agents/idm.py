@@ -4,11 +4,11 @@ import math
 
 from olcl_gym.agents.policy import Planner, as_actions, empty_plans
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.envs.simulator import Simulator
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.kernels.geometry import clip, rotate_into, speed_of, to_frame, within_reach
+from olcl_gym.kernels.idm import IDM, following_acceleration, idm_acceleration, look_ahead
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.events import STOP_AFTER
-from olcl_gym.sim.geometry import clip, rotate_into, speed_of, to_frame, within_reach
-from olcl_gym.sim.idm import IDM, following_acceleration, idm_acceleration, look_ahead
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.leader import gap_on_route
 from olcl_gym.sim.route import is_red, is_yellow, route_point, route_position
 from olcl_gym.sim.scene import Scene, scene_at

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from olcl_gym.agents.extras import needing_extra
-from olcl_gym.agents.plain import BatchedPolicy
+from olcl_gym.agents.callables import BatchedPolicy
 from olcl_gym.agents.policy import Policy
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import SettingsError, needing_extra
 
 MODEL_NAMES = ("model.zip", "model.pt")  # in a folder that `olcl train` wrote
 _SB3, _TORCH = "olcl_gym.agents.sb3.loading", "olcl_gym.agents.modules"

@@ -16,13 +16,12 @@ from torch import Tensor, nn
 from olcl_gym.agents.adapters import DECLARATIONS
 from olcl_gym.agents.models import ModelPolicy
 from olcl_gym.agents.networks import DrivingNetwork
-from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
+from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.actions import DISCRETE_COMMANDS
-from olcl_gym.envs.settings import Settings
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.errors import SettingsError
+from olcl_gym.envs.factory import make_simulator
+from olcl_gym.errors import SettingsError, describe
 
 FORMAT, FORMAT_VERSION = "olcl-gym network", 1
 
@@ -154,5 +153,5 @@ def _action_settings(module: Module, observation: str) -> dict[str, Any]:
 
 
 def _blank_batch(observation: str) -> Any:
-    space = Simulator(Settings(observation=observation)).observation.space
+    space = make_simulator(Settings(observation=observation)).observation.space
     return create_empty_array(space, 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from olcl_gym.agents.features import EGO_FEATURES, OBJECT_FEATURES, SPEED, route_features, steering_scale
 from olcl_gym.conventions import DT
 from olcl_gym.envs.actions import ACTIONS, DISCRETE_COMMANDS
-from olcl_gym.envs.settings import check_choice
+from olcl_gym.errors import check_choice
 from olcl_gym.sim.observe import SPEED_SCALE
 from olcl_gym.sim.vehicle import MAX_CURVATURE
 

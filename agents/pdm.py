@@ -5,12 +5,12 @@ import numpy as np
 from olcl_gym.agents.idm import safe_speed, stop_line
 from olcl_gym.agents.policy import Planner, as_actions
 from olcl_gym.conventions import Array
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.kernels.geometry import speed_of
+from olcl_gym.kernels.jit import kernel, wide
+from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import PDM_FILTERS
 from olcl_gym.metrics.official.workspace import HORIZON, NO, Workspace, workspace
-from olcl_gym.sim.geometry import speed_of
-from olcl_gym.sim.jit import kernel, wide
 from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.world import RUNNING, World, current_frame
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.envs.simulator import Simulator
+from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from olcl_gym.agents.policy import Policy
-from olcl_gym.backends.waymax.installation import configure_jax
 from olcl_gym.conventions import Array
+from olcl_gym.waymax_state.installation import configure_jax
 
 
 def adapt(candidate: Any) -> Policy | None:

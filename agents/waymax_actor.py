@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.agents.policy import Planner
-from olcl_gym.backends.waymax.installation import load_waymax
-from olcl_gym.backends.waymax.tables import COLUMNS, SLOTS, relevant_tracks, slots_of, write_frame
 from olcl_gym.conventions import START_STEP, Array
-from olcl_gym.envs.simulator import Simulator
+from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import RUNNING
+from olcl_gym.waymax_state.installation import load_waymax
+from olcl_gym.waymax_state.tables import COLUMNS, SLOTS, relevant_tracks, slots_of, write_frame
 
 
 class ActorPolicy(Planner):
@@ -32,7 +32,7 @@ class ActorPolicy(Planner):
         self, actor: Any, params: Any = None, dynamics: Any = None, privileged: bool = True, seed: int = 0
     ) -> None:
         load_waymax()
-        from olcl_gym.backends.waymax.acting import Acting
+        from olcl_gym.backends.waymax.actor_state import Acting
 
         self.privileged, self._seed = privileged, seed
         self._acting = Acting(actor, params, dynamics, privileged)

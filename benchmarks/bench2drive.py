@@ -15,7 +15,7 @@ import olcl_gym  # noqa: F401
 from benchmarks.harness import Result, seconds
 from olcl_gym.agents.leaderboard import AgentSettings, LeaderboardAgent
 from olcl_gym.backends.bench2drive import rig
-from tests.bench2drive import town
+from tests.backends.bench2drive import town
 
 UNIAD_RIG = [
     *rig.DATA_SET_RIG,

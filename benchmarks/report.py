@@ -12,7 +12,7 @@ import pandas as pd
 import olcl_gym
 from benchmarks.harness import Result, seconds
 from olcl_gym.eval.report import write_report
-from olcl_gym.eval.runs import Results
+from olcl_gym.eval.results.finished_run import Results
 
 SCENES = 44_000
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.harness import DATA, Result, real_scenarios, seconds
 from olcl_gym.agents.baselines import baseline
-from olcl_gym.envs.settings import Settings
-from olcl_gym.envs.simulator import Simulator
+from olcl_gym.engine.settings import Settings
+from olcl_gym.envs.factory import make_simulator
 from olcl_gym.metrics import measure, select
 from olcl_gym.metrics.official import episode_scores, score_plans, wosac_scores
 from olcl_gym.scenarios import open_scenarios
@@ -23,7 +23,7 @@ CANDIDATES = 1024
 def drives(scenes: list[Scene], name: str, mode: str) -> list[Drive]:
     """One baseline's episodes."""
     policy = baseline(name)
-    simulator = Simulator(Settings(mode=mode, terminate_on=(), **policy.env_settings), len(scenes))
+    simulator = make_simulator(Settings(mode=mode, terminate_on=(), **policy.env_settings), len(scenes))
     policy.attach(simulator)
     for index, scene in enumerate(scenes):
         simulator.load(index, scene)

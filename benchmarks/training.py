@@ -18,10 +18,10 @@ from stable_baselines3 import PPO
 import olcl_gym
 from benchmarks.harness import Result
 from olcl_gym.agents import networks
+from olcl_gym.agents.held_out import HeldOut
 from olcl_gym.agents.sb3 import DriveVecEnv
 from olcl_gym.agents.training import Training, train
-from olcl_gym.agents.training.held_out import HeldOut
-from olcl_gym.envs.scenes import ScenePool
+from olcl_gym.engine.scene_pool import ScenePool
 
 _TIMED = {
     "env": (DriveVecEnv, "step_wait"),

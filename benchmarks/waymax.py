@@ -7,7 +7,7 @@ import numpy as np
 import olcl_gym
 from benchmarks.envs import env_timer
 from benchmarks.harness import Result, real_scenarios, seconds
-from olcl_gym.backends.waymax.installation import WaymaxUnavailableError, load_waymax
+from olcl_gym.waymax_state.installation import WaymaxUnavailableError, load_waymax
 
 BATCH = 32
 ROUNDS = 5

@@ -9,7 +9,7 @@ import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array
 from olcl_gym.errors import OlclError, SettingsError
-from olcl_gym.eval.runs import Results
+from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats import SceneTable
 from olcl_gym.eval.videos import file_name, worst_episodes
 from olcl_gym.metrics.episode import DRIFT_SECONDS

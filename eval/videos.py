@@ -13,7 +13,7 @@ from olcl_gym.render.picture import SIZE
 from olcl_gym.render.video import FPS, drive_frames, write_video
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.runs import Results
+    from olcl_gym.eval.results.finished_run import Results
 
 LONGEST_NAME = 100  # bytes
 

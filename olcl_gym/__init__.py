@@ -20,8 +20,8 @@ gymnasium.register("olcl/Bench2Drive-v0", "olcl_gym.envs.bench2drive:Bench2Drive
 
 # Imported on first use, so that an env starts without pandas or SciPy.
 _LAZY = {
-    "evaluate": "olcl_gym.eval.runner",
-    "load_run": "olcl_gym.eval.runs",
+    "evaluate": "olcl_gym.eval.run.evaluate",
+    "load_run": "olcl_gym.eval.results.finished_run",
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",
     "Scenario": "olcl_gym.scenarios",

@@ -15,9 +15,11 @@ Record: TypeAlias = Any  # one element of a structured array, whose fields kerne
 DT = 0.1  # s between steps
 START_STEP = 10  # steps 0 to 10 are history; the first action is taken at step 10
 PLAN_EVERY = 5  # steps between the plans that open loop scores
+PAST_GOAL = 200.0  # m that a live route runs on past its goal, for policies that look ahead
 
 OPEN_LOOP, NONREACTIVE, REACTIVE = MODES = ("open_loop", "nonreactive", "reactive")
 CLOSED_LOOP = (NONREACTIVE, REACTIVE)
+REFERENCE = "log_replay"  # the policy that takes part in every run
 
 # Bench2Drive's five abilities, which are also tags of the built-in scenes.
 ABILITIES = ("merging", "overtaking", "emergency_brake", "give_way", "traffic_signs")

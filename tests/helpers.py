@@ -5,8 +5,8 @@ import numpy as np
 
 import olcl_gym  # noqa: F401
 from olcl_gym.conventions import DT, START_STEP
+from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios import Feature, FeatureKind, Track, make_scenario
-from olcl_gym.sim.types import STATE
 from olcl_gym.wrappers import RecordMetrics
 
 TIME = DT * (np.arange(91) - START_STEP)  # s since the episode's start, at each step

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from olcl_gym.agents.baselines import baseline
-from olcl_gym.envs.settings import Settings
-from olcl_gym.envs.simulator import Simulator
+from olcl_gym.engine.settings import Settings
+from olcl_gym.envs.factory import make_simulator
 from olcl_gym.metrics import FAMILIES, measure, select
 from olcl_gym.sim.prepare import prepare
 
@@ -19,7 +19,7 @@ def results(real_set):
     @functools.cache
     def table(name, mode):
         policy = baseline(name)
-        simulator = Simulator(Settings(mode=mode, terminate_on=(), **policy.env_settings), len(scenes))
+        simulator = make_simulator(Settings(mode=mode, terminate_on=(), **policy.env_settings), len(scenes))
         policy.attach(simulator)
         for index, scene in enumerate(scenes):
             simulator.load(index, scene)

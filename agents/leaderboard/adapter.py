@@ -13,11 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from olcl_gym.backends.bench2drive import rig
-from olcl_gym.backends.bench2drive.clips import to_gps
-from olcl_gym.backends.bench2drive.installation import PathLike, absolute, find_python, import_paths
+from olcl_gym.backends.bench2drive.installation import find_python, import_paths
 from olcl_gym.backends.bench2drive.processes import Guest, ProcessError
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.files import PathLike, absolute
+from olcl_gym.scenarios.readers.carla.clips import to_gps
 
 # Each takes a plan's two columns to x forward and y left.
 PLAN_AXES = {

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from olcl_gym.agents.leaderboard.adapter import AgentSettings, LeaderboardAgent
-from olcl_gym.backends.bench2drive.clips import GNSS_AT
-from olcl_gym.backends.bench2drive.installation import PathLike, absolute
 from olcl_gym.errors import SettingsError
+from olcl_gym.files import PathLike, absolute
+from olcl_gym.scenarios.readers.carla.clips import GNSS_AT
 
 LIDAR_AT = -0.39  # m ahead of the car's origin
 

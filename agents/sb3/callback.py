@@ -4,10 +4,10 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from olcl_gym.agents.training.held_out import HeldOut, record_means
-from olcl_gym.agents.training.scenes import MOST_HELD_OUT, VALIDATION
+from olcl_gym.agents.held_out import HeldOut, record_means
+from olcl_gym.agents.splits import MOST_HELD_OUT, VALIDATION
 from olcl_gym.conventions import REACTIVE
-from olcl_gym.eval.job import check_count
+from olcl_gym.errors import check_count
 
 EPISODES_PER_POINT = 16
 

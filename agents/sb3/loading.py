@@ -15,13 +15,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from olcl_gym.agents.adapters import as_policy
 from olcl_gym.agents.models import ModelPolicy
-from olcl_gym.agents.plain import describe
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.sb3.normalization import find_statistics, thaw, was_normalized
 from olcl_gym.agents.sb3.saving import read_extras, settings_of
 from olcl_gym.conventions import Array
-from olcl_gym.envs.settings import Settings
-from olcl_gym.errors import SettingsError
+from olcl_gym.engine.settings import Settings
+from olcl_gym.errors import SettingsError, describe
 
 # Pickled functions that only training needs, and that another Python may not be able to load.
 _UNUSED = dict.fromkeys(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from olcl_gym.agents.networks import RouteEncoder, control_scales
 from olcl_gym.agents.sb3.normalization import looks_normalized
-from olcl_gym.envs.observations import ObservationKind
+from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.errors import SettingsError
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from olcl_gym.engine.settings import POLICY_SETTINGS
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.folder import writing
+from olcl_gym.files import writing
 
 FORMAT_VERSION = 1
 SETTINGS_ENTRY, NORMALIZATION_ENTRY = "olcl.json", "vecnormalize.pkl"
-_POLICY_SETTINGS = ("action", "observation", "plan_steps", "plan_dt")
 
 
 def save_model(model: BaseAlgorithm, path: str | os.PathLike) -> None:
@@ -58,4 +58,4 @@ def settings_of(model: BaseAlgorithm) -> dict[str, Any]:
     if env is None or getattr(env.unwrapped, "closed", False) or not env.has_attr("settings"):
         return {}
     settings = env.get_attr("settings", 0)[0]
-    return {name: getattr(settings, name) for name in _POLICY_SETTINGS}
+    return {name: getattr(settings, name) for name in POLICY_SETTINGS}

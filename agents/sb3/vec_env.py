@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from olcl_gym.conventions import Array
-from olcl_gym.envs.observations import observation_of
+from olcl_gym.engine.observations import observation_of
 from olcl_gym.envs.shell import INFO_FLAGS, METADATA, Shell, chosen_scenario
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import ENDED

@@ -12,7 +12,7 @@ from olcl_gym.agents.modules import network_bytes, read_network
 from olcl_gym.agents.networks import DrivingNetwork
 from olcl_gym.agents.training.demonstrations import demonstrations
 from olcl_gym.agents.training.settings import Training
-from olcl_gym.eval.folder import writing
+from olcl_gym.files import writing
 from olcl_gym.scenarios import ScenarioSource
 
 PLAN_STEPS, PLAN_DT = 8, 0.5
@@ -20,7 +20,7 @@ LOG_EVERY = 50  # batches
 WARM_UP = 0.03  # of the run
 
 
-class Cloner:
+class CloningTrainer:
     """The `Trainer` of "bc"."""
 
     file_name = "model.pt"

@@ -12,14 +12,14 @@ import psutil
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from olcl_gym.agents.extras import needing_extra
-from olcl_gym.agents.training.scenes import TRAINING, prepared
+from olcl_gym.agents.rollout import start
+from olcl_gym.agents.splits import TRAINING, prepared
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, START_STEP, Array
-from olcl_gym.envs.observations import observation_of
-from olcl_gym.envs.settings import Settings
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.errors import SettingsError
-from olcl_gym.eval.driving import start
+from olcl_gym.engine.observations import observation_of
+from olcl_gym.engine.settings import Settings
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.envs.factory import make_simulator
+from olcl_gym.errors import SettingsError, needing_extra
 from olcl_gym.scenarios import Scenarios, open_scenarios
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.world import RUNNING
@@ -73,8 +73,10 @@ def demonstrations(
         settings: `action`, `observation`, `plan_steps` and `plan_dt`, as for an env.
     """
     source = open_scenarios(scenarios)
-    on_log = Simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
-    shifted = Simulator(Settings(start_noise=start_noise, terminate_on=(), **settings), _BATCH, record=False)
+    on_log = make_simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
+    shifted = make_simulator(
+        Settings(start_noise=start_noise, terminate_on=(), **settings), _BATCH, record=False
+    )
     _check_memory(on_log.observation.space, len(source) * (_USUAL_STEPS + perturbed * RECOVERY_STEPS))
     parts: list[tuple] = []
     for scenes in _batches(prepared(source)):
@@ -97,7 +99,7 @@ def export_minari(dataset_id: str, scenarios: Scenarios = TRAINING, **settings: 
         from minari.data_collector import EpisodeBuffer
 
     settings = {"mode": NONREACTIVE, **settings, "terminate_on": ()}
-    simulator = Simulator(Settings(**settings), _BATCH, record=False)
+    simulator = make_simulator(Settings(**settings), _BATCH, record=False)
     episodes = (
         episode
         for scenes in _batches(prepared(open_scenarios(scenarios)))

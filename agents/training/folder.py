@@ -11,7 +11,7 @@ import filelock
 
 from olcl_gym.agents.models import MODEL_NAMES
 from olcl_gym.errors import OlclError, SettingsError
-from olcl_gym.eval.folder import writing
+from olcl_gym.files import writing
 
 FORMAT, FORMAT_VERSION = "olcl-gym training", 1
 INFO, CHECKPOINTS, TENSORBOARD = "training.json", "checkpoints", "tensorboard"

@@ -28,7 +28,7 @@ MEASURE_EVERY = 32
 _OURS = ("self", "policy", "env", "seed", "tensorboard_log", "_init_setup_model")
 
 
-class Reinforcer:
+class ReinforcementTrainer:
     """The `Trainer` of the SB3 algorithms."""
 
     file_name = "model.zip"

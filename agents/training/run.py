@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from tqdm import tqdm
 
-from olcl_gym.agents.extras import needing_extra
+from olcl_gym.agents.held_out import HeldOut
+from olcl_gym.agents.splits import MOST_HELD_OUT, split
 from olcl_gym.agents.training.folder import CHECKPOINTS, TENSORBOARD, claim
-from olcl_gym.agents.training.held_out import HeldOut
-from olcl_gym.agents.training.scenes import MOST_HELD_OUT, split
 from olcl_gym.agents.training.settings import Training
-from olcl_gym.eval.job import check_count, plain_json
+from olcl_gym.errors import check_count, needing_extra
+from olcl_gym.files import plain_json
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
 
 CHECKPOINT_COUNT = 10  # in a run, each with an evaluation
-_CLONER = "olcl_gym.agents.training.cloning:Cloner"
-_LEARNER = "olcl_gym.agents.training.reinforcement:Reinforcer"
+_CLONER = "olcl_gym.agents.training.cloning:CloningTrainer"
+_LEARNER = "olcl_gym.agents.training.reinforcement:ReinforcementTrainer"
 
 
 class Trainer(Protocol):

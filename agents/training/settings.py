@@ -5,12 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from olcl_gym.agents.splits import TRAINING
 from olcl_gym.agents.training.demonstrations import RECOVERY_NOISE
-from olcl_gym.agents.training.scenes import TRAINING
 from olcl_gym.conventions import CLOSED_LOOP, REACTIVE
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.errors import SettingsError
-from olcl_gym.eval.job import check_count
+from olcl_gym.errors import SettingsError, check_choice, check_count
 
 GAMMA = 0.98  # about five seconds matter, in an episode of eight
 _OFF_POLICY = {

@@ -10,8 +10,8 @@ import pandas as pd
 
 from olcl_gym.bench2drive.abilities import ABILITIES
 from olcl_gym.bench2drive.files import Bench2DriveFileError
-from olcl_gym.bench2drive.records import Record
-from olcl_gym.bench2drive.routes import Route
+from olcl_gym.bench2drive.records import RouteRecord
+from olcl_gym.bench2drive.routes import BenchmarkRoute
 from olcl_gym.eval.bench2drive import signs
 from olcl_gym.eval.bench2drive.sources import listing
 from olcl_gym.eval.stats import Interval, mean_interval
@@ -29,20 +29,20 @@ HEADLINES = (
     "comfort",
 )
 
-Drive = tuple[str, int]  # route id, repetition
+RouteResult = tuple[str, int]  # route id, repetition
 
 
 @dataclass(frozen=True)
 class Matched:
     """A method's records, sorted out against the routes."""
 
-    counted: dict[Drive, Record]
-    duplicates: dict[Drive, list[Record]]  # The further records of a drive, which do not count.
+    counted: dict[RouteResult, RouteRecord]
+    duplicates: dict[RouteResult, list[RouteRecord]]  # The further records of a drive, which do not count.
     unknown: list[str]  # ids of routes that the route file lacks
     repetitions: list[int]
 
 
-def check_routes(name: str, records: Sequence[Record], routes: Sequence[Route]) -> None:
+def check_routes(name: str, records: Sequence[RouteRecord], routes: Sequence[BenchmarkRoute]) -> None:
     """Refuse a route file that is neither the run's own, nor a part or an extension of it."""
     towns = {route.id: ("", route.town) for route in routes}
     driven = {record.route_id for record in records}
@@ -54,7 +54,7 @@ def check_routes(name: str, records: Sequence[Record], routes: Sequence[Route]) 
         )
 
 
-def match_records(name: str, records: Iterable[Record], routes: Sequence[Route]) -> Matched:
+def match_records(name: str, records: Iterable[RouteRecord], routes: Sequence[BenchmarkRoute]) -> Matched:
     """Keep one record for each drive: the first that was not interrupted, never the best."""
     ids = {route.id for route in routes}
     drives, unknown = defaultdict(list), set()
@@ -80,12 +80,12 @@ class MethodScores:
     """The scores of one method. Every figure is in percent."""
 
     name: str
-    routes: Sequence[Route]
+    routes: Sequence[BenchmarkRoute]
     matched: Matched
     protocol: str
     version: str
     thresholds: Mapping[str, float]  # by route id: the share of the route at which its sign is passed
-    comfort: Mapping[Drive, float]  # 0…1
+    comfort: Mapping[RouteResult, float]  # 0…1
 
     @cached_property
     def drives(self) -> pd.DataFrame:
@@ -97,7 +97,7 @@ class MethodScores:
         labels = ["route_id", "repetition", "town", "scenario_type", "status"]
         return pd.DataFrame(rows, columns=[*labels, *HEADLINES, *ABILITIES, "traffic_signs_most"])
 
-    def _row(self, route: Route, repetition: int) -> dict:
+    def _row(self, route: BenchmarkRoute, repetition: int) -> dict:
         row = {"route_id": route.id, "repetition": repetition, "town": route.town}
         row |= {"scenario_type": route.scenario_type}
         record = self.matched.counted.get((route.id, repetition))
@@ -115,7 +115,7 @@ class MethodScores:
             "comfort": 100 * self.comfort.get((route.id, repetition), math.nan),
         }
 
-    def route_score(self, record: Record) -> float:
+    def route_score(self, record: RouteRecord) -> float:
         """A drive's Driving Score: as recorded for Bench2Drive, else rebuilt from its infractions."""
         if self.protocol == "bench2drive":
             return record.score
@@ -141,12 +141,12 @@ class MethodScores:
         return self.drives["traffic_signs"].equals(self.drives["traffic_signs_most"])
 
     @property
-    def missing(self) -> list[Drive]:
+    def missing(self) -> list[RouteResult]:
         """The drives that have no record, in the route file's order."""
         drives = ((route.id, number) for route in self.routes for number in self.matched.repetitions)
         return [drive for drive in drives if drive not in self.matched.counted]
 
-    def worst_failure(self) -> tuple[str, Record] | None:
+    def worst_failure(self) -> tuple[str, RouteRecord] | None:
         """The weakest ability and its lowest-scoring failed drive; None if no ability has a failure.
 
         A range counts as its middle. A drive that was interrupted is chosen only if there is no other.

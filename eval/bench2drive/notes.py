@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from olcl_gym.bench2drive.penalties import PROTOCOLS
-from olcl_gym.bench2drive.records import Record
-from olcl_gym.eval.bench2drive.method import Drive, MethodScores
+from olcl_gym.bench2drive.records import RouteRecord
+from olcl_gym.eval.bench2drive.method import MethodScores, RouteResult
 from olcl_gym.eval.bench2drive.sources import listing
 
 PENALTY_ROUNDING = 1e-3  # Messages round the percentages from which a penalty is rebuilt.
 
 
-def labels(method: MethodScores, drives: Iterable[Drive]) -> list[str]:
+def labels(method: MethodScores, drives: Iterable[RouteResult]) -> list[str]:
     """Route ids, with the repetition if there are several."""
     repeated = len(method.matched.repetitions) > 1
     return [f"{route_id}_rep{number}" if repeated else route_id for route_id, number in drives]
@@ -53,7 +53,7 @@ def _coverage(method: MethodScores) -> Iterator[str]:
 
 
 def _penalties(method: MethodScores) -> Iterator[str]:
-    def fits(record: Record, protocol: str) -> bool:
+    def fits(record: RouteRecord, protocol: str) -> bool:
         return (
             not record.completion or abs(record.penalty - record.penalty_under(protocol)) < PENALTY_ROUNDING
         )

@@ -13,17 +13,17 @@ import pandas as pd
 from olcl_gym.bench2drive.abilities import ABILITIES
 from olcl_gym.bench2drive.files import Bench2DriveFileError
 from olcl_gym.bench2drive.penalties import check_protocol
-from olcl_gym.bench2drive.records import Record
-from olcl_gym.bench2drive.routes import Route, read_routes, select_routes
+from olcl_gym.bench2drive.records import RouteRecord
+from olcl_gym.bench2drive.routes import BenchmarkRoute, read_routes, select_routes
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.bench2drive import signs
 from olcl_gym.eval.bench2drive.comfort import comfort, motion_files, read_motion
 from olcl_gym.eval.bench2drive.method import (
     HEADLINES,
     RATES,
-    Drive,
     Matched,
     MethodScores,
+    RouteResult,
     check_routes,
     match_records,
 )
@@ -97,8 +97,8 @@ def score_files(
 
 
 def score_records(
-    methods: Mapping[str, Iterable[Record]],
-    routes: Sequence[Route],
+    methods: Mapping[str, Iterable[RouteRecord]],
+    routes: Sequence[BenchmarkRoute],
     *,
     protocol: str = "bench2drive",
     version: str = "0.0.4",
@@ -133,14 +133,16 @@ def score_records(
     return Scores(scored, notes)
 
 
-def _undecided(matches: Iterable[Matched], routes: Sequence[Route], version: str) -> list[Route]:
+def _undecided(
+    matches: Iterable[Matched], routes: Sequence[BenchmarkRoute], version: str
+) -> list[BenchmarkRoute]:
     """The routes whose Traffic Signs credit depends on the map. Large towns are slow to load."""
     records = (record for matched in matches for record in matched.counted.values())
     ids = {record.route_id for record in records if len(set(signs.credit(record, math.nan, version))) > 1}
     return [route for route in routes if route.id in ids and "traffic_signs" in route.abilities]
 
 
-def _comfort(matched: Matched, folders: Sequence[Path], notes: list[str]) -> dict[Drive, float]:
+def _comfort(matched: Matched, folders: Sequence[Path], notes: list[str]) -> dict[RouteResult, float]:
     """Comfort of each drive whose motion was saved. An agent that is killed leaves a damaged file."""
     sources = {record.source for record in matched.counted.values() if record.source}
     files = motion_files(folders or sorted(Path(source).parent for source in sources))

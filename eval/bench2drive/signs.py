@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from olcl_gym.bench2drive.maps import load_map, map_files
-from olcl_gym.bench2drive.records import Record
-from olcl_gym.bench2drive.routes import Route
+from olcl_gym.bench2drive.records import RouteRecord
+from olcl_gym.bench2drive.routes import BenchmarkRoute
 
 VERSIONS = ("0.0.3", "0.0.4")
 PAST_THE_SIGN = 8  # waypoints into the junction
 
 
-def credit(record: Record, threshold: float, version: str) -> tuple[float, float]:
+def credit(record: RouteRecord, threshold: float, version: str) -> tuple[float, float]:
     """The least and the most that a drive adds to Traffic Signs, from 0 to 1.
 
     Args:
@@ -30,7 +30,7 @@ def credit(record: Record, threshold: float, version: str) -> tuple[float, float
     return low, high
 
 
-def sign_thresholds(routes: Sequence[Route], maps: Path) -> tuple[dict[str, float], list[str]]:
+def sign_thresholds(routes: Sequence[BenchmarkRoute], maps: Path) -> tuple[dict[str, float], list[str]]:
     """The share of each route at which its sign is passed, by route id, and notes on those left out.
 
     Args:
@@ -51,7 +51,7 @@ def sign_thresholds(routes: Sequence[Route], maps: Path) -> tuple[dict[str, floa
     return thresholds, notes
 
 
-def _trace_town(file: Path, routes: Sequence[Route]) -> tuple[dict[str, float], list[str]]:
+def _trace_town(file: Path, routes: Sequence[BenchmarkRoute]) -> tuple[dict[str, float], list[str]]:
     town = load_map(file)
     from olcl_gym.eval.bench2drive.lanes import LaneGraph, TraceError  # Imports the optional carla wheel.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from olcl_gym.bench2drive.files import Bench2DriveFileError
-from olcl_gym.bench2drive.records import NotResultsError, Record, read_records
+from olcl_gym.bench2drive.records import NotResultsError, RouteRecord, read_records
 from olcl_gym.errors import SettingsError
 
 DEEPEST = 3  # levels of a folder that are searched for results
@@ -18,7 +18,7 @@ DEEPEST = 3  # levels of a folder that are searched for results
 class Sources:
     """Records by method, and notes on how they were found."""
 
-    methods: dict[str, list[Record]] = field(default_factory=dict)
+    methods: dict[str, list[RouteRecord]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -26,7 +26,7 @@ class Sources:
 class _File:
     path: Path
     argument: Path  # The file or folder that the user gave.
-    records: list[Record]
+    records: list[RouteRecord]
 
 
 def read_sources(arguments: Iterable[str | Path], repeats: bool = False) -> Sources:
@@ -119,7 +119,7 @@ def _group(files: list[_File], notes: list[str]) -> list[list[_File]]:
 
 def _rivals(files: Sequence[_File]) -> list[tuple[_File, _File]]:
     """Pairs of files that mostly hold different drives of the same routes."""
-    drives: dict[tuple[str, int], dict[_File, Record]] = defaultdict(dict)
+    drives: dict[tuple[str, int], dict[_File, RouteRecord]] = defaultdict(dict)
     for file in files:
         for record in file.records:
             if not record.interrupted:
@@ -154,9 +154,9 @@ def _names(groups: Sequence[Sequence[_File]]) -> list[str]:
     return [str(files[0].path) for files in groups]
 
 
-def _as_repetitions(records: Iterable[Record]) -> list[Record]:
+def _as_repetitions(records: Iterable[RouteRecord]) -> list[RouteRecord]:
     """Number each route's distinct drives from 0."""
-    seen: dict[str, list[Record]] = defaultdict(list)
+    seen: dict[str, list[RouteRecord]] = defaultdict(list)
     for record in records:
         if record not in seen[record.route_id]:
             seen[record.route_id].append(record)

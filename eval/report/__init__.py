@@ -13,7 +13,7 @@ from olcl_gym.eval.stats.coefficients import Method, check_method
 from olcl_gym.eval.stats.spreadsheet import without_formulas
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.runs import Results
+    from olcl_gym.eval.results.finished_run import Results
 
 __all__ = ["write_report"]
 

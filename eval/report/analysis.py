@@ -10,7 +10,7 @@ from olcl_gym.eval import stats
 from olcl_gym.eval.stats.coefficients import Method
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.runs import Results
+    from olcl_gym.eval.results.finished_run import Results
 
 # The metrics that stand for driving as a whole, in order of preference. A lead in comfort against a lag
 # in progress is a trade-off; only between these is it a disagreement about who drives better.

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from olcl_gym.conventions import OPEN_LOOP
-from olcl_gym.eval.job import REFERENCE
+from olcl_gym.conventions import OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.text import count, listing
 

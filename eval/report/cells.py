@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from olcl_gym.eval.job import REFERENCE
+from olcl_gym.conventions import REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.figures import colours
 from olcl_gym.eval.report.text import MISSING

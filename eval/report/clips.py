@@ -15,7 +15,7 @@ _SIZE = 320  # px, of each mode's view
 
 
 @dataclass(frozen=True)
-class Clip:
+class FailureVideo:
     """A video of one row of the failure list, or the reason why there is none."""
 
     row: int
@@ -24,7 +24,7 @@ class Clip:
     error: str = ""
 
 
-def make_clips(analysis: Analysis, folder: Path, count: int) -> list[Clip]:
+def make_clips(analysis: Analysis, folder: Path, count: int) -> list[FailureVideo]:
     """Write up to `count` videos into the folder: each policy's worst scene, then each one's next."""
     failures = analysis.failures.drop_duplicates("scenario_id")
     turn = failures.groupby("policy").cumcount() + len(failures) * failures["expert_fault"]
@@ -35,7 +35,7 @@ def make_clips(analysis: Analysis, folder: Path, count: int) -> list[Clip]:
     ]
 
 
-def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> Clip:
+def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> FailureVideo:
     from olcl_gym.eval.videos import episode_video
 
     episodes = analysis.table.episodes
@@ -53,5 +53,5 @@ def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> Clip:
     try:
         episode_video(run, policy, failure["scenario_id"], int(failure["seed"]), path, _SIZE, modes=modes)
     except (OlclError, OSError) as error:  # such as scenes that have moved: the statistics still stand
-        return Clip(failure.name, caption, error=str(error))
-    return Clip(failure.name, caption, base64.b64encode(path.read_bytes()).decode())
+        return FailureVideo(failure.name, caption, error=str(error))
+    return FailureVideo(failure.name, caption, base64.b64encode(path.read_bytes()).decode())

@@ -5,7 +5,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 
-from olcl_gym.eval.job import REFERENCE
+from olcl_gym.conventions import REFERENCE
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.svg import GRID, LETTER, MUTED, PAPER, Canvas, shorten

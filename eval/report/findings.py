@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP
-from olcl_gym.eval.job import REFERENCE
+from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, listing, number, share
 from olcl_gym.eval.stats.intervals import ALPHA

@@ -13,13 +13,13 @@ from olcl_gym.eval.report import correlation_figures, failure_tables, figures, t
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.caveats import caveats
 from olcl_gym.eval.report.cells import MOST_ROWS, Table
-from olcl_gym.eval.report.clips import Clip
+from olcl_gym.eval.report.clips import FailureVideo
 from olcl_gym.eval.report.findings import findings
 from olcl_gym.eval.report.svg import Canvas
 from olcl_gym.eval.report.text import MODE_NAMES
 
 
-def render_page(analysis: Analysis, clips: list[Clip], files: Path) -> str:
+def render_page(analysis: Analysis, clips: list[FailureVideo], files: Path) -> str:
     """The whole page. Each figure in it is also saved in the folder `files`."""
     saved: list[str] = []
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from olcl_gym.conventions import REFERENCE
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.job import REFERENCE
 from olcl_gym.eval.stats.table import SceneTable
 from olcl_gym.metrics.registry import Metric
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.runs import Results
+    from olcl_gym.eval.results.finished_run import Results
 
 
 @dataclass(frozen=True)

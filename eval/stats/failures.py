@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import OPEN_LOOP, Array
-from olcl_gym.eval.job import REFERENCE
+from olcl_gym.conventions import OPEN_LOOP, REFERENCE, Array
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
 _DETAILS = ["at_fault_collision", "offroad", "first_at_fault_step", "first_offroad_step", "progress"]

@@ -6,7 +6,7 @@ Rows hold levels: their distinct values, numbered in order from 0.
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.sim.jit import kernel
+from olcl_gym.kernels.jit import kernel
 
 
 def taus(x: Array, y: Array, weights: Array) -> Array:

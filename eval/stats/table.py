@@ -7,9 +7,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, Array
+from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, REFERENCE, Array
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.job import REFERENCE
 from olcl_gym.metrics import METRICS, Metric
 
 _KEYS = ["policy", "mode", "scenario_id"]

@@ -31,7 +31,7 @@ class NotResultsError(Bench2DriveFileError):
 
 
 @dataclass(frozen=True)
-class Record:
+class RouteRecord:
     """One drive of one route. Records are equal if they describe the same drive, whatever their source."""
 
     route_id: str  # As in the route file: "1711".
@@ -78,7 +78,7 @@ class Record:
         )
 
 
-def read_records(path: str | Path) -> list[Record]:
+def read_records(path: str | Path) -> list[RouteRecord]:
     """The records of a result file: a checkpoint, a shard or a merged file."""
     path = Path(path).expanduser()
     content = read_bytes(path)
@@ -104,7 +104,7 @@ def _may_be_results(text: str) -> bool:
     return "_checkpoint" in text or '{"_checkpoint'.startswith("".join(text.split()))
 
 
-def parse_record(entry: Any, source: str = "") -> Record:
+def parse_record(entry: Any, source: str = "") -> RouteRecord:
     """One entry of `_checkpoint.records`, checked. `source` names its origin in messages."""
     name = entry.get("route_id") if isinstance(entry, dict) else None
     match = _ROUTE_ID.fullmatch(name) if isinstance(name, str) else None
@@ -115,7 +115,7 @@ def parse_record(entry: Any, source: str = "") -> Record:
         if not isinstance(status, str) or not _STATUS.fullmatch(status):
             raise ValueError(f"'status' is {status!r}, not Perfect, Completed, Started or Failed")
         infractions = _infractions(entry)
-        return Record(
+        return RouteRecord(
             route_id=match[1],
             repetition=int(match[2] or 0),
             status=status,

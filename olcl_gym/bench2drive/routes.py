@@ -19,7 +19,7 @@ DEV10 = ("2091", "3255", "3514", "17569", "25378", "25381", "25424", "26405", "2
 
 
 @dataclass(frozen=True)
-class Route:
+class BenchmarkRoute:
     """One route. Positions are in CARLA's left-handed world frame."""
 
     id: str
@@ -38,7 +38,7 @@ class Route:
         return abilities_of(self.scenario_type)
 
 
-def read_routes(path: str | Path) -> list[Route]:
+def read_routes(path: str | Path) -> list[BenchmarkRoute]:
     """The routes of an XML route file, in file order."""
     path = Path(path).expanduser()
     content = read_bytes(path)
@@ -59,7 +59,7 @@ def read_routes(path: str | Path) -> list[Route]:
     return routes
 
 
-def _route(element: Element, path: Path) -> Route:
+def _route(element: Element, path: Path) -> BenchmarkRoute:
     name, town = element.get("id", "").strip(), element.get("town", "").strip()
     if not name or not town:
         raise Bench2DriveFileError(f"{path} has a <route> without an id or a town. Add both.")
@@ -72,10 +72,12 @@ def _route(element: Element, path: Path) -> Route:
     if not np.isfinite(waypoints).all():
         raise Bench2DriveFileError(bad_position)
     types = tuple(scenario.get("type", "") for scenario in element.iterfind("scenarios/scenario"))
-    return Route(name, town, types, waypoints.reshape(-1, 3))
+    return BenchmarkRoute(name, town, types, waypoints.reshape(-1, 3))
 
 
-def select_routes(routes: Sequence[Route], subset: str | int | Iterable[str | int] | None) -> list[Route]:
+def select_routes(
+    routes: Sequence[BenchmarkRoute], subset: str | int | Iterable[str | int] | None
+) -> list[BenchmarkRoute]:
     """The chosen routes, in file order.
 
     Args:
@@ -96,7 +98,7 @@ def select_routes(routes: Sequence[Route], subset: str | int | Iterable[str | in
     return [route for route in routes if route.id in chosen]
 
 
-def _ids(term: str, routes: Sequence[Route], places: dict[str, int]) -> Sequence[str]:
+def _ids(term: str, routes: Sequence[BenchmarkRoute], places: dict[str, int]) -> Sequence[str]:
     if term in places:
         return [term]
     if term.lower() == "all":
@@ -118,7 +120,7 @@ def _ids(term: str, routes: Sequence[Route], places: dict[str, int]) -> Sequence
     return [route.id for route in routes[places[first] : places[last] + 1]]
 
 
-def balanced_sample(routes: Sequence[Route], count: int, seed: int = 0) -> list[Route]:
+def balanced_sample(routes: Sequence[BenchmarkRoute], count: int, seed: int = 0) -> list[BenchmarkRoute]:
     """`count` routes, in file order, spread evenly over abilities and then over scenario types.
 
     With the same seed, a larger sample contains the smaller one, so a run can be extended.
@@ -130,7 +132,7 @@ def balanced_sample(routes: Sequence[Route], count: int, seed: int = 0) -> list[
     types: Counter[str] = Counter()
     tested = {route.id: route.abilities for route in routes}
 
-    def surplus(route: Route) -> tuple[float, int]:
+    def surplus(route: BenchmarkRoute) -> tuple[float, int]:
         most_covered = max((covered[ability] for ability in tested[route.id]), default=np.inf)
         return most_covered, types[route.scenario_type]
 

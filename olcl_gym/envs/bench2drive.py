@@ -8,9 +8,8 @@ import numpy as np
 from olcl_gym.backends.bench2drive.base import Bench2DriveBackend, Options
 from olcl_gym.backends.bench2drive.live import LiveBackend
 from olcl_gym.backends.bench2drive.replay import ReplayBackend
-from olcl_gym.backends.bench2drive.rig import sensor_space
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.single import DriveEnv
 from olcl_gym.errors import SettingsError
 
@@ -37,8 +36,6 @@ class Bench2DriveEnv(DriveEnv):
         super().__init__(
             render_mode=render_mode, backend=self._make_backend, mode=mode or REACTIVE, **DEFAULTS | arguments
         )
-        if self.settings.observation == "sensors":
-            self.observation_space = sensor_space(self.backend.sensors)
 
     def _make_backend(self, settings: Settings, _num_envs: int) -> Bench2DriveBackend:
         if settings.mode == NONREACTIVE:

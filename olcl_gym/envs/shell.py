@@ -3,18 +3,17 @@
 import dataclasses
 import pkgutil
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from olcl_gym.conventions import DT, NONREACTIVE, Array
-from olcl_gym.envs.scenes import ScenePool
-from olcl_gym.envs.settings import Settings, check_choice
-from olcl_gym.envs.simulator import BackendSpec, Simulator
-from olcl_gym.errors import SettingsError
-
-if TYPE_CHECKING:
-    from olcl_gym.metrics import Metric
+from olcl_gym.engine.scene_pool import ScenePool
+from olcl_gym.engine.settings import Settings
+from olcl_gym.envs.factory import BackendSpec, make_simulator
+from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.metrics import Metric, measure, select
+from olcl_gym.metrics.rewards import make_reward
 
 RENDER_MODES = ["rgb_array", "human"]
 METADATA = {"render_modes": RENDER_MODES, "render_fps": round(1 / DT)}
@@ -63,7 +62,7 @@ class Shell:
         self.reward: Any = None
         self.needs_reset = True
         self._backend, self._threads, self._viewer = backend, threads, None
-        self.simulator = Simulator(
+        self.simulator = make_simulator(
             Settings(**settings), num_envs, backend, threads, record or bool(render_mode)
         )
         if metrics:
@@ -87,8 +86,6 @@ class Shell:
 
     def add_metrics(self, names: Iterable[str]) -> None:
         """Report these metrics or families too, as the metric wrappers do."""
-        from olcl_gym.metrics import select
-
         self.metrics = list(
             dict.fromkeys([*self.metrics, *select([names] if isinstance(names, str) else names)])
         )
@@ -96,13 +93,11 @@ class Shell:
 
     def set_reward(self, reward: Any) -> None:
         """Pay by declared metrics, as `MetricReward` does."""
-        self.reward = pkgutil.resolve_name("olcl_gym.metrics.rewards:make_reward")(reward)
+        self.reward = make_reward(reward)
         self._start_recording()
 
     def episode_metrics(self, index: int) -> dict[str, float | str]:
         """The chosen metrics of one env's episode so far."""
-        from olcl_gym.metrics import measure
-
         return measure(self.simulator.drive(index), self.metrics)
 
     def successes(self) -> Array:
@@ -135,7 +130,9 @@ class Shell:
             self._rebuild(self.settings, True)
 
     def _rebuild(self, settings: Settings, record: int) -> None:
-        simulator = Simulator(settings, self.simulator.num_envs, self._backend, self._threads, bool(record))
+        simulator = make_simulator(
+            settings, self.simulator.num_envs, self._backend, self._threads, bool(record)
+        )
         self.simulator.close()
         self.simulator, self.needs_reset = simulator, True
 

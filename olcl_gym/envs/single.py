@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.envs.observations import observation_of
+from olcl_gym.engine.observations import observation_of
 from olcl_gym.envs.shell import INFO_FLAGS, METADATA, Shell, chosen_scenario
 from olcl_gym.sim.drive import Drive
 

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from olcl_gym.conventions import Array
-from olcl_gym.envs.observations import observation_of
+from olcl_gym.engine.observations import observation_of
 from olcl_gym.envs.shell import INFO_FLAGS, METADATA, Shell, chosen_scenario
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import ENDED

@@ -1,7 +1,13 @@
 """Metrics of a `Drive`. Importing this package declares the built-in ones."""
 
-from olcl_gym.backends.bench2drive import metrics as _carla  # noqa: F401
-from olcl_gym.metrics import episode, official, plans, signals, waymax  # noqa: F401
+from olcl_gym.metrics import (  # noqa: F401
+    bench2drive,
+    episode,
+    official,
+    plans,
+    signals,
+    waymax,
+)
 from olcl_gym.metrics.custom import declare_stepwise
 from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, measure, select
 

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.kernels.geometry import norm, speed_of, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.geometry import norm, speed_of, wrap_angle
-from olcl_gym.sim.jit import inline, kernel
 
 # nuPlan's bounds, drawn from its expert drives.
 MOST_BRAKING, MOST_ACCELERATION, MOST_LATERAL = 4.05, 2.40, 4.89  # m/s²

@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, OPEN_LOOP, START_STEP, Array, ObjectKind, Record
+from olcl_gym.kernels.geometry import boxes_overlap, speed_of
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.episode import distances_from_log, mean_known
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.expert import EXPERT_STEPS, command_distance, logged_command, logged_plan
-from olcl_gym.sim.geometry import boxes_overlap, speed_of
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.scene import Scene, logged_frame
-from olcl_gym.sim.vehicle import track
+from olcl_gym.sim.vehicle import track_plan
 
 MISS = 2.0  # m
 SECONDS = (1, 2, 3)
@@ -118,6 +118,6 @@ def _mean_command_error(scene: Scene, commands: Array, plan: Array) -> float:
         expert = logged_command(scene, step)
         if len(plan):
             logged_plan(scene, scene.log[step], step, plan)
-            expert = track(plan, wide(speed_of(scene.log[step])))
+            expert = track_plan(plan, wide(speed_of(scene.log[step])))
         total += command_distance(commands[step], expert)
     return total / (len(commands) - START_STEP)

@@ -4,9 +4,9 @@ import math
 from functools import partial
 
 from olcl_gym.conventions import DT, Record
+from olcl_gym.kernels.geometry import clip, norm, speed_of
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.geometry import clip, norm, speed_of
-from olcl_gym.sim.jit import kernel
 from olcl_gym.sim.roads import HALF_LANE
 from olcl_gym.sim.route import route_position
 from olcl_gym.sim.scene import Scene

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.kernels.geometry import norm, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.comfort import motion_rates, signed_speed, whole_jerk
 from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.geometry import norm, rotate_into, speed_of, to_frame, wrap_angle
-from olcl_gym.sim.jit import inline, kernel
 from olcl_gym.sim.scene import Scene
 
 # Waymax's limits for a feasible step.

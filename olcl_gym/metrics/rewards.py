@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from olcl_gym.conventions import MODES, OPEN_LOOP, START_STEP, Array
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.errors import SettingsError
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.errors import SettingsError, check_choice
 from olcl_gym.metrics.custom import CUSTOM_STEPWISE, StepFunction
-from olcl_gym.metrics.presets import PRESETS, Terms
 from olcl_gym.metrics.registry import METRICS, Metric, measure
+from olcl_gym.metrics.reward_presets import PRESETS, Terms
 from olcl_gym.metrics.signals import SIGNALS, STEPWISE, latest_signals
 from olcl_gym.metrics.stepwise import MEMORY, Reduce
 from olcl_gym.sim.world import ENDED

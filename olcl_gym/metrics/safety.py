@@ -4,10 +4,17 @@ import math
 from functools import partial
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.kernels.geometry import (
+    half_extent,
+    same_level,
+    speed_of,
+    time_to_collision,
+    to_frame,
+    within_reach,
+)
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.stepwise import Reduce, stepwise
 from olcl_gym.sim.events import STOP_AFTER
-from olcl_gym.sim.geometry import half_extent, same_level, speed_of, time_to_collision, to_frame, within_reach
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.leader import gap_on_route
 from olcl_gym.sim.roads import HALF_LANE, lane_alignment
 from olcl_gym.sim.route import route_point

@@ -6,6 +6,8 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import OPEN_LOOP, START_STEP, Array, Record
+from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.records import record
 from olcl_gym.metrics.comfort import COMFORT, comfort_signals
 from olcl_gym.metrics.progress import PROGRESS, progress_signals
 from olcl_gym.metrics.realism import REALISM, realism_signals
@@ -14,10 +16,8 @@ from olcl_gym.metrics.safety import SAFETY, safety_signals
 from olcl_gym.metrics.stepwise import MEMORY, Reduce
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.events import EVENTS, update_events
-from olcl_gym.sim.jit import inline, kernel
 from olcl_gym.sim.roads import lane_of
 from olcl_gym.sim.scene import Scene, scene_at
-from olcl_gym.sim.types import record
 from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
 
 STEPWISE = {entry.metric.name: entry for entry in (*SAFETY, *COMFORT, *PROGRESS, *REALISM)}

@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from olcl_gym.kernels.records import record
 from olcl_gym.metrics.registry import Metric
-from olcl_gym.sim.types import record
 
 
 class Reduce(IntEnum):

@@ -5,6 +5,7 @@ from typing import Any
 from olcl_gym.conventions import CLOSED_LOOP, START_STEP
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.sim.drive import Drive
+from olcl_gym.waymax_state.installation import load_waymax
 
 
 def _metric(name: str, unit: str, description: str, better: Any = "lower", **more: Any) -> Metric:
@@ -22,7 +23,8 @@ def _metric(name: str, unit: str, description: str, better: Any = "lower", **mor
 )
 def waymax_metrics(drive: Drive) -> dict[str, float]:
     """Those that apply to the drive's scene."""
-    from olcl_gym.backends.waymax import step_values
+    load_waymax()
+    from olcl_gym.waymax_state.measures import step_values
 
     values = {}
     for name, steps in step_values(drive).items() if drive.last_step > START_STEP else ():

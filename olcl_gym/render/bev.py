@@ -1,16 +1,14 @@
 """The "bev" observation: a small top-down image around the ego, for convolutional policies."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from olcl_gym.conventions import Array
-from olcl_gym.envs.observations import ObservationKind
+from olcl_gym.engine.batch import Batch
+from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.render.bev_layers import SHAPE, draw_batch
-
-if TYPE_CHECKING:
-    from olcl_gym.envs.simulator import Simulator
 
 
 class BevObservation(ObservationKind):
@@ -21,7 +19,7 @@ class BevObservation(ObservationKind):
     def __init__(self) -> None:
         self.space = spaces.Box(0, 255, SHAPE, np.uint8)
 
-    def observe(self, simulator: "Simulator", vectors: Array) -> Any:
-        images = np.zeros((simulator.num_envs, *SHAPE), np.uint8)
-        simulator.in_threads(lambda first, end: draw_batch(simulator.world, first, end, images))
+    def observe(self, batch: Batch, vectors: Array) -> Any:
+        images = np.zeros((batch.num_envs, *SHAPE), np.uint8)
+        batch.in_threads(lambda first, end: draw_batch(batch.world, first, end, images))
         return images

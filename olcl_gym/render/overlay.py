@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, REACTIVE, START_STEP, Array
 from olcl_gym.render import theme
+from olcl_gym.render.annotations import Moment
 from olcl_gym.render.raster import paint, stamp
 from olcl_gym.render.shapes import boxes
-from olcl_gym.render.story import Moment
 
 MODE_TITLES = {
     OPEN_LOOP: "Open loop",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.kernels.jit import inline, kernel
 
 View = tuple[float, float, float, float, float, float]
 Box = tuple[float, float, float, float, float, float]  # px: x, y, cos, sin, half the length, half the width

@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 
 from olcl_gym.conventions import DT, Array
-from olcl_gym.scenarios.readers.formats import masked_crc
+from olcl_gym.files import masked_crc
 
 Value = dict[str, Any]  # the fields of TensorBoard's Summary.Value, such as "tag" and "simple_value"
 

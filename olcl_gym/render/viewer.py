@@ -1,13 +1,11 @@
 """What `env.render()` calls."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from olcl_gym.conventions import DT, Array
+from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.render.picture import Painter
-
-if TYPE_CHECKING:
-    from olcl_gym.envs.simulator import Simulator
 
 
 class Viewer:

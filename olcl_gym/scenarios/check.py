@@ -4,10 +4,10 @@ import numpy as np
 
 from olcl_gym.conventions import LANES, START_STEP, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.limits import MAX_DISTANCE, MAX_SIZE, MAX_SPEED, MAX_TEXT
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
-from olcl_gym.sim.jit import kernel
 
 ROUTE_SOURCES = ("supplied", "lanes", "log")
 _MAX_HEADING = np.pi + 1e-6  # pi rounds up in float32

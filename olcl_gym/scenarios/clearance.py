@@ -3,9 +3,9 @@
 import numpy as np
 
 from olcl_gym.conventions import EDGES, START_STEP, Array, ObjectKind
+from olcl_gym.kernels.polylines import in_frame, smoothed, tangents, unit_vectors
 from olcl_gym.scenarios.lanes import SAME_LEVEL, SPACING
-from olcl_gym.scenarios.matching import Drive
-from olcl_gym.scenarios.polylines import in_frame, smoothed, tangents, unit_vectors
+from olcl_gym.scenarios.matching import LoggedPath
 from olcl_gym.scenarios.scenario import RoadMap, Tracks
 
 MARGIN = 0.4  # m between the ego's side and a parked car
@@ -19,7 +19,7 @@ _ALONGSIDE = 3.0  # m between the route and the log
 _MAX_PASSES = 4
 
 
-def steer_clear(points: Array, drive: Drive, tracks: Tracks, road_map: RoadMap) -> Array:
+def steer_clear(points: Array, drive: LoggedPath, tracks: Tracks, road_map: RoadMap) -> Array:
     """Evenly spaced route points, moved sideways as little as clears parked cars and keeps to the road."""
     directions = tangents(points)
     normals = directions[:, ::-1] * [-1, 1]
@@ -36,7 +36,9 @@ def steer_clear(points: Array, drive: Drive, tracks: Tracks, road_map: RoadMap) 
     return points + np.pad(smoothed(shift[:, None], 3.0) * normals, [(0, 0), (0, 1)])
 
 
-def _room_between_cars(points: Array, directions: Array, drive: Drive, tracks: Tracks) -> tuple[Array, Array]:
+def _room_between_cars(
+    points: Array, directions: Array, drive: LoggedPath, tracks: Tracks
+) -> tuple[Array, Array]:
     """For each point, the least and the most that it may move to the left."""
     least, most = np.full(len(points), -_NEAR), np.full(len(points), _NEAR)
     ego_length, ego_width, _ = tracks.size[0, START_STEP]
@@ -67,7 +69,7 @@ def _passes(points: Array, place: Array) -> Array:
     return closest[np.abs(points[closest, 2] - place[2]) < SAME_LEVEL][:_MAX_PASSES]
 
 
-def _logged_shift(drive: Drive, point: Array, direction: Array) -> float:
+def _logged_shift(drive: LoggedPath, point: Array, direction: Array) -> float:
     """How far to the left of a route point the log runs, or 0 if it does not come this way."""
     offsets = drive.points - point
     station = np.hypot(offsets[:, 0], offsets[:, 1]).argmin()

@@ -7,10 +7,10 @@ import orjson
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
 from olcl_gym.scenarios.simplify import simplify
-from olcl_gym.sim.jit import kernel
 
 # Objects, steps, valid states, features, map points, successors, stop links, lights and route points.
 _COUNTS = struct.Struct("<9I4x")

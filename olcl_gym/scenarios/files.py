@@ -37,7 +37,7 @@ class SceneFiles(Part):
     def read(self, index: int) -> Scenario:
         file = self.files[index]
         if file.is_clip:
-            from olcl_gym.backends.bench2drive.clips import read_scenario
+            from olcl_gym.scenarios.readers.carla.clips import read_scenario
 
             return read_scenario(Path(file.path))
         with reading(str(file)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, Array
-from olcl_gym.scenarios.polylines import arc_lengths, in_frame, interpolate, unit_vectors
+from olcl_gym.kernels.polylines import arc_lengths, in_frame, interpolate, unit_vectors
 from olcl_gym.scenarios.scenario import RoadMap
 
 SPACING = 1.0  # m between samples, at most

@@ -9,9 +9,9 @@ import numpy as np
 
 from olcl_gym.conventions import DT, Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.polylines import arc_lengths, in_frame, interpolate, smoothed, unit_vectors
 from olcl_gym.scenarios.lanes import OFF_LANE, SAME_LEVEL, SPACING, Lanes
 from olcl_gym.scenarios.limits import MAX_DRIVE
-from olcl_gym.scenarios.polylines import arc_lengths, in_frame, interpolate, smoothed, unit_vectors
 from olcl_gym.scenarios.scenario import Tracks
 
 _MOVED = 0.5  # m: anything less may be the jitter of a car at rest
@@ -28,7 +28,7 @@ _OVERLAP_COST = 2.0  # the same, where the two lanes lie on top of each other
 
 
 @dataclass(frozen=True)
-class Drive:
+class LoggedPath:
     """The ego's logged path as stations about a metre apart. Reversing and standing are left out."""
 
     points: Array  # (K, 3) m, on the road surface
@@ -54,7 +54,7 @@ class _Option(NamedTuple):
     at_end: bool = False
 
 
-def logged_drive(tracks: Tracks) -> Drive:
+def logged_path(tracks: Tracks) -> LoggedPath:
     """The ego's path over the steps at which it is valid."""
     steps = np.flatnonzero(tracks.valid[0])
     points = tracks.position[0, steps] - tracks.size[0, steps] * [0, 0, 0.5]
@@ -69,7 +69,7 @@ def logged_drive(tracks: Tracks) -> Drive:
     at = np.linspace(0, arcs[-1], round(arcs[-1] / SPACING) + 1)
     stations = interpolate(at, arcs, np.column_stack([points[kept], directions[kept], speeds]))
     directions = unit_vectors(np.arctan2(stations[:, 4], stations[:, 3]))
-    return Drive(smoothed(stations[:, :3], 1.0), directions, stations[:, 5])
+    return LoggedPath(smoothed(stations[:, :3], 1.0), directions, stations[:, 5])
 
 
 def _advancing(points: Array, directions: Array) -> list[int]:
@@ -84,7 +84,7 @@ def _advancing(points: Array, directions: Array) -> list[int]:
     return kept
 
 
-def match_lanes(drive: Drive, lanes: Lanes) -> Match:
+def match_lanes(drive: LoggedPath, lanes: Lanes) -> Match:
     """The lanes that the drive follows. Only geometry is used, so maps need not say how lanes connect."""
     chosen = _cheapest(_options(drive, lanes))
     samples = np.array([option.sample for option in chosen])
@@ -104,7 +104,7 @@ def match_lanes(drive: Drive, lanes: Lanes) -> Match:
     return Match(samples, points, gaps)
 
 
-def _options(drive: Drive, lanes: Lanes) -> list[list[_Option]]:
+def _options(drive: LoggedPath, lanes: Lanes) -> list[list[_Option]]:
     """For each station, being off the lanes, and the best few lanes that pass it."""
     options = [[_Option(_OFF_LANE_COST)] for _ in drive.points]
     for start in range(0, len(options), _BATCH):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from olcl_gym.conventions import DT, Array
+from olcl_gym.kernels.polylines import arc_lengths, in_frame, interpolate, smoothed, smoothstep, tangents
 from olcl_gym.scenarios.check import check_route
 from olcl_gym.scenarios.clearance import steer_clear
 from olcl_gym.scenarios.lanes import OFF_LANE, SPACING, Lanes, Leg
 from olcl_gym.scenarios.limits import MAX_DRIVE
-from olcl_gym.scenarios.matching import Drive, Match, logged_drive, match_lanes
-from olcl_gym.scenarios.polylines import arc_lengths, in_frame, interpolate, smoothed, smoothstep, tangents
+from olcl_gym.scenarios.matching import LoggedPath, Match, logged_path, match_lanes
 from olcl_gym.scenarios.scenario import RoadMap, Route, Tracks
 
 BEHIND = 20.0  # m of route before the ego's first position
@@ -30,14 +30,14 @@ class Course:
     """A route, and what deriving it showed about the logged drive."""
 
     route: Route
-    drive: Drive
+    drive: LoggedPath
     features: Array  # map indices of the lanes that the ego drove
     changes_lane: bool
 
 
 def derive_route(tracks: Tracks, road_map: RoadMap, paths: Sequence[Array] = ()) -> Course:
     """A route along the best of `paths`, along lane centres beyond it, and along the log off the lanes."""
-    drive = logged_drive(tracks)
+    drive = logged_path(tracks)
     lanes = Lanes(road_map, _closest_path(drive, paths))
     match = match_lanes(drive, lanes)
     length = min(LENGTH_PER_10_S * math.ceil((tracks.valid.shape[1] - 1) * DT / 10), MAX_DRIVE)
@@ -58,7 +58,7 @@ def supplied_route(tracks: Tracks, road_map: RoadMap, points: Array) -> Course:
     """A route through exactly these points, unless it runs out before the log does and has to be extended."""
     check_route(Route(points, "supplied"))
     points = points[np.append(True, np.diff(points[:, :2], axis=0).any(axis=1))]
-    drive = logged_drive(tracks)
+    drive = logged_path(tracks)
     last_step = points[-1, :2] - points[-2, :2]
     overrun, _ = in_frame(drive.points[-1] - points[-1], last_step / np.hypot(*last_step))
     if overrun > _OVERRUN and arc_lengths(points)[-1] < BEHIND + len(drive.points) * SPACING:
@@ -67,7 +67,7 @@ def supplied_route(tracks: Tracks, road_map: RoadMap, points: Array) -> Course:
     return _course(Route(points, "supplied"), drive, match_lanes(drive, lanes), lanes)
 
 
-def _closest_path(drive: Drive, paths: Sequence[Array]) -> list[Array]:
+def _closest_path(drive: LoggedPath, paths: Sequence[Array]) -> list[Array]:
     """The one path that stays closest to the drive, if there are any."""
     probes = drive.points[:: len(drive.points) // 20 + 1, None, :2]
     usable = [path for path in paths if (path[:, :2] != path[:1, :2]).any()]
@@ -77,7 +77,7 @@ def _closest_path(drive: Drive, paths: Sequence[Array]) -> list[Array]:
     return [usable[np.argmin(misses)]] if usable else []
 
 
-def _join(drive: Drive, match: Match, lanes: Lanes, length: float) -> tuple[Array, int]:
+def _join(drive: LoggedPath, match: Match, lanes: Lanes, length: float) -> tuple[Array, int]:
     """Evenly spaced points before, along and after the drive, and the index at which the drive starts."""
 
     def follow(station: int, distance: float, sign: int) -> list[Leg]:
@@ -120,7 +120,7 @@ def _rounded(points: Array) -> Array:
     return points + share * (smoothed(points, 3.0) - points)
 
 
-def _course(route: Route, drive: Drive, match: Match, lanes: Lanes) -> Course:
+def _course(route: Route, drive: LoggedPath, match: Match, lanes: Lanes) -> Course:
     on_lane = np.flatnonzero(match.samples != OFF_LANE)
     samples = match.samples[on_lane]
     # A lane change is a sideways step between lanes that run side by side, at stations close together.

@@ -11,14 +11,10 @@ import platformdirs
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.files import masked_crc
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.locations import File
-from olcl_gym.scenarios.readers.formats import (
-    RECORD_HEADER,
-    masked_crc,
-    reading,
-    record_length,
-)
+from olcl_gym.scenarios.readers.formats import RECORD_HEADER, reading, record_length
 from olcl_gym.scenarios.readers.wire import Spans
 from olcl_gym.scenarios.readers.womd_example import example_id, read_example
 from olcl_gym.scenarios.readers.womd_proto import is_proto, proto_id, read_proto

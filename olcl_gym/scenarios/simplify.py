@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from olcl_gym.conventions import EDGES, Array
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.scenarios.scenario import RoadMap
-from olcl_gym.sim.jit import kernel
 
 EDGE_TOLERANCE = 0.03  # m: off-road verdicts rest on the edges
 TOLERANCE = 0.05  # m, for everything else

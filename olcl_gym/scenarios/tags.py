@@ -3,8 +3,8 @@
 import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array, ObjectKind
+from olcl_gym.kernels.polylines import arc_lengths, in_frame, unit_vectors
 from olcl_gym.scenarios.lanes import SAME_LEVEL
-from olcl_gym.scenarios.polylines import arc_lengths, in_frame, unit_vectors
 from olcl_gym.scenarios.route import Course
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Tracks
 

@@ -1,1 +1,1 @@
-"""Compiled kernels: geometry, vehicle, tracker, traffic and observations."""
+"""Scenes laid out for kernels, and the compiled step: vehicle, traffic, events and observations."""

@@ -10,10 +10,10 @@ from typing import cast
 import numpy as np
 
 from olcl_gym.conventions import Record
-from olcl_gym.sim.geometry import nearest_share
-from olcl_gym.sim.jit import inline, kernel, narrow
-from olcl_gym.sim.memory import prefetch
-from olcl_gym.sim.nearest import nearest_first
+from olcl_gym.kernels.geometry import nearest_share
+from olcl_gym.kernels.jit import inline, kernel, narrow
+from olcl_gym.kernels.memory import prefetch
+from olcl_gym.kernels.nearest import nearest_first
 from olcl_gym.sim.scene import CELL_SLOTS, CELLS_KEPT, Scene
 from olcl_gym.sim.types import NEARBY
 

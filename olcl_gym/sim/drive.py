@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.kernels.geometry import from_frame, set_heading
+from olcl_gym.kernels.jit import kernel, wide
+from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.sim.geometry import from_frame, set_heading
-from olcl_gym.sim.jit import kernel, wide
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.types import STATE
-from olcl_gym.sim.vehicle import drive, follow_ground
+from olcl_gym.sim.vehicle import follow_ground, step_bicycle
 
 LONGEST_TRACE = 80  # steps for which a control policy's commands are traced
 
@@ -94,7 +94,7 @@ def _trace_commands(scene: Scene, commands: Array, starts: Array, lengths: Array
         for ahead in range(lengths[plan]):
             command = commands[starts[plan] + ahead]
             path[ahead + 1] = path[ahead]
-            drive(path[ahead], wide(command[0]), wide(command[1]), path[ahead + 1])
+            step_bicycle(path[ahead], wide(command[0]), wide(command[1]), path[ahead + 1])
             follow_ground(scene, path[ahead], path[ahead + 1])
 
 

@@ -6,12 +6,12 @@ Envs end episodes and pay rewards by these events, and metrics are built on them
 import math
 
 from olcl_gym.conventions import Array, ObjectKind, Record
-from olcl_gym.sim.geometry import boxes_overlap, half_extent, norm, rotate_into, speed_of, to_frame
-from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.kernels.geometry import boxes_overlap, half_extent, norm, rotate_into, speed_of, to_frame
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.records import record
 from olcl_gym.sim.roads import is_straddling, offroad_depth
 from olcl_gym.sim.route import follow_route, forbids_crossing
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.types import record
 
 STANDING = 0.05  # m/s: nuPlan's limit for being stopped in a collision
 AXLE_SHARE = 1.461 / 5.176  # the rear axle is this share of the length behind the centre, as on nuPlan's car

@@ -1,8 +1,8 @@
 """How a simulator other than the built-in engine writes the coming step into the world."""
 
 from olcl_gym.conventions import Array
-from olcl_gym.sim.geometry import set_heading
-from olcl_gym.sim.jit import kernel
+from olcl_gym.kernels.geometry import set_heading
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.vehicle import follow_ground
 from olcl_gym.sim.world import RUNNING, World, end_frame, next_frame_start

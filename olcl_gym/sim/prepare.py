@@ -4,21 +4,30 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import CAR_LANES, EDGES, START_STEP, Array, FeatureKind, ObjectKind, Record
+from olcl_gym.conventions import (
+    CAR_LANES,
+    EDGES,
+    PAST_GOAL,
+    START_STEP,
+    Array,
+    FeatureKind,
+    ObjectKind,
+    Record,
+)
+from olcl_gym.kernels.geometry import norm, set_heading, speed_of, to_frame
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios.scenario import RoadMap, Scenario, Tracks
 from olcl_gym.scenarios.simplify import simplify
-from olcl_gym.sim.geometry import norm, set_heading, speed_of, to_frame
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import HALF_LANE, nearest_lane
 from olcl_gym.sim.route import follow_route, join_route
 from olcl_gym.sim.scene import Scene, working_memory
 from olcl_gym.sim.stops import find_stops
-from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, STATE, WAYPOINT
+from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, WAYPOINT
 
 SHORTEST_SEGMENT, LONGEST_SEGMENT = 0.01, 20.0  # m
 PARKED_WITHIN = 1.0  # m: a track that moves less than this only jitters
 LOOK_STRIDE = 3.0  # m between the waypoints that look-ahead visits
-PAST_GOAL = 200.0  # m that a live route runs on past its goal, for policies that look ahead
 LIMIT_STRIDE = 10  # m of route that share one look at the speed limit
 
 _LAYER_OF_KIND = np.full(256, 3)  # the order in which segments are stored; 3 is left out

@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Record
+from olcl_gym.kernels.geometry import corner, half_extent, nearest_share, norm, rotate_into, segment_direction
+from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.nearest import LAST_KEY, PLACE_MASK, sort_key
 from olcl_gym.sim.cells import (
     EDGE_LAYER,
     LANE_LAYER,
@@ -13,9 +16,6 @@ from olcl_gym.sim.cells import (
     cell_at,
     cell_centre,
 )
-from olcl_gym.sim.geometry import corner, half_extent, nearest_share, norm, rotate_into, segment_direction
-from olcl_gym.sim.jit import inline, kernel, narrow, wide
-from olcl_gym.sim.nearest import LAST_KEY, PLACE_MASK, sort_key
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
 

@@ -3,8 +3,8 @@
 import math
 
 from olcl_gym.conventions import Array, LightState, Record
-from olcl_gym.sim.geometry import clip, from_frame, norm, rotate_into, to_frame
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.kernels.geometry import clip, from_frame, norm, rotate_into, to_frame
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.sim.scene import Scene
 
 MAX_STRIDE = 8  # m that a projection may move in one step, so that it cannot jump to another leg

@@ -6,12 +6,13 @@ import functools
 import numpy as np
 
 from olcl_gym.conventions import Array
+from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at, integer_field
+from olcl_gym.kernels.jit import inline
+from olcl_gym.kernels.memory import CACHE_LINE
+from olcl_gym.kernels.nearest import RANKING
+from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.sim.bundle import Bundle, array_field, bundle_at, integer_field
-from olcl_gym.sim.jit import inline
-from olcl_gym.sim.memory import CACHE_LINE
-from olcl_gym.sim.nearest import RANKING
-from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STATE, STOP, WAYPOINT
+from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STOP, WAYPOINT
 
 CELL_SLOTS = 4096  # a power of two
 CELLS_KEPT = 256

@@ -3,17 +3,17 @@
 import math
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
+from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.memory import borrowed, prefetch
 from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
 from olcl_gym.sim.events import update_events
 from olcl_gym.sim.expert import command_distance, logged_command, logged_plan
-from olcl_gym.sim.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
-from olcl_gym.sim.jit import inline, kernel, wide
-from olcl_gym.sim.memory import borrowed, prefetch
 from olcl_gym.sim.observe import observe
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
-from olcl_gym.sim.vehicle import drive, follow_ground, track
+from olcl_gym.sim.vehicle import follow_ground, step_bicycle, track_plan
 from olcl_gym.sim.world import (
     EMPTY,
     ENDED,
@@ -119,7 +119,7 @@ def _decide(world: World, index: int, scene: Scene) -> None:
     ego = world.ego[index, step]
     if world.follows_plans:
         plan = world.plan[index]
-        command[0], command[1] = track(plan, wide(speed_of(ego)))
+        command[0], command[1] = track_plan(plan, wide(speed_of(ego)))
         if world.records and (step - START_STEP) % PLAN_EVERY == 0:
             kept = world.plans[index, (step - START_STEP) // PLAN_EVERY]
             for ahead in range(len(plan)):
@@ -155,7 +155,7 @@ def _move(world: World, index: int, scene: Scene) -> None:
         ego[step + 1] = scene.log[step + 1]
         return
     ego[step + 1] = ego[step]
-    drive(ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
+    step_bicycle(ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
     follow_ground(scene, ego[step], ego[step + 1])
 
 

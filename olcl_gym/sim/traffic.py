@@ -7,8 +7,7 @@ leaves the log's timing, brakes by IDM, and catches up afterwards. Plain IDM ign
 import math
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
-from olcl_gym.sim.geometry import (
+from olcl_gym.kernels.geometry import (
     clip,
     from_frame,
     norm,
@@ -18,9 +17,10 @@ from olcl_gym.sim.geometry import (
     to_frame,
     wrap_angle,
 )
-from olcl_gym.sim.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
-from olcl_gym.sim.jit import inline, kernel, wide
-from olcl_gym.sim.memory import prefetch
+from olcl_gym.kernels.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.memory import prefetch
+from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.roads import lane_of
 from olcl_gym.sim.route import is_red
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at

@@ -3,8 +3,8 @@
 import math
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.sim.geometry import clip, norm, set_heading, speed_of, wrap_angle
-from olcl_gym.sim.jit import inline, kernel, wide
+from olcl_gym.kernels.geometry import clip, norm, set_heading, speed_of, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.scene import Scene
 
@@ -18,7 +18,7 @@ HEADING_WEIGHT = 1.0  # m²: what a radian of heading error costs beside a metre
 
 
 @inline
-def drive(now: Record, acceleration: float, curvature: float, after: Record) -> None:
+def step_bicycle(now: Record, acceleration: float, curvature: float, after: Record) -> None:
     """Move `after`, a copy of `now`, one step on. Braking ends at standstill."""
     speed = speed_of(now)
     acceleration = max(acceleration, -speed / DT)
@@ -41,7 +41,7 @@ def follow_ground(scene: Scene, now: Record, after: Record) -> None:
 
 
 @kernel
-def track(plan: Array, speed: float) -> tuple[float, float]:
+def track_plan(plan: Array, speed: float) -> tuple[float, float]:
     """The acceleration and curvature that best follow a plan, by least squares over its first steps.
 
     Args:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array, Record
-from olcl_gym.sim.bundle import Bundle, array_field, integer_field
+from olcl_gym.kernels.bundle import Bundle, array_field, integer_field
+from olcl_gym.kernels.jit import inline
+from olcl_gym.kernels.records import STATE, record
 from olcl_gym.sim.events import EVENTS
-from olcl_gym.sim.jit import inline
 from olcl_gym.sim.scene import Scene, logged_frame
-from olcl_gym.sim.types import DRIVER, STATE, record
+from olcl_gym.sim.types import DRIVER
 
 # An env is empty, has a scene to start, is under way, or holds an episode that has ended.
 EMPTY, STARTING, RUNNING, ENDED = range(4)

@@ -8,8 +8,8 @@ import pytest
 
 from olcl_gym.errors import SettingsError
 from olcl_gym.render import theme
+from olcl_gym.render.annotations import moment_of
 from olcl_gym.render.picture import Painter, draw
-from olcl_gym.render.story import moment_of
 from olcl_gym.scenarios import Feature, FeatureKind, Light, LightState, ObjectKind, Track
 from olcl_gym.sim.roads import beyond_edge
 from tests.helpers import control, expert, road, run, scene

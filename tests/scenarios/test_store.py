@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from olcl_gym.conventions import EDGES
 from olcl_gym.errors import ScenarioError, SettingsError
-from olcl_gym.eval.commands.scenarios import app
+from olcl_gym.eval.cli.scenarios import app
 from olcl_gym.scenarios import (
     Feature,
     FeatureKind,

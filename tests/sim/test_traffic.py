@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.geometry import footprints_overlap
 from olcl_gym.scenarios import Light, LightState, Track
-from olcl_gym.sim.geometry import footprints_overlap
 from tests.helpers import TIME, along_x, control, expert, run, scene, track_states
 
 STANDING = Track.straight(0, 0)

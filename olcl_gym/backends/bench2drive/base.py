@@ -1,21 +1,18 @@
 """What live CARLA and clip replay have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from olcl_gym.backends.base import Backend
-from olcl_gym.backends.bench2drive.installation import PathLike
-from olcl_gym.backends.bench2drive.rig import DATA_SET_RIG, Sensor, check_rig
+from olcl_gym.backends.bench2drive.rig import DATA_SET_RIG, Sensor, check_rig, sensor_space
 from olcl_gym.conventions import Array
-from olcl_gym.envs.observations import OBSERVATIONS, NoObservation
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.backend import Backend
+from olcl_gym.engine.batch import Batch
+from olcl_gym.engine.observations import NoObservation, ObservationKind
+from olcl_gym.engine.settings import Settings
+from olcl_gym.files import PathLike
 from olcl_gym.sim.scene import Scene
-
-if TYPE_CHECKING:
-    from olcl_gym.envs.simulator import Simulator
 
 
 @dataclass(frozen=True)
@@ -61,17 +58,18 @@ class Options:
 
 
 class SensorObservation(NoObservation):
-    """The rig's readings. Their space depends on the rig, so the env sets it."""
+    """The rig's readings."""
 
-    def observe(self, simulator: "Simulator", vectors: Array) -> Any:
-        assert isinstance(simulator.backend, Bench2DriveBackend)
-        return [simulator.backend.sense()]
+    def __init__(self, backend: "Bench2DriveBackend") -> None:
+        self.backend, self.space = backend, sensor_space(backend.sensors)
+
+    def observe(self, batch: Batch, vectors: Array) -> Any:
+        return [self.backend.sense()]
 
 
 class Bench2DriveBackend(Backend):
     """A backend for one env, which brings its own episodes."""
 
-    observations = MappingProxyType({**OBSERVATIONS, "sensors": f"{__name__}:SensorObservation"})
     between_steps = False  # the latest step was a 20 Hz tick that the 10 Hz world does not see
 
     def __init__(self, settings: Settings, options: Options) -> None:
@@ -79,6 +77,9 @@ class Bench2DriveBackend(Backend):
         self.options = options
         default = DATA_SET_RIG if settings.observation == "sensors" else ()
         self.sensors = check_rig(default if options.sensors is None else options.sensors)
+
+    def own_observations(self) -> dict[str, Callable[[], ObservationKind]]:
+        return {"sensors": lambda: SensorObservation(self)}
 
     @property
     @abstractmethod

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from olcl_gym.backends.bench2drive import rig
-from olcl_gym.backends.bench2drive.clips import Clip, ego_matrix, to_gps
 from olcl_gym.backends.bench2drive.evaluator import Tick
 from olcl_gym.backends.bench2drive.rig import Sensor
 from olcl_gym.conventions import DT, Array
 from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.scenarios.readers.carla.clips import Clip, ego_matrix, to_gps
 
 
 def camera_folder(name: str) -> str:

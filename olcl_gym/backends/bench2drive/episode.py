@@ -11,13 +11,13 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from olcl_gym.backends.bench2drive import rig
 from olcl_gym.backends.bench2drive.base import Options
 from olcl_gym.backends.bench2drive.evaluator import MAX_TICKS, Tick
-from olcl_gym.backends.bench2drive.installation import absolute
 from olcl_gym.backends.bench2drive.processes import ProcessError
 from olcl_gym.backends.bench2drive.recording import ClipRecorder
-from olcl_gym.backends.bench2drive.scenes import SceneBuilder, with_room
-from olcl_gym.bench2drive.routes import Route
+from olcl_gym.bench2drive.routes import BenchmarkRoute
 from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.files import absolute
 from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.readers.carla.builder import SceneBuilder, with_room
 from olcl_gym.sim.prepare import prepare
 
 MOST_OBJECTS = 256  # around the ego at once
@@ -38,7 +38,7 @@ class LiveEpisode:
 
     def __init__(
         self,
-        route: Route,
+        route: BenchmarkRoute,
         first: Tick,
         observed: Sequence[rig.Sensor],
         mounted: Sequence[rig.Sensor],

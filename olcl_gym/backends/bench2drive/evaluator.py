@@ -12,7 +12,7 @@ from olcl_gym.backends.bench2drive.installation import Installation
 from olcl_gym.backends.bench2drive.processes import GUEST, Guest
 from olcl_gym.backends.bench2drive.rig import Sensor, track_of
 from olcl_gym.backends.bench2drive.server import Server
-from olcl_gym.bench2drive.routes import Route
+from olcl_gym.bench2drive.routes import BenchmarkRoute
 
 Tick = dict[str, Any]  # time, sensors, motion and boxes, as the bridge sends them; first also route and road
 
@@ -42,7 +42,9 @@ class RouteRun:
     Methods raise `ProcessError` if the evaluator or the server dies or hangs.
     """
 
-    def __init__(self, settings: EvaluatorSettings, route: Route, server: Server, scratch: Path, logs: Path):
+    def __init__(
+        self, settings: EvaluatorSettings, route: BenchmarkRoute, server: Server, scratch: Path, logs: Path
+    ):
         self._settings, self._server = settings, server
         self._checkpoint = scratch / "checkpoint.json"
         self._checkpoint.unlink(missing_ok=True)
@@ -120,7 +122,7 @@ class RouteRun:
             return None
 
 
-def unscored_record(route: Route, status: str) -> dict[str, Any]:
+def unscored_record(route: BenchmarkRoute, status: str) -> dict[str, Any]:
     """A record in the official form, for a route on which the evaluator could write none."""
     return {
         "index": 0,

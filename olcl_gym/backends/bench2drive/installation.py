@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from olcl_gym.errors import SettingsError
+from olcl_gym.files import PathLike, absolute
 
-PathLike = str | os.PathLike
 EVALUATOR = Path("leaderboard/leaderboard/leaderboard_evaluator.py")
 DEFAULT_ROUTES = Path("leaderboard/data/bench2drive220.xml")
 
@@ -36,11 +36,6 @@ def import_paths(root: PathLike | None, carla_root: PathLike | None) -> list[Pat
     """The folders that hold the `leaderboard`, `srunner` and `agents` packages, as far as they are known."""
     places = [(root, "leaderboard"), (root, "scenario_runner"), (carla_root, "PythonAPI/carla")]
     return [absolute(Path(folder, name)) for folder, name in places if folder]
-
-
-def absolute(path: PathLike) -> Path:
-    """Children run in other folders. Links are kept, since a virtual environment's Python is one."""
-    return Path(path).expanduser().absolute()
 
 
 def find_checkout(root: PathLike | None = None) -> Path:

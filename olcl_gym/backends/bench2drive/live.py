@@ -7,8 +7,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.error import ResetNeeded
 
@@ -21,22 +20,21 @@ from olcl_gym.backends.bench2drive.evaluator import (
     RouteRun,
     unscored_record,
 )
-from olcl_gym.backends.bench2drive.installation import DEFAULT_ROUTES, Installation, absolute, find_checkout
+from olcl_gym.backends.bench2drive.installation import DEFAULT_ROUTES, Installation, find_checkout
 from olcl_gym.backends.bench2drive.pedals import PedalController, Pedals
 from olcl_gym.backends.bench2drive.processes import ProcessError
 from olcl_gym.backends.bench2drive.server import Server
 from olcl_gym.bench2drive.records import parse_record
-from olcl_gym.bench2drive.routes import Route, read_routes, select_routes
+from olcl_gym.bench2drive.routes import BenchmarkRoute, read_routes, select_routes
 from olcl_gym.conventions import Array
-from olcl_gym.envs.actions import ACTIONS
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.actions import ActionKind
+from olcl_gym.engine.batch import Batch
+from olcl_gym.engine.settings import Settings
+from olcl_gym.files import absolute
 from olcl_gym.sim.external import place_traffic
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE
 from olcl_gym.sim.world import ENDED
-
-if TYPE_CHECKING:
-    from olcl_gym.envs.simulator import Simulator
 
 _OUT_OF_TIME = ("Failed - TickRuntime", "Failed - Agent timed out")
 _FRONT_CAMERA = rig.mounted(rig.CAMERA, "olcl_front", x=0.8, z=1.6, width=640, height=360, fov=90)
@@ -48,8 +46,6 @@ def route_file(options: Options) -> Path:
 
 class LiveBackend(Bench2DriveBackend):
     """Nothing starts before the first route. The server is kept from route to route, until it fails."""
-
-    actions = MappingProxyType({**ACTIONS, "pedals": Pedals})
 
     def __init__(self, settings: Settings, options: Options) -> None:
         super().__init__(settings, options)
@@ -66,13 +62,16 @@ class LiveBackend(Bench2DriveBackend):
         self._outcome: dict[str, Any] = {}
 
     @functools.cached_property
-    def routes(self) -> dict[str, Route]:
+    def routes(self) -> dict[str, BenchmarkRoute]:
         chosen = select_routes(read_routes(route_file(self.options)), self.options.route_ids)
         return {route.id: route for route in chosen}
 
     @property
     def episode_ids(self) -> list[str]:
         return list(self.routes)
+
+    def own_actions(self) -> dict[str, type[ActionKind]]:
+        return {"pedals": Pedals}
 
     def begin(self, episode_id: str) -> Scene:
         """Raises `ProcessError` if the server or the evaluator does not get as far as the first tick."""
@@ -98,31 +97,31 @@ class LiveBackend(Bench2DriveBackend):
         )
         return RouteRun(settings, self._route, self._server, Path(self._scratch.name), logs)
 
-    def step(self, simulator: "Simulator", vectors: Array) -> int:
+    def step(self, batch: Batch, vectors: Array) -> int:
         assert self._episode
-        simulator.advance(DECIDE, vectors)
+        batch.advance(DECIDE, vectors)
         try:
             with self._stopping_on_error():
-                self.move(simulator)
+                self.move(batch)
             self.between_steps = self._run is not None and self._episode.between_steps
             if self._run and not self.between_steps:
-                if not simulator.advance(JUDGE | OBSERVE, vectors):
+                if not batch.advance(JUDGE | OBSERVE, vectors):
                     return 0
                 self.abandon()  # by `terminate_on`
                 return 1
         except ProcessError as error:
             self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
-        simulator.world.rewards[0] = simulator.world.events["advance"][0] = 0
+        batch.world.rewards[0] = batch.world.events["advance"][0] = 0
         if self.between_steps:
             return 0
-        return self._end_episode(simulator, vectors)
+        return self._end_episode(batch, vectors)
 
-    def move(self, simulator: "Simulator") -> None:
-        episode, world = self._episode, simulator.world
+    def move(self, batch: Batch) -> None:
+        episode, world = self._episode, batch.world
         if self._run is None or episode is None:
             raise ResetNeeded("Call reset() first: the route was interrupted.")
         while True:
-            pedals = self._pedals(simulator, episode)
+            pedals = self._pedals(batch, episode)
             tick = self._run.apply(pedals)
             if tick is None:
                 assert self._run.record
@@ -138,20 +137,20 @@ class LiveBackend(Bench2DriveBackend):
         world.ego[0, step] = frame[0]
         return place_traffic(world, 0, frame[1:])
 
-    def _pedals(self, simulator: "Simulator", episode: LiveEpisode) -> Sequence[float]:
-        if isinstance(simulator.action, Pedals):
-            return simulator.action.pressed
-        acceleration, curvature, _ = simulator.world.command[0].tolist()
+    def _pedals(self, batch: Batch, episode: LiveEpisode) -> Sequence[float]:
+        if isinstance(batch.action, Pedals):
+            return batch.action.pressed
+        acceleration, curvature, _ = batch.world.command[0].tolist()
         yaw_rate = -math.radians(episode.tick["motion"]["angular_velocity"][2])
         return self._controller.pedals(acceleration, curvature, episode.tick["boxes"][0]["speed"], yaw_rate)
 
-    def _end_episode(self, simulator: "Simulator", vectors: Array) -> int:
+    def _end_episode(self, batch: Batch, vectors: Array) -> int:
         """The evaluator shows nothing after a route's last control, so the last observation is repeated."""
-        world, record = simulator.world, parse_record(self._outcome["record"])
+        world, record = batch.world, parse_record(self._outcome["record"])
         world.truncated[0] = record.interrupted or record.status in _OUT_OF_TIME
         world.terminated[0] = not world.truncated[0]
         world.envs["status"][0] = ENDED
-        simulator.advance(OBSERVE, vectors)
+        batch.advance(OBSERVE, vectors)
         return 1
 
     def abandon(self) -> None:

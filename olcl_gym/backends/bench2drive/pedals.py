@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from olcl_gym.backends.bench2drive.evaluator import TICK
 from olcl_gym.conventions import Array
-from olcl_gym.envs.actions import ActionKind
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.actions import ActionKind
+from olcl_gym.engine.settings import Settings
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import World
 

@@ -17,6 +17,7 @@ import psutil
 
 from olcl_gym.backends.bench2drive.guest import olcl_wire
 from olcl_gym.errors import OlclError
+from olcl_gym.scenarios.readers.carla import guest as map_guest
 
 GUEST = Path(__file__).parent / "guest"
 
@@ -141,4 +142,4 @@ def guest_environment(paths: Sequence[Path]) -> dict[str, str]:
     inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     # An agent's SAVE_PATH makes it write images at every tick; it is set only where it is meant.
     env = {name: value for name, value in os.environ.items() if name != "SAVE_PATH"}
-    return env | {"PYTHONPATH": os.pathsep.join([*map(str, paths), *inherited])}
+    return env | {"PYTHONPATH": os.pathsep.join([*map(str, paths), *map_guest.__path__, *inherited])}

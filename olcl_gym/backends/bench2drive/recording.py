@@ -16,10 +16,10 @@ import numpy as np
 
 from olcl_gym.backends.bench2drive import rig
 from olcl_gym.backends.bench2drive.clip_sensors import calibration, camera_folder
-from olcl_gym.backends.bench2drive.clips import GNSS_AT, SURVEY_FILE, ego_matrix
 from olcl_gym.backends.bench2drive.evaluator import Tick
 from olcl_gym.backends.bench2drive.rig import Sensor
-from olcl_gym.bench2drive.routes import Route
+from olcl_gym.bench2drive.routes import BenchmarkRoute
+from olcl_gym.scenarios.readers.carla.clips import GNSS_AT, SURVEY_FILE, ego_matrix
 
 JPEG_QUALITY = 20  # the data set's
 
@@ -27,7 +27,7 @@ JPEG_QUALITY = 20  # the data set's
 class ClipRecorder:
     """Writes into a hidden folder, which gets the clip's name when the route is over."""
 
-    def __init__(self, folder: Path, route: Route, sensors: Sequence[Sensor], first: Tick) -> None:
+    def __init__(self, folder: Path, route: BenchmarkRoute, sensors: Sequence[Sensor], first: Tick) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._route = route
         self._path = Path(tempfile.mkdtemp(prefix=".recording_", dir=folder))

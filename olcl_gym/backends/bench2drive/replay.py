@@ -1,25 +1,22 @@
 """Open loop: clips are replayed, and the plans get Bench2Drive's L2."""
 
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from olcl_gym.backends.bench2drive.base import Bench2DriveBackend, Options
 from olcl_gym.backends.bench2drive.clip_sensors import SensorReplay
-from olcl_gym.backends.bench2drive.clips import Clip, find_clips
 from olcl_gym.backends.bench2drive.rig import SensorObserver
 from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array
-from olcl_gym.envs.actions import ACTIONS, Trajectory
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.actions import ActionKind, Trajectory
+from olcl_gym.engine.batch import Batch
+from olcl_gym.engine.settings import Settings
 from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.scenarios.readers.carla.clips import Clip, find_clips
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import MOVE
 from olcl_gym.sim.world import World
-
-if TYPE_CHECKING:
-    from olcl_gym.envs.simulator import Simulator
 
 
 class OptionalTrajectory(Trajectory):
@@ -54,8 +51,6 @@ class OptionalTrajectory(Trajectory):
 class ReplayBackend(Bench2DriveBackend):
     """Step 10 is a clip's first frame, so that every frame is a sample, as in the official L2."""
 
-    actions = MappingProxyType({**ACTIONS, "trajectory": OptionalTrajectory})
-
     def __init__(self, settings: Settings, options: Options) -> None:
         super().__init__(settings, options)
         if settings.action == "pedals":
@@ -71,6 +66,9 @@ class ReplayBackend(Bench2DriveBackend):
     def episode_ids(self) -> list[str]:
         return list(self._clips)
 
+    def own_actions(self) -> dict[str, type[ActionKind]]:
+        return {"trajectory": OptionalTrajectory}
+
     def begin(self, episode_id: str) -> Scene:
         clip = Clip(self._clips[episode_id], self.options.maps or self.options.carla_root)
         if len(clip.annotations) < 2:
@@ -84,14 +82,14 @@ class ReplayBackend(Bench2DriveBackend):
             )
         return prepare(clip.scenario(history=START_STEP))
 
-    def move(self, simulator: "Simulator") -> None:
-        simulator.advance(MOVE)
-        if isinstance(action := simulator.action, OptionalTrajectory):
+    def move(self, batch: Batch) -> None:
+        batch.advance(MOVE)
+        if isinstance(action := batch.action, OptionalTrajectory):
             self._extras |= {
                 "plans_by_step": action.made,
                 "plan_starts": np.array(action.scored_steps(), np.int64),
             }
-            simulator.world.rewards[0] *= START_STEP + self._frame in action.made
+            batch.world.rewards[0] *= START_STEP + self._frame in action.made
         self._frame += 1
 
     def extras(self, index: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from olcl_gym.backends.bench2drive.guest.olcl_agent_base import thin_route
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.scenarios.readers.carla.boxes import COMMAND, pose_matrix
 
 Sensor = dict[str, Any]
 
@@ -19,7 +20,6 @@ SPEEDOMETER, OPENDRIVE = "sensor.speedometer", "sensor.opendrive_map"
 LIDAR, RADAR = "sensor.lidar.ray_cast", "sensor.other.radar"
 MOUNT = ("x", "y", "z", "roll", "pitch", "yaw")
 MOTION = ("acceleration", "angular_velocity", "forward_vector", "right_vector", "location", "rotation")
-COMMAND = 8  # a route's columns are x, y, z, pitch, roll, yaw, latitude, longitude and command
 MOST_CAMERAS = 8  # that the Leaderboard admits
 LEGAL_RADIUS = 3.0  # m from the car: the Leaderboard admits sensors further out only for making videos
 
@@ -77,16 +77,6 @@ def check_rig(sensors: Sequence[Sensor]) -> list[Sensor]:
 def track_of(sensors: Sequence[Sensor]) -> str:
     """The Leaderboard track that admits this rig."""
     return "MAP" if any(sensor["type"] == OPENDRIVE for sensor in sensors) else "SENSORS"
-
-
-def pose_matrix(x: float, y: float, z: float, roll: float, pitch: float, yaw: float) -> Array:
-    """CARLA's (4, 4) transform from a thing's own frame to its parent's. Angles are in degrees."""
-    matrix = np.eye(4)
-    for degrees, plane in ((yaw, [0, 1]), (pitch, [0, 2]), (roll, [2, 1])):
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        matrix[:, plane] = matrix[:, plane] @ [[cos, -sin], [sin, cos]]
-    matrix[:3, 3] = x, y, z
-    return matrix
 
 
 def mount_matrix(sensor: Sensor) -> Array:

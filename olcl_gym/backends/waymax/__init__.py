@@ -6,13 +6,12 @@ Importing this package is free. Waymax, JAX and TensorFlow are imported when one
 import pkgutil
 from typing import Any
 
-from olcl_gym.backends.waymax.installation import load_waymax
+from olcl_gym.waymax_state.installation import load_waymax
 
 _MODULES = {
-    "WaymaxBackend": "backend",
-    "from_state": "convert",
-    "step_values": "measures",
-    "to_state": "convert",
+    "WaymaxBackend": "olcl_gym.backends.waymax.backend",
+    "from_state": "olcl_gym.waymax_state.convert",
+    "to_state": "olcl_gym.waymax_state.convert",
 }
 
 
@@ -20,4 +19,4 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     load_waymax()
-    return pkgutil.resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
+    return pkgutil.resolve_name(f"{_MODULES[name]}:{name}")

@@ -4,8 +4,8 @@ import numpy as np
 from gymnasium import spaces
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
-from olcl_gym.envs.actions import ActionKind
-from olcl_gym.envs.settings import Settings
+from olcl_gym.engine.actions import ActionKind
+from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.expert import expert_actions
 from olcl_gym.sim.world import RUNNING, World
 

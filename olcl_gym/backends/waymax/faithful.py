@@ -13,7 +13,9 @@ from waymax import agents
 from waymax.utils import geometry
 
 from olcl_gym.backends.waymax.stepping import speed_of, step_egos, step_objects
-from olcl_gym.backends.waymax.tables import (
+from olcl_gym.conventions import DT
+from olcl_gym.sim.traffic import CATCH_UP, HARDEST_BRAKING, OFF_PLACE, OFF_SPEED, SETTLING, STYLE
+from olcl_gym.waymax_state.tables import (
     ARC,
     COLUMNS,
     IS_RUNNING,
@@ -28,8 +30,6 @@ from olcl_gym.backends.waymax.tables import (
     Y,
     Z,
 )
-from olcl_gym.conventions import DT
-from olcl_gym.sim.traffic import CATCH_UP, HARDEST_BRAKING, OFF_PLACE, OFF_SPEED, SETTLING, STYLE
 
 WAYPOINTS = 14  # over one braking distance
 WATCH_STRIDE, WATCHES = 3, 14  # a replayed object watches where its log is at every third step for 4 s

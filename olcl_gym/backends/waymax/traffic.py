@@ -10,10 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from waymax import agents
 
-from olcl_gym.backends.waymax.convert import mean_sizes
 from olcl_gym.backends.waymax.faithful import step_faithful
 from olcl_gym.backends.waymax.stepping import step_objects
-from olcl_gym.backends.waymax.tables import (
+from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.engine.batch import Batch
+from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.sim.scene import Scene
+from olcl_gym.waymax_state.convert import mean_sizes
+from olcl_gym.waymax_state.tables import (
     COLUMNS,
     HEIGHT,
     IS_RUNNING,
@@ -28,11 +32,6 @@ from olcl_gym.backends.waymax.tables import (
     slots_of,
     write_log,
 )
-from olcl_gym.conventions import START_STEP, Array
-from olcl_gym.envs.settings import check_choice
-from olcl_gym.envs.simulator import Simulator
-from olcl_gym.errors import SettingsError
-from olcl_gym.sim.scene import Scene
 
 STEPS = 208  # room for logs of 20 s. A longer one doubles it, which compiles again
 STOCK_SIZES = (0, 40, 72, SLOTS)  # the cost of stock traffic grows with the square of the slots that it steps
@@ -67,16 +66,16 @@ class DeviceTraffic:
         self._now = jnp.zeros((num_envs, SLOTS, COLUMNS), jnp.float32)
         self._casts: dict[int, tuple[Array, Array]] = {}  # by env: tracks by slot, and slots by track
 
-    def step(self, simulator: Simulator, orders: Array) -> Array:
+    def step(self, batch: Batch, orders: Array) -> Array:
         """Write every running env's coming frame, and return the egos' motion, (B, MOTION)."""
         running = np.flatnonzero(orders[:, IS_RUNNING]).tolist()
         for index in running:
             if orders[index, STEP] == START_STEP:
-                self._load(index, simulator.scenes[index])
+                self._load(index, batch.scenes[index])
         self._now = step_traffic(self._kind, self._idm, orders, self._now, self._logs)
         rows = np.array(self._now)
         for index in running:
-            place_frame(simulator.world, index, *self._casts[index], rows[index])
+            place_frame(batch.world, index, *self._casts[index], rows[index])
         return np.array(rows[:, 0, :MOTION])
 
     def _load(self, index: int, scene: Scene) -> None:

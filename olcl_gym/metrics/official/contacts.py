@@ -3,11 +3,11 @@
 import math
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
-from olcl_gym.metrics.official.places import in_junction
+from olcl_gym.kernels.geometry import boxes_overlap, speed_of, within_reach
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.metrics.official.map_areas import in_junction
 from olcl_gym.metrics.official.workspace import HORIZON, Workspace, blame
 from olcl_gym.sim.events import BEHIND, bearing_cosine, is_at_fault
-from olcl_gym.sim.geometry import boxes_overlap, speed_of, within_reach
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
 

@@ -1,13 +1,13 @@
 """Everything that nuPlan checks of a closed-loop drive, apart from progress."""
 
 from olcl_gym.conventions import DT, START_STEP, Array, ObjectKind, Record
+from olcl_gym.kernels.geometry import segment_direction, speed_of, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.comfort import signed_speed
 from olcl_gym.metrics.official.contacts import clear_marks
-from olcl_gym.metrics.official.places import in_junction, judge_direction, judge_drivable_area
+from olcl_gym.metrics.official.map_areas import in_junction, judge_direction, judge_drivable_area
 from olcl_gym.metrics.official.workspace import FORWARD, HEADING, SIDEWAYS, SPIN, Workspace, clear
 from olcl_gym.metrics.safety import MOVING
-from olcl_gym.sim.geometry import segment_direction, speed_of, wrap_angle
-from olcl_gym.sim.jit import inline, kernel
 from olcl_gym.sim.roads import HALF_LANE, lane_of
 from olcl_gym.sim.scene import Scene
 

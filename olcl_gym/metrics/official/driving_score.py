@@ -9,14 +9,14 @@ import numpy as np
 from olcl_gym.bench2drive.penalties import COSTS, OUTSIDE_LANES, is_success, penalty
 from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.geometry import boxes_overlap
 from olcl_gym.metrics.official.drive_checks import traffic_speed
 from olcl_gym.metrics.official.faults import Fault, object_id, trace_metrics, trace_values
-from olcl_gym.metrics.official.located import driven_places, logged_places
+from olcl_gym.metrics.official.lane_positions import driven_places, logged_places
 from olcl_gym.metrics.official.workspace import workspace
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.geometry import boxes_overlap
 from olcl_gym.sim.step import SUCCESS_PROGRESS
 
 if TYPE_CHECKING:

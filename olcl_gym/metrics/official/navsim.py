@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.faults import Fault, faults_in
-from olcl_gym.metrics.official.located import car_parks
-from olcl_gym.metrics.official.proposals import UNKNOWN_LIMIT, plan_best
+from olcl_gym.metrics.official.lane_positions import car_parks
+from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
-from olcl_gym.scenarios.polylines import arc_lengths
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.prepare import prepare
@@ -118,7 +118,7 @@ def score_plans(
         dense = _dense_plans(name, poses, plan_dt, lever, rear_axle)
         if count is not None and len(dense) not in (1, count):
             raise SettingsError(f"{name} holds {len(dense)} plans, where there is room for {count}.")
-        return track(scene, scene.log, np.full(len(dense), start), dense)
+        return simulate_plans(scene, scene.log, np.full(len(dense), start), dense)
 
     candidates = tracked("plans", plans, step)
     count = len(candidates.findings)
@@ -161,7 +161,7 @@ def _shift(plans: Array, forward: float) -> None:
     plans[..., 1] += forward * np.sin(plans[..., 2])
 
 
-def track(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
+def simulate_plans(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
     """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`."""
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
     connectors, parks, _ = _known(scene)
@@ -253,7 +253,9 @@ def yardsticks(scene: Scene, steps: Array) -> tuple[Array, Array]:
         for step, plan in zip(steps.tolist(), plans[0], strict=True):
             _plan_reference(scene, step, plan)
         plans[1] = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
-        values = track(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings["value"]
+        values = simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
+            "value"
+        ]
         known[key] = values[: len(steps)].copy(), values[len(steps) :].copy()
     return known[key]
 

@@ -62,7 +62,7 @@ def episode_scores(drive: Drive) -> navsim.PlanScores | None:
     if not count:
         return None
     steps, paths = made.starts[:count], made.states[:count, START_STEP : START_STEP + HORIZON + 1]
-    plans = navsim.track(scene, drive.ego, steps, navsim.in_first_frame(paths))
+    plans = navsim.simulate_plans(scene, drive.ego, steps, navsim.in_first_frame(paths))
     earlier = np.searchsorted(steps, steps - PLAN_EVERY)
     gentle = navsim.extended_comfort(plans.traces, plans.traces[earlier])
     gentle[steps[earlier] != steps - PLAN_EVERY] = math.nan

@@ -8,7 +8,7 @@ from olcl_gym.conventions import CLOSED_LOOP, DT, OPEN_LOOP, START_STEP, Array
 from olcl_gym.metrics.official import drive_checks as checks
 from olcl_gym.metrics.official.contacts import judge_drive_contacts
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
-from olcl_gym.metrics.official.located import car_parks, driven_places, logged_places
+from olcl_gym.metrics.official.lane_positions import car_parks, driven_places, logged_places
 from olcl_gym.metrics.official.smoothness import NUPLAN_FILTERS, first_discomfort
 from olcl_gym.metrics.official.workspace import FINDING, workspace
 from olcl_gym.metrics.registry import Metric, declare

@@ -1,9 +1,11 @@
 """Everything that NAVSIM checks of a plan, before any of it is weighed."""
 
 from olcl_gym.conventions import DT, Array, Record
+from olcl_gym.kernels.geometry import half_extent, norm, rotate_into, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.comfort import motion_rates
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
-from olcl_gym.metrics.official.places import in_junction, judge_direction, judge_drivable_area, locate
+from olcl_gym.metrics.official.map_areas import in_junction, judge_direction, judge_drivable_area, locate
 from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import (
@@ -19,8 +21,6 @@ from olcl_gym.metrics.official.workspace import (
     lower,
 )
 from olcl_gym.sim.events import AXLE_SHARE
-from olcl_gym.sim.geometry import half_extent, norm, rotate_into, wrap_angle
-from olcl_gym.sim.jit import inline, kernel, wide
 from olcl_gym.sim.roads import HALF_LANE
 from olcl_gym.sim.route import is_red, route_point
 from olcl_gym.sim.scene import Scene

@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, Record
+from olcl_gym.kernels.geometry import norm
+from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.records import record
 from olcl_gym.metrics.comfort import (
     MOST_ACCELERATION,
     MOST_BRAKING,
@@ -15,9 +18,6 @@ from olcl_gym.metrics.comfort import (
     MOST_YAW_RATE,
 )
 from olcl_gym.metrics.official.workspace import FORWARD, HEADING, HORIZON, SIDEWAYS, SPIN, Workspace
-from olcl_gym.sim.geometry import norm
-from olcl_gym.sim.jit import inline, kernel
-from olcl_gym.sim.types import record
 
 _ALONG, _ACROSS, _MAGNITUDE, _YAW, _SMOOTH_ALONG, _SMOOTH_MAGNITUDE, _RESULT = range(7)  # workspace rows
 _FILTER = record(source="i8", target="i8", window="i8", degree="i8", order="i8", low="f8", high="f8")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.sim.bundle import Bundle, array_field
-from olcl_gym.sim.jit import inline
-from olcl_gym.sim.types import STATE, record
+from olcl_gym.kernels.bundle import Bundle, array_field
+from olcl_gym.kernels.jit import inline
+from olcl_gym.kernels.records import STATE, record
 
 HORIZON = 40  # steps for which NAVSIM and the PDM planner simulate a plan
 HISTORY = 14  # logged states that NAVSIM's history comfort puts before them

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from olcl_gym.conventions import CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.records import STATE
 from olcl_gym.metrics.official.wosac_features import edge_distances, interactions
 from olcl_gym.metrics.official.wosac_map import red_light_runs, road_edges
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.types import STATE
 
 FAMILY = "wosac"
 

@@ -3,9 +3,18 @@
 import math
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.sim.geometry import clip, corner, half_extent, norm, project_on_segment, rotate_into, to_frame
-from olcl_gym.sim.jit import inline, kernel, wide
-from olcl_gym.sim.types import SEGMENT, record
+from olcl_gym.kernels.geometry import (
+    clip,
+    corner,
+    half_extent,
+    norm,
+    project_on_segment,
+    rotate_into,
+    to_frame,
+)
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.records import record
+from olcl_gym.sim.types import SEGMENT
 
 FAR = 1e10  # m
 ROUNDING = 0.35  # of a box's shorter side: the radius of its corners

@@ -6,10 +6,10 @@ import struct
 from collections.abc import Iterator
 from enum import Enum
 
-import google_crc32c
 import numpy as np
 
 from olcl_gym.errors import ScenarioError
+from olcl_gym.files import masked_crc
 
 # Raise this whenever the same file gives a different Scenario: packed stores and resumed runs follow it.
 READER_VERSION = 1
@@ -25,12 +25,6 @@ _HINTS: dict[bytes | tuple[bytes, ...], str] = {
     b"<": "this is HTML or XML, perhaps an error page that was saved in place of a download",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "this is UTF-16 text; save it as UTF-8",
 }
-
-
-def masked_crc(data: bytes) -> int:
-    """TFRecord's checksum."""
-    crc = google_crc32c.value(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def record_length(header: bytes) -> int | None:

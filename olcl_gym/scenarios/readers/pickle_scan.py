@@ -10,8 +10,8 @@ import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.scenarios.limits import MAX_VALUES
-from olcl_gym.sim.jit import kernel
 
 _MAX_TUPLE = 2048  # values in a tuple, counting those of the tuples in it
 _MAX_SHARED = 512  # bytes in a string that is used more than once

@@ -10,8 +10,8 @@ import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.scenarios.limits import MAX_VALUES
-from olcl_gym.sim.jit import kernel
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _DAMAGED, _TOO_MANY = -1, -2

@@ -11,7 +11,7 @@ import numpy as np
 
 from olcl_gym.conventions import DT, FeatureKind, LightState
 from olcl_gym.scenarios.assemble import MPH
-from olcl_gym.scenarios.suite.atlas import Atlas
+from olcl_gym.scenarios.suite.map_builder import MapBuilder
 from olcl_gym.scenarios.suite.paths import SPACING, Path
 from olcl_gym.scenarios.suite.roads import carriageway, paint_dividers
 
@@ -52,7 +52,7 @@ class Junction:
     """Two roads that cross. The ego comes from `Side.OWN`. A T junction lacks the arm `missing`."""
 
     def __init__(
-        self, atlas: Atlas, rng: Random, lanes: tuple[int, int], missing: Side | None = None
+        self, atlas: MapBuilder, rng: Random, lanes: tuple[int, int], missing: Side | None = None
     ) -> None:
         """Lay out a junction with `lanes` each way on the ego's road, and on the crossing road."""
         self._atlas = atlas

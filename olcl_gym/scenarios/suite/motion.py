@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.sim.geometry import clip, norm
-from olcl_gym.sim.idm import following_acceleration
-from olcl_gym.sim.jit import inline, kernel
+from olcl_gym.kernels.geometry import clip, norm
+from olcl_gym.kernels.idm import following_acceleration
+from olcl_gym.kernels.jit import inline, kernel
 
 NOBODY = -1
 HARDEST_BRAKING = 5.6  # m/s²

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.scenarios.polylines import arc_lengths
+from olcl_gym.kernels.polylines import arc_lengths
 
 SPACING = 2.0  # m between the points of a road
 BEND_SPACING = 0.75  # m between the points of a tight bend

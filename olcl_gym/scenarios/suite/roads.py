@@ -8,7 +8,7 @@ import numpy as np
 
 from olcl_gym.conventions import FeatureKind
 from olcl_gym.scenarios.assemble import MPH
-from olcl_gym.scenarios.suite.atlas import Atlas
+from olcl_gym.scenarios.suite.map_builder import MapBuilder
 from olcl_gym.scenarios.suite.paths import SPACING, Path
 
 # Full throttle from the fastest start does not reach the end of the road within the episode.
@@ -53,7 +53,7 @@ def wander(rng: Random, stations: np.ndarray, radius: float) -> Path:
 
 
 def street(
-    atlas: Atlas,
+    atlas: MapBuilder,
     rng: Random,
     lanes: int,
     *,
@@ -93,7 +93,7 @@ def carriageway(inner_line: Path, lanes: int, width: float) -> list[Path]:
     return [inner_line.offset(-(lanes - lane - 0.5) * width) for lane in range(lanes)]
 
 
-def paint_dividers(atlas: Atlas, lanes: list[Path], width: float) -> None:
+def paint_dividers(atlas: MapBuilder, lanes: list[Path], width: float) -> None:
     """Paint broken lines between the lanes of a carriageway."""
     for lane in lanes[:-1]:
         atlas.line(lane.offset(width / 2), FeatureKind.LINE_BROKEN_WHITE)
@@ -102,7 +102,7 @@ def paint_dividers(atlas: Atlas, lanes: list[Path], width: float) -> None:
 class Freeway:
     """Two carriageways with a median between them. Finish it with `plain`, `on_ramp` or `off_ramp`."""
 
-    def __init__(self, atlas: Atlas, rng: Random) -> None:
+    def __init__(self, atlas: MapBuilder, rng: Random) -> None:
         centre = wander(rng, FREEWAY_STATIONS, rng.uniform(600, 2500))
         count, width, median = rng.choice([2, 2, 3]), rng.uniform(3.6, 3.8), rng.uniform(2.5, 5.0)
         ours, theirs = (

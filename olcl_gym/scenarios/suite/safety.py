@@ -3,9 +3,9 @@
 import numpy as np
 
 from olcl_gym.conventions import DT, Array
-from olcl_gym.sim.geometry import footprints_overlap, within_reach
-from olcl_gym.sim.jit import kernel
-from olcl_gym.sim.types import STATE
+from olcl_gym.kernels.geometry import footprints_overlap, within_reach
+from olcl_gym.kernels.jit import kernel
+from olcl_gym.kernels.records import STATE
 
 REAR_AXLE = 1.461  # m behind the centre
 MARGIN = 0.25  # m that any two objects keep between them; the ego keeps half of it from the kerb

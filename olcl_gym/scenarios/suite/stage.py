@@ -19,7 +19,7 @@ from olcl_gym.scenarios.suite.actors import (
     Change,
     Style,
 )
-from olcl_gym.scenarios.suite.atlas import Atlas
+from olcl_gym.scenarios.suite.map_builder import MapBuilder
 from olcl_gym.scenarios.suite.paths import Path
 
 NUM_STEPS = 91
@@ -33,7 +33,7 @@ class Stage:
 
     def __init__(self, rng: Random) -> None:
         self.rng = rng
-        self.atlas = Atlas()
+        self.atlas = MapBuilder()
         self.actors: list[Actor] = []  # the ego comes first
         self.goal = -np.inf  # a station that the logged ego must reach, or the situation has not played out
 

@@ -1,0 +1,127 @@
+"""`olcl eval`."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from olcl_gym.errors import SettingsError
+
+INTERRUPTED = 130
+
+
+def evaluate(
+    scenarios: Annotated[
+        list[str] | None, Option(help="A file, folder, glob or URL. Repeatable. By default, builtin.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        Option(help="[NAME=] a baseline, saved model or module:name. Repeatable. By default, the baselines."),
+    ] = None,
+    modes: Annotated[str, Option(help="Separated by commas.")] = "open_loop,nonreactive,reactive",
+    backend: Annotated[str, Option(help="builtin, waymax or bench2drive.")] = "builtin",
+    out: Annotated[
+        Path | None, Option(help="The run folder; an unfinished run there is resumed. By default, runs/TIME.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that the folder holds.")] = False,
+    limit: Annotated[int | None, Option(min=1, help="Use only the first N scenes.")] = None,
+    seeds: Annotated[int, Option("--seeds", "--repeats", min=1, help="Drives of each scene.")] = 1,
+    seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
+    metrics: Annotated[str, Option(help="Metrics or families, such as default,wosac.")] = "default",
+    imports: Annotated[
+        list[str] | None, Option("--import", help="A module or .py file that declares metrics. Repeatable.")
+    ] = None,
+    traffic: Annotated[str, Option(help="In reactive: faithful, idm, or module:name.")] = "faithful",
+    horizon: Annotated[float, Option(help="Seconds over which open loop scores a plan.")] = 4.0,
+    stop_on_failure: Annotated[
+        bool, Option("--stop-on-failure", help="End an episode at an at-fault collision or off the road.")
+    ] = False,
+    start_noise: Annotated[
+        tuple[float, float, float], Option(metavar="M RAD M/S", help="Largest random shift of the start.")
+    ] = (0.0, 0.0, 0.0),
+    stochastic: Annotated[bool, Option("--stochastic", help="Let models sample their actions.")] = False,
+    batch_size: Annotated[int | None, Option(min=1, help="Scenes driven, and saved, together.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Processes that drive.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Drive on this Ray cluster.")] = None,
+    report: Annotated[bool, Option(help="Write report.html and TensorBoard's logs.")] = True,
+    videos: Annotated[int, Option(min=0, help="How many videos those get.")] = 3,
+    backend_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the backend. Repeatable.")
+    ] = None,
+    routes: Annotated[str | None, Option(help="Bench2Drive: the route file.")] = None,
+    route_ids: Annotated[str | None, Option(help="Bench2Drive: ids with commas, or dev10.")] = None,
+    sample: Annotated[int | None, Option(min=1, help="Bench2Drive: N routes, balanced by ability.")] = None,
+    gpus: Annotated[str | None, Option(help="Bench2Drive: start a server on each, such as 0,1.")] = None,
+    server: Annotated[
+        list[str] | None, Option(metavar="HOST:PORT", help="Bench2Drive: a running server. Repeatable.")
+    ] = None,
+    retries: Annotated[int | None, Option(min=0, help="Bench2Drive: of a route whose server dies.")] = None,
+    record_clips: Annotated[
+        bool, Option("--record-clips", help="Bench2Drive: save each drive as a clip.")
+    ] = False,
+) -> None:
+    """Run policies in open and closed loop on the same scenes, and compare them.
+
+    Exits with 1 if an episode failed to run or a scenario was skipped, and with 2 if there are no results.
+    """
+    from olcl_gym.agents.adapters import import_object
+    from olcl_gym.eval.run import evaluate as runner
+
+    for module in imports or ():
+        import_object(module)
+    options = {"routes": routes, "route_ids": route_ids, "sample": sample, "gpus": gpus, "server": server}
+    options |= {"retries": retries, "record_clips": record_clips or None}
+    out = out or Path("runs", time.strftime("%Y-%m-%d-%H%M%S"))
+    try:
+        results = runner.evaluate(
+            [_named(text) for text in policy] if policy else None,
+            scenarios[0] if scenarios and len(scenarios) == 1 else scenarios or "builtin",
+            modes=modes,
+            backend=backend,
+            seeds=range(seed, seed + seeds),
+            out=out,
+            metrics=metrics,
+            traffic=import_object(traffic) if ":" in traffic else traffic,
+            horizon=horizon,
+            stop_on_failure=stop_on_failure,
+            start_noise=start_noise,
+            deterministic=not stochastic,
+            limit=limit,
+            backend_options={name: value for name, value in options.items() if value is not None}
+            | dict(map(key_value, backend_option or ())),
+            batch_size=batch_size,
+            workers=workers,
+            ray=ray,
+            overwrite=overwrite,
+            report=report,
+            videos=videos,
+        )
+    except KeyboardInterrupt:
+        again = "without --overwrite" if overwrite else f"with --out {out}"
+        typer.echo(f"\nStopped. Finished episodes are kept: to go on, run the same command {again}", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    typer.echo(f"\nSaved in {out}" + (f". Open {out / 'report.html'}" if report else ""))
+    raise typer.Exit(0 if results.ok else 1)
+
+
+def _named(text: str) -> str | tuple[str, str]:
+    """NAME=POLICY as a pair. A path may hold "=" too, as in runs/lr=0.1/model.zip."""
+    name, equals, spec = text.partition("=")
+    files = text, f"{text}.zip", text.rpartition(":")[0]
+    is_path = any(mark in name for mark in "/\\:") or any(map(os.path.exists, files))
+    return (name, spec) if equals and not is_path else text
+
+
+def key_value(text: str) -> tuple[str, Any]:
+    """KEY=VALUE as a pair. The value is read as JSON if it can be."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise SettingsError(f"Write KEY=VALUE, not {text!r}.")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, value

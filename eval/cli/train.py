@@ -1,0 +1,100 @@
+"""`olcl train`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from olcl_gym.eval.cli.evaluate import INTERRUPTED, key_value
+
+_SHOWN = ("failure", "at_fault_collision", "offroad", "progress", "ade")
+
+
+def train(
+    algorithm: Annotated[str, Argument(help="ppo, sac, dqn or bc.")],
+    scenarios: Annotated[
+        list[str] | None, Option(help="A file, folder, glob or URL. Repeatable. By default, builtin:train.")
+    ] = None,
+    held_out: Annotated[
+        str | None,
+        Option(help="Scenes to evaluate on, or how many of the last. By default a tenth, up to 100."),
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Train on only the first N scenes.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The folder; a run there is resumed. By default, runs/ALGORITHM-SEED.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that the folder holds.")] = False,
+    steps: Annotated[float | None, Option(min=1, max=1e12, help="Steps in all, such as 2e6.")] = None,
+    seed: Annotated[int, Option(min=0, help="Of the network, the scenes' order and exploration.")] = 0,
+    mode: Annotated[str, Option(help="reactive or nonreactive.")] = "reactive",
+    action: Annotated[str | None, Option(help="control, discrete, or for bc trajectory.")] = None,
+    observation: Annotated[str, Option(help="vector, or with SB3's stock networks dict or bev.")] = "vector",
+    reward: Annotated[
+        str | None, Option(help="progress, carl, nuplan, imitation, METRIC=WEIGHT,... or module:function.")
+    ] = None,
+    envs: Annotated[int | None, Option(min=1, help="Envs stepped together.")] = None,
+    start_noise: Annotated[
+        tuple[float, float, float] | None, Option(metavar="M RAD M/S", help="Largest shift of the start.")
+    ] = None,
+    perturbed: Annotated[
+        int | None, Option(min=0, help="bc: shifted starts of each scene, to learn recovery. By default 4.")
+    ] = None,
+    hyperparameters: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A hyperparameter. Repeatable.")
+    ] = None,
+    imports: Annotated[
+        list[str] | None, Option("--import", help="A module or .py file that declares metrics. Repeatable.")
+    ] = None,
+    threads: Annotated[int, Option(min=1, help="For torch.")] = 1,
+    video: Annotated[bool, Option(help="Log a rollout with each evaluation.")] = True,
+) -> None:
+    """Train an agent on the CPU, with curves and videos in TensorBoard.
+
+    Ctrl-C saves the model, and the same command goes on from there.
+    """
+    from olcl_gym.agents import training
+    from olcl_gym.agents.adapters import import_object
+
+    for module in imports or ():
+        import_object(module)
+    settings = training.Training(
+        algorithm,
+        scenarios[0] if scenarios and len(scenarios) == 1 else scenarios or training.Training.scenarios,
+        held_out=int(held_out) if held_out and held_out.isdecimal() else held_out,
+        limit=limit,
+        steps=None if steps is None else int(steps),
+        seed=seed,
+        mode=mode,
+        action=action,
+        observation=observation,
+        reward=import_object(reward) if reward and ":" in reward else _weights(reward),
+        envs=envs,
+        start_noise=start_noise,
+        perturbed=perturbed,
+        hyperparameters=dict(map(key_value, hyperparameters or ())),
+    )
+    out = out or Path("runs", f"{algorithm}-{seed}")
+    trained = training.train(settings, out, overwrite=overwrite, threads=threads, video=video)
+    if not trained.finished:
+        again = "run the same command" + " without --overwrite" * overwrite
+        typer.echo(f"Stopped after {trained.steps:,} steps, and saved. To go on, {again}.", err=True)
+        raise typer.Exit(INTERRUPTED)
+    typer.echo(f"After {trained.steps:,} steps, on {trained.held_out} held-out scenes:\n")
+    typer.echo(_table(trained.results))
+    typer.echo(f"\nCurves and videos: tensorboard --logdir {shlex.quote(str(out))}")
+    typer.echo(f"Compare it: olcl eval --policy {shlex.quote(str(trained.model))} --policy idm")
+
+
+def _weights(reward: str | None) -> Any:
+    """METRIC=WEIGHT pairs as a dict. Anything else is a preset's name."""
+    if not reward or "=" not in reward:
+        return reward
+    return dict(key_value(pair.strip().replace("=+", "=")) for pair in reward.split(","))
+
+
+def _table(results: dict[str, dict[str, float]]) -> str:
+    import pandas as pd
+
+    return pd.DataFrame(results).T.reindex(columns=_SHOWN).to_string(float_format="{:.3f}".format, na_rep="-")

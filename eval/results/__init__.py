@@ -1,0 +1,1 @@
+"""The run folder: its formats, and a finished run as `Results`."""

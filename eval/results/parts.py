@@ -1,0 +1,137 @@
+"""Each finished task is one Arrow file of rows and traces. The episode tables are joined from these."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from olcl_gym.errors import OlclError
+from olcl_gym.eval.results.folder import CSV, PARTS, TABLE
+from olcl_gym.eval.results.rows import COLUMNS, Outcome, Row
+from olcl_gym.eval.stats.spreadsheet import without_formulas
+from olcl_gym.files import writing
+from olcl_gym.metrics import Metric
+
+_INDEX = "index.json"  # the tasks that hold each scenario
+_ROWS_AT_ONCE = 16_384
+# Which item of the source a row's scene is, in numbers and in words, and what `traces` recorded.
+_PRIVATE = [("item", pa.int64()), ("source", pa.string()), ("origin", pa.binary()), ("trace", pa.binary())]
+
+
+def table_schema(metrics: Sequence[Metric]) -> pa.Schema:
+    """The columns of the episode table."""
+    fixed = [(name, pa.int64() if name == "seed" else pa.string()) for name in COLUMNS]
+    measured = [(each.name, pa.string() if each.kind == "text" else pa.float64()) for each in metrics]
+    return pa.schema(fixed + measured)
+
+
+def save_part(folder: Path, task: int, outcome: Outcome, schema: pa.Schema) -> None:
+    """Write a task's outcome, whole or not at all."""
+    rows = pa.array(outcome.rows, pa.struct([*schema, *_PRIVATE]), from_pandas=True)
+    batch = pa.RecordBatch.from_struct_array(rows)
+    batch = batch.replace_schema_metadata({"unreadable": json.dumps(outcome.unreadable)})
+    with (
+        writing(_path(folder, task)) as file,
+        pa.CompressedOutputStream(file, "zstd") as stream,
+        pa.ipc.new_stream(stream, batch.schema) as writer,
+    ):
+        writer.write_batch(batch)
+
+
+def finished_tasks(folder: Path, tasks: int) -> dict[int, int]:
+    """The number of rows of each task that is saved and intact."""
+    rows = {}
+    for task in range(tasks):
+        with contextlib.suppress(OlclError):
+            rows[task] = len(read_part(folder, task))
+    return rows
+
+
+def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
+    """One scenario's rows in a finished run, with their traces and without their metrics."""
+    tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
+    columns = [*COLUMNS, *(name for name, _ in _PRIVATE)]
+    parts = (read_part(folder, task).select(columns) for task in tasks)
+    rows = [row for part in parts for row in part.to_pylist() if row["scenario_id"] == scenario_id]
+    return [row for row in rows if row["item"] == rows[0]["item"]]
+
+
+def join_parts(folder: Path, tasks: int, schema: pa.Schema, with_csv: bool) -> dict[str, Any]:
+    """Write the episode tables, a few rows at a time, and return what run.json says about their scenes."""
+    scenes = _Scenes()
+    with contextlib.ExitStack() as stack:
+        table = stack.enter_context(pq.ParquetWriter(stack.enter_context(writing(folder / TABLE)), schema))
+        if with_csv:
+            csv = stack.enter_context(pa.csv.CSVWriter(stack.enter_context(writing(folder / CSV)), schema))
+        for rows in _grouped((scenes.add(task, read_part(folder, task)) for task in range(tasks)), schema):
+            table.write_table(rows)
+            if with_csv:
+                csv.write_table(_for_spreadsheets(rows))
+    with writing(folder / PARTS / _INDEX) as file:
+        file.write(json.dumps(scenes.tasks).encode())
+    return {"scenarios": list(scenes.tasks), "unreadable": scenes.unreadable}
+
+
+class _Scenes:
+    """The scenes of the parts so far. Of those that share an id, the first counts."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[str, list[int]] = {}
+        self.unreadable: list[dict[str, str]] = []
+        self._first: dict[str, tuple[int, str]] = {}
+
+    def add(self, task: int, part: pa.Table) -> pa.Table:
+        """Note a part's scenes, and return it without the duplicates."""
+        self.unreadable += json.loads(part.schema.metadata[b"unreadable"])
+        columns = (part[name].to_pylist() for name in ("scenario_id", "item", "source"))
+        for scenario_id, item, source in dict.fromkeys(zip(*columns, strict=True)):
+            first_item, first_source = self._first.setdefault(scenario_id, (item, source))
+            if item == first_item:
+                self.tasks.setdefault(scenario_id, []).append(task)
+            else:
+                error = f"{source}: the id {scenario_id!r} is a duplicate; it came first in {first_source}"
+                self.unreadable.append({"source": source, "error": error})
+                part = part.filter(pc.not_equal(part["item"], item))
+        return part
+
+
+def _path(folder: Path, task: int) -> Path:
+    return folder / PARTS / f"{task:06d}.arrow.zst"
+
+
+def read_part(folder: Path, task: int) -> pa.Table:
+    """A saved task's rows."""
+    path = _path(folder, task)
+    try:
+        stream = pa.input_stream(pa.py_buffer(path.read_bytes()), compression="zstd")
+        part = pa.ipc.open_stream(stream.read()).read_all()
+        part.validate(full=True)
+    except (OSError, pa.ArrowException) as error:
+        raise OlclError(f"{path} is missing or damaged. Run the same `olcl eval` command again.") from error
+    return part
+
+
+def _grouped(parts: Iterator[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    waiting, count = [], 0
+    for part in parts:
+        waiting.append(part.select(schema.names).take(np.arange(len(part))))  # a copy, which frees the traces
+        count += len(part)
+        if count >= _ROWS_AT_ONCE:
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting, count = [], 0
+    if count:
+        yield pa.concat_tables(waiting).combine_chunks()
+
+
+def _for_spreadsheets(rows: pa.Table) -> pa.Table:
+    texts = [field.name for field in rows.schema if field.type == pa.string()]
+    guarded = without_formulas(rows.select(texts).to_pandas())
+    columns = [pa.array(guarded[name]) if name in texts else rows[name] for name in rows.schema.names]
+    return pa.table(columns, rows.schema.names).cast(rows.schema)

@@ -1,0 +1,158 @@
+"""What a run is asked to do, and what does it."""
+
+import dataclasses
+import itertools
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from olcl_gym.agents.baselines import BASELINES
+from olcl_gym.conventions import MODES, REFERENCE
+from olcl_gym.engine.settings import FAILURES, POLICY_SETTINGS, Settings
+from olcl_gym.errors import SettingsError, check_choice, check_count
+from olcl_gym.eval.results.rows import COLUMNS, Outcome
+from olcl_gym.files import name_of, plain_json
+from olcl_gym.metrics import Metric, select
+from olcl_gym.waymax_state.installation import check_installation
+
+if TYPE_CHECKING:
+    from olcl_gym.eval.results.finished_run import Results
+
+MOST_SEEDS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The arguments of `evaluate` that decide what is in the table, checked. It describes them."""
+
+    policies: Mapping[str, Any]  # by name, as the user gave them, with log_replay
+    scenarios: Any
+    modes: tuple[str, ...]
+    seeds: tuple[int, ...]
+    backend: str
+    backend_options: Mapping[str, Any]
+    metrics: tuple[str, ...]
+    traffic: Any
+    horizon: float
+    stop_on_failure: bool
+    start_noise: tuple[float, float, float]
+    deterministic: bool
+    limit: int | None
+    batch_size: int | None
+
+    def __post_init__(self) -> None:
+        if not self.modes or not self.metrics:
+            raise SettingsError("Give at least one mode, and one metric.")
+        for mode in self.modes:
+            self.env_settings(mode, {})
+        check_count("limit", self.limit)
+        check_count("batch_size", self.batch_size)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the ego's commands are all that it takes to drive an episode again."""
+        return self.backend == "builtin" and isinstance(self.traffic, str)
+
+    def baseline(self, name: str) -> str:
+        """Which baseline a policy is, or "" if it is none."""
+        spec = self.policies[name]
+        return spec if isinstance(spec, str) and spec in BASELINES else ""
+
+    def drives_together(self, name: str, policy: Any) -> bool:
+        """Whether a policy may be given a batch of scenes. One that samples needs a seed for each."""
+        return getattr(policy, "batched", True) and (self.deterministic or bool(self.baseline(name)))
+
+    def env_settings(self, mode: str, of_policy: Mapping[str, Any]) -> Settings:
+        """The settings of the env in which a policy drives in one mode."""
+        return Settings(
+            mode=mode,
+            traffic=self.traffic,
+            horizon=self.horizon,
+            start_noise=self.start_noise,
+            terminate_on=FAILURES if self.stop_on_failure else (),
+            **{name: value for name, value in of_policy.items() if name in POLICY_SETTINGS},
+        )
+
+    def chosen_metrics(self) -> list[Metric]:
+        """The table's metrics. Call this once the policies are imported, since they may declare some."""
+        chosen = select(self.metrics)
+        if taken := {metric.name for metric in chosen} & {*COLUMNS, "item", "source", "origin", "trace"}:
+            raise SettingsError(f"A metric cannot be called {min(taken)!r}: the run uses that name.")
+        if any(metric.family == "waymax" for metric in chosen):
+            check_installation()
+        return chosen
+
+    def as_json(self) -> dict[str, Any]:
+        """The settings for run.json."""
+        return {name: plain_json(value) for name, value in vars(self).items()}
+
+
+class Work(ABC):
+    """A job cut into numbered tasks. A backend that brings its own episodes makes one from the `Job`.
+
+    Attributes:
+        metrics: The table's columns after `COLUMNS`.
+        identity: JSON values that decide the results, beyond the job's settings. If one changes, the run
+            is not resumed, and the message says "KEY changed".
+        tasks: How many there are. The table has their rows in that order.
+        episodes: How many rows they should give in all, for the progress bar.
+    """
+
+    metrics: list[Metric]
+    identity: dict[str, Any]
+    tasks: int
+    episodes: int
+
+    @abstractmethod
+    def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
+        """Do these tasks, in any order, and `save` each, from any thread. `folder` is the run's."""
+
+    def finish(self, results: "Results") -> None:  # noqa: B027
+        """Write whatever else belongs in the run folder, once the table is there."""
+
+
+def named_policies(policies: Any) -> dict[str, Any]:
+    """One policy, a list, a dict, or None for the baselines, as a dict that starts with log_replay."""
+    if isinstance(policies, Mapping):
+        pairs = list(policies.items())
+    else:
+        specs = list(BASELINES) if policies is None else policies
+        specs = specs if isinstance(specs, list | tuple) else [specs]
+        pairs = [spec if isinstance(spec, tuple) else (name_of(spec), spec) for spec in specs]
+    named: dict[str, Any] = {REFERENCE: REFERENCE}
+    for name, spec in pairs:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise SettingsError(f"A policy's name must be printable text, not {name!r}.")
+        earlier = named.setdefault(name, spec)
+        if earlier is not spec and not (isinstance(spec, str) and earlier == spec):
+            raise SettingsError(
+                f"Two policies are called {name!r}. Name them: --policy NAME=POLICY, or {{name: policy}}."
+            )
+    return named
+
+
+def listed(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Names from a list, or from text with commas, each once."""
+    texts = [names] if isinstance(names, str) else names
+    return tuple(dict.fromkeys(name for text in texts for name in text.replace(",", " ").split()))
+
+
+def chosen_modes(modes: str | Iterable[str]) -> tuple[str, ...]:
+    """Those modes, in the usual order."""
+    for mode in (modes := listed(modes)):
+        check_choice("mode", mode, MODES)
+    return tuple(mode for mode in MODES if mode in modes)
+
+
+def chosen_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
+    """Those seeds, or that many from 0."""
+    given = range(seeds) if isinstance(seeds, numbers.Integral) else seeds
+    values = list(itertools.islice(given, MOST_SEEDS + 1)) if isinstance(given, Iterable) else []
+    are_whole = all(isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**63 for seed in values)
+    if not 0 < len(values) <= MOST_SEEDS or not are_whole:
+        raise SettingsError(
+            f"seeds must be a count from 1 to {MOST_SEEDS:,}, or whole numbers from 0, not {seeds!r}."
+        )
+    return tuple(dict.fromkeys(map(int, values)))

@@ -1,0 +1,1 @@
+"""The simulator, its settings, and the interfaces of backends, actions and observations."""

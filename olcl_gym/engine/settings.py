@@ -1,0 +1,74 @@
+"""The settings that fix what an env does and what its spaces are."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from olcl_gym.conventions import DT, MODES, NONREACTIVE, OPEN_LOOP, Array
+from olcl_gym.errors import SettingsError, check_choice
+
+FAILURES = ("at_fault_collision", "offroad")
+LONGEST_PLAN = 200  # steps
+POLICY_SETTINGS = ("action", "observation", "plan_steps", "plan_dt")  # those that a policy chooses
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Keyword arguments of every env, single or vector.
+
+    Attributes:
+        mode: "open_loop", "nonreactive" or "reactive".
+        action: "control", "discrete", "trajectory", or a kind of the backend's own.
+        observation: "vector", "dict" or "bev"; "none" for planners that read the simulator.
+        traffic: Who drives the others if they react: "faithful", "idm", a `TrafficPolicy`, and so on.
+        terminate_on: The failures that end a closed-loop episode.
+        horizon: Seconds over which open loop scores a plan.
+        plan_steps: Poses in a trajectory action.
+        plan_dt: Seconds between them, a multiple of 0.1. The first is that far ahead.
+        start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
+    """
+
+    mode: str = NONREACTIVE
+    action: str = "control"
+    observation: str = "vector"
+    traffic: str | Callable | Mapping[str, Any] = "faithful"
+    terminate_on: Collection[str] = FAILURES
+    horizon: float = 4.0
+    plan_steps: int = 40
+    plan_dt: float = DT
+    start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        check_choice("mode", self.mode, MODES)
+        failures = [self.terminate_on] if isinstance(self.terminate_on, str) else self.terminate_on or ()
+        object.__setattr__(self, "terminate_on", tuple(failures))
+        for failure in self.terminate_on:
+            check_choice("terminate_on", failure, FAILURES)
+        for name, seconds in ("horizon", self.horizon), ("plan_dt", self.plan_dt):
+            if not DT / 2 < seconds <= LONGEST_PLAN * DT or abs(seconds / DT - round(seconds / DT)) > 1e-6:
+                raise SettingsError(
+                    f"{name} must be a multiple of {DT} s up to {LONGEST_PLAN * DT:g}, not {seconds}."
+                )
+        if not isinstance(self.plan_steps, Integral) or not 1 <= self.plan_length <= LONGEST_PLAN:
+            raise SettingsError(
+                f"plan_steps must be a whole number from 1, for at most {LONGEST_PLAN * DT:g} s."
+            )
+        if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
+            raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
+
+    @property
+    def plan_length(self) -> int:
+        """Steps of 0.1 s that a trajectory action covers."""
+        return round(self.plan_steps * self.plan_dt / DT)
+
+    @property
+    def shifts_start(self) -> bool:
+        """Whether episodes start off the log. In open loop they never do."""
+        return any(self.start_noise) and self.mode != OPEN_LOOP
+
+    def start_offset(self, rng: np.random.Generator) -> Array:
+        """A random shift of the start, within `start_noise`."""
+        return rng.uniform(-1, 1, 3) * self.start_noise

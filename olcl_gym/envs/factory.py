@@ -1,0 +1,52 @@
+"""Make a simulator from the names that users give to backends, actions and observations."""
+
+import pkgutil
+from collections.abc import Callable
+
+from olcl_gym.backends import BACKENDS
+from olcl_gym.engine.backend import Backend
+from olcl_gym.engine.observations import NamedObservation, NoObservation, ObservationKind
+from olcl_gym.engine.settings import Settings
+from olcl_gym.engine.simulator import Simulator
+from olcl_gym.envs.actions import ACTIONS
+from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.render.bev import BevObservation
+
+BackendSpec = str | Callable[[Settings, int], Backend]
+OBSERVATIONS = {
+    "vector": ObservationKind,
+    "dict": NamedObservation,
+    "bev": BevObservation,
+    "none": NoObservation,
+}
+
+
+def make_simulator(
+    settings: Settings,
+    num_envs: int = 1,
+    backend: BackendSpec = "builtin",
+    threads: int = 1,
+    record: bool = True,
+) -> Simulator:
+    """A simulator with the shared kinds of action and observation, or one of the backend's own.
+
+    Args:
+        settings: The mode, and the kinds of action and observation.
+        num_envs: The size of the batch.
+        backend: A backend's name, or a function of the settings and `num_envs` that makes one.
+        threads: How many threads share the batch. Results do not depend on it.
+        record: Whether to keep what `Simulator.drive` needs.
+    """
+    if num_envs < 1 or threads < 1:
+        raise SettingsError(f"num_envs and threads must be at least 1, not {num_envs} and {threads}.")
+    if isinstance(backend, str):
+        check_choice("backend", backend, BACKENDS)
+    made = (pkgutil.resolve_name(BACKENDS[backend]) if isinstance(backend, str) else backend)(
+        settings, num_envs
+    )
+    actions, observations = ACTIONS | made.own_actions(), OBSERVATIONS | made.own_observations()
+    check_choice("action", settings.action, actions)
+    check_choice("observation", settings.observation, observations)
+    return Simulator(
+        made, actions[settings.action](settings), observations[settings.observation](), threads, record
+    )

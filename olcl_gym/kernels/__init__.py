@@ -1,0 +1,1 @@
+"""What all compiled code builds on: compiling, bundles, geometry, polylines and IDM."""

@@ -1,0 +1,95 @@
+"""Pick the nearest few of many, without sorting them all."""
+
+import numpy as np
+
+from olcl_gym.conventions import Array, Record
+from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.records import record
+
+CANDIDATES = 128
+PLACE_MASK = CANDIDATES - 1  # a key's low bits hold its place among the candidates, which also breaks ties
+BLOCK = 64  # candidates ranked together. A fixed length lets the compiler use whole vectors
+SPARE = 48  # candidates beyond those wanted that are cheaper to rank than to rule out
+KEYS_AT_ONCE = 4
+LAST_KEY = np.int32(2**31 - 1)
+
+RANKING = record(
+    order=("u4", CANDIDATES),  # the result: indices, nearest first
+    items=("u4", CANDIDATES),
+    keys=("i4", CANDIDATES),
+    ranks=("u4", CANDIDATES),
+)
+
+
+@inline
+def sort_key(distance: float, place: int) -> np.int32:
+    """An integer that sorts as a distance does, and carries its place. The distance is not negative."""
+    return np.int32(np.float32(distance).view(np.int32) & ~PLACE_MASK | place)
+
+
+@kernel
+def nearest_first(distances: Array, limit: float, wanted: int, ranking: Record) -> int:
+    """List the `wanted` smallest distances under `limit` in `ranking.order`, and return how many there are.
+
+    Args:
+        distances: (n,) float32, not negative. Squared distances do as well.
+        limit: Anything this far or further is left out.
+        wanted: At most 64.
+        ranking: A `RANKING` record.
+    """
+    threshold, found = _threshold(distances, np.float32(limit), wanted), 0
+    if len(distances) <= BLOCK:
+        # Ranking them all is cheaper than picking some out.
+        count = len(distances)
+        for item in range(count):
+            ranking.items[item], ranking.keys[item] = item, sort_key(distances[item], item)
+            found += distances[item] < threshold
+    else:
+        for item in range(len(distances)):
+            ranking.items[found & PLACE_MASK], ranking.keys[found & PLACE_MASK] = (
+                item,
+                sort_key(distances[item], found),
+            )
+            found += (distances[item] < threshold) & (found < CANDIDATES - KEYS_AT_ONCE)
+        count = found
+    _rank(ranking, count, 0)
+    if count > BLOCK:
+        _rank(ranking, count, BLOCK)
+    for place in range(count):
+        ranking.order[ranking.ranks[place]] = ranking.items[place]
+    return min(found, wanted)
+
+
+@inline
+def _threshold(distances: Array, limit: np.float32, wanted: int) -> np.float32:
+    """A distance, up to `limit`, under which lie the `wanted` nearest and not many more."""
+    low, middle, high = np.float32(0), limit, limit
+    for _ in range(0 if len(distances) <= wanted + SPARE else 40):
+        count = np.int32(0)
+        for item in range(len(distances)):
+            count = np.int32(count + (distances[item] < middle))
+        if count >= wanted or middle == limit:
+            high = middle
+            if count <= wanted + SPARE:
+                break
+        else:
+            low = middle
+        middle = np.float32(0.75 * low + 0.25 * high)
+    return high
+
+
+@inline
+def _rank(ranking: Record, count: int, first: int) -> None:
+    """Rank one block by counting smaller keys: more comparisons than a sort, but with no branch."""
+    for place in range(first, first + BLOCK):
+        ranking.ranks[place] = 0
+    for spare in range(KEYS_AT_ONCE):
+        ranking.keys[(count + spare) & PLACE_MASK] = LAST_KEY
+    for other in range(0, count, KEYS_AT_ONCE):
+        at = other & (PLACE_MASK - 3)
+        a, b, c, d = ranking.keys[at], ranking.keys[at + 1], ranking.keys[at + 2], ranking.keys[at + 3]
+        for place in range(first, first + BLOCK):
+            key = ranking.keys[place]
+            ranking.ranks[place] += (
+                np.uint32(a < key) + np.uint32(b < key) + np.uint32(c < key) + np.uint32(d < key)
+            )

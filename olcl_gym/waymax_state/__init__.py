@@ -1,0 +1,1 @@
+"""Waymax's `SimulatorState`: converting to and from it, and running Waymax's metrics on it."""

@@ -1,0 +1,166 @@
+"""What every backend that drives logged scenes must do. Expected values are closed forms, or the log."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import olcl_gym
+from olcl_gym.conventions import MODES
+from olcl_gym.errors import SettingsError
+from olcl_gym.scenarios import Track
+from olcl_gym.wrappers import ClosedLoopReactive, OpenLoopReplay, RecordMetrics
+from tests.backends.waymax.scenes import path_of, require_waymax, road
+
+ENV_IDS = {"builtin": "olcl/Drive-v0", "waymax": "olcl/Waymax-v0"}
+BRAKE, COAST = np.float32([-0.5, 0]), np.float32([0, 0])
+
+
+@pytest.fixture(params=ENV_IDS)
+def backend(request):
+    if request.param == "waymax":
+        require_waymax()
+    return request.param
+
+
+@pytest.fixture
+def make(backend):
+    return lambda *scenarios, **settings: gym.make(ENV_IDS[backend], scenarios=list(scenarios), **settings)
+
+
+def followed(id="followed", steps=91):
+    """A car 20 m behind the ego at the same speed, and one parked clear of both."""
+    return road(
+        id, [Track.straight(-20, 0, 10, steps=steps), Track.straight(30, -4, steps=steps)], steps=steps
+    )
+
+
+def finish(env, action, scenario=None):
+    """Every step's results. `action` is constant, or None for the expert's."""
+    env.reset(seed=0, options={"scenario": scenario})
+    results = []
+    while not results or not any(results[-1][2:4]):
+        results.append(env.step(env.unwrapped.expert_action() if action is None else action))
+    return results
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_gymnasium_accepts_the_env(backend, mode):
+    check_env(gym.make(ENV_IDS[backend], mode=mode).unwrapped, skip_render_check=True)
+
+
+def test_spaces_and_first_observation_are_the_same_in_every_mode_and_backend(make):
+    reference = gym.make("olcl/Drive-v0", scenarios=[followed()])
+    for env in make(followed()), OpenLoopReplay(make(followed())), ClosedLoopReactive(make(followed())):
+        assert (env.action_space, env.observation_space) == (
+            reference.action_space,
+            reference.observation_space,
+        )
+        np.testing.assert_array_equal(env.reset(seed=0)[0], reference.reset(seed=0)[0])
+
+
+@pytest.mark.parametrize("mode", ["nonreactive", "reactive"])
+def test_the_ego_is_a_bicycle(make, mode):
+    env = make(road("empty"), mode=mode, terminate_on=())
+    finish(env, np.float32([1 / 6, 0]))
+    assert env.unwrapped.drive().ego["x"][-1] == pytest.approx(10 * 8 + 0.5 * 8**2, abs=0.01)
+    finish(env, np.float32([0, 0.01 / 0.3]))
+    assert env.unwrapped.drive().ego["heading"][-1] == pytest.approx(0.01 * 80, abs=1e-3)
+
+
+def test_braking_ends_at_standstill(make):
+    env = make(road("empty"))
+    finish(env, BRAKE)
+    ego = env.unwrapped.drive().ego
+    assert ego["x"][50:] == pytest.approx(10**2 / (2 * 3), abs=0.02)
+    assert np.abs(ego["vx"][50:]).max() < 1e-5
+
+
+@pytest.mark.parametrize("action", ["control", "discrete", "trajectory"])
+def test_expert_actions_follow_the_log(make, action):
+    env = RecordMetrics(make(followed(), action=action))
+    assert finish(env, None)[-1][4]["metrics"]["ade"] < 0.05
+
+
+def test_open_loop_scores_the_action_and_never_applies_it(make):
+    env = RecordMetrics(OpenLoopReplay(make(followed())))
+    metrics = finish(env, np.float32([1 / 6, 0]))[-1][4]["metrics"]
+    assert env.unwrapped.drive().ego["x"][-1] == pytest.approx(80)
+    assert metrics["ade"] == pytest.approx(np.mean(0.5 * (np.arange(1, 41) / 10) ** 2), abs=0.01)
+
+
+def test_a_replayed_follower_hits_a_braking_ego_and_a_reactive_one_stops(make):
+    replayed, reactive = RecordMetrics(make(followed())), RecordMetrics(ClosedLoopReactive(make(followed())))
+    metrics = finish(replayed, BRAKE)[-1][4]["metrics"]
+    assert (metrics["collision"], metrics["at_fault_collision"], metrics["traffic_ade"]) == (1, 0, 0)
+    assert finish(reactive, BRAKE)[-1][4]["metrics"]["collision"] == 0
+    drive = reactive.unwrapped.drive()
+    follower, parked = path_of(drive, 1), path_of(drive, 2)
+    assert 4.5 < drive.ego["x"][-1] - follower["x"][-1] < 9
+    assert np.diff(follower["x"]).min() > -1e-4 and np.diff(follower["vx"]).min() > -0.81
+    assert (parked["x"] == 30).all()
+
+
+def test_reactive_traffic_keeps_to_the_log_until_disturbed(make):
+    env = RecordMetrics(ClosedLoopReactive(make(followed())))
+    assert finish(env, COAST)[-1][4]["metrics"]["traffic_ade"] == 0
+
+
+def test_a_traffic_policy_drives_the_others(make):
+    env = ClosedLoopReactive(make(followed()), traffic=lambda view: view.others)
+    finish(env, COAST)
+    assert (path_of(env.unwrapped.drive(), 1)["x"] == -20).all()
+    assert env.unwrapped.drive().ego["x"][-1] == pytest.approx(80, abs=0.01)
+
+
+def test_failures_terminate_and_the_end_of_the_log_truncates(make):
+    env = make(road("blocked", [Track.straight(30, 0)]), road("empty"), road("long", steps=199))
+    crash = finish(env, COAST, "blocked")
+    assert (len(crash), crash[-1][2], crash[-1][4]["at_fault_collision"]) == (26, True, 1)
+    stray = finish(env, np.float32([0, 0.1]), "empty")
+    assert (stray[-1][2], stray[-1][4]["offroad"]) == (True, 1)
+    long = finish(env, COAST, "long")
+    assert (len(long), *long[-1][2:4]) == (188, False, True)
+
+
+def test_episodes_do_not_depend_on_earlier_ones(make):
+    env = make(followed(), followed("long", 300), mode="reactive")
+    first, _, again = (finish(env, BRAKE, id) for id in ("followed", "long", "followed"))
+    np.testing.assert_allclose([step[0] for step in first], [step[0] for step in again], atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_vector_env_gives_what_single_envs_give(backend, mode):
+    settings = {"scenarios": [followed(), followed("short", 40), road("blocked", [Track.straight(15, 0)])]}
+    settings |= {"mode": mode, "start_noise": (0.5, 0.02, 1.0)}
+    batch = gym.make_vec(ENV_IDS[backend], 3, **settings)
+    singles = gym.make_vec(ENV_IDS[backend], 3, "sync", **settings)
+    np.testing.assert_array_equal(batch.reset(seed=1)[0], singles.reset(seed=1)[0])
+    for actions in np.random.default_rng(0).normal([-0.2, 0], [0.2, 0.01], (120, 3, 2)).astype(np.float32):
+        for got, expected in zip(batch.step(actions)[:4], singles.step(actions)[:4], strict=True):
+            np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+def test_pictures_show_the_moving_world(make):
+    env = make(followed(), mode="reactive", render_mode="rgb_array")
+    env.reset(seed=0)
+    before = env.render()
+    env.step(BRAKE)
+    assert before.dtype == np.uint8 and (env.render() != before).any()
+
+
+def test_bad_input_is_refused(make):
+    with pytest.raises(SettingsError, match=r"Unknown traffic 'idn'.*faithful"):
+        make(followed(), traffic="idn")
+    env = make(followed())
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="finite"):
+        env.step(np.float32([np.nan, 0]))
+
+
+def test_evaluate_runs_every_mode(backend):
+    episodes = olcl_gym.evaluate(["brake"], [followed()], backend=backend).episodes
+    episodes = episodes[episodes["policy"] == "brake"].set_index("mode")
+    assert (episodes["status"] == "ok").all()
+    assert episodes["collision"][["nonreactive", "reactive"]].tolist() == [1, 0]
+    assert not episodes.columns.str.startswith("waymax").any()

@@ -1,0 +1,224 @@
+import html
+import itertools
+import math
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import olcl_gym
+from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
+from olcl_gym.eval.report import write_report
+from olcl_gym.eval.report.correlation_figures import regression_band
+from olcl_gym.metrics import METRICS
+from olcl_gym.scenarios import Track, make_scenario
+from tests.eval.stats.tables import DECLARED, run, simulate
+
+POLICIES = {"mimic": (0.5, 0.4), "driver": (1.5, 0.02), "poor": (3, 0.6)}
+
+
+def report(folder, *episodes, **info):
+    runs = [run(part, folder / f"run{index}", **info) for index, part in enumerate(episodes)]
+    return write_report(runs, folder, videos=0).read_text(encoding="utf-8")
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", page)).split())
+
+
+def findings(page):
+    """Each finding's evidence, by its title."""
+    found = re.findall(r'<article class="([\w-]+)">.*?<h3>(.*?)</h3>', page, re.DOTALL)
+    return {words(title): evidence for evidence, title in found}
+
+
+def test_a_true_reversal_opens_the_report(tmp_path):
+    episodes = simulate(POLICIES, 150)
+    page = report(tmp_path, episodes)
+    assert next(iter(findings(page).items())) == (
+        "mimic beats driver on open-loop ade, and loses in closed loop",
+        "established",
+    )
+    means = episodes.query("mode == 'open_loop'").groupby("policy")["ade"].mean()
+    assert f"on open-loop ade by {means['driver'] - means['mimic']:.2f} m" in words(page)
+    assert findings(page)["Errors snowball in closed loop"] == "established"
+    assert findings(page)["Reacting traffic is not shown to matter"] == "not-established"
+
+    kinds = {re.match(r"figure-\d+-([a-z]+)", path.name)[1] for path in tmp_path.glob("report_files/*.svg")}
+    assert kinds == {"radar", "heat", "scatter", "ranks", "snowball"}
+    failed = episodes.query("mode != 'open_loop' and failure == 1")
+    assert len(pd.read_csv(tmp_path / "report_files" / "failures.csv")) == len(failed)
+
+
+def test_a_policy_that_parks_is_not_called_the_better_driver(tmp_path):
+    episodes = simulate({"moves": (0.5, 0.3), "parks": (3, 0)}, 100)
+    episodes.loc[episodes["policy"] == "parks", ["progress", "pdms", "nuplan_cls"]] *= 0.01
+    page = report(tmp_path, episodes)
+    assert next(iter(findings(page))) == "Open and closed loop put these policies in the same order"
+    assert re.search(r"Reversals are established on closed-loop [^.]*failure", words(page))
+
+
+def test_identical_policies_get_no_winner(tmp_path):
+    found = findings(report(tmp_path, simulate(dict.fromkeys("abcd", (1, 0.2)), 100)))
+    assert found["No clear leader on nuplan_cls"] == "not-established"
+    assert found["Ranks change between the loops, but it may be chance"] == "not-established"
+
+
+def test_names_stay_text(tmp_path):
+    names = ['<script>alert("x")</script>', "=HYPERLINK(1)", "../../up\x07", "{{ 7 * 7 }}`"]
+    episodes = simulate(dict.fromkeys(names, (1, 0.3)), 20)
+    episodes["scenario_id"] = "@<img src=x>" + episodes["scenario_id"]
+    page = report(tmp_path / "out", episodes.assign(tags="<b>tag"), settings={"<i>": "<u>"})
+    assert page.count("<script>") == 1
+    assert not re.search("<img|<b>tag|<u>", page)
+    assert all(name in html.unescape(page) for name in names)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    for figure in tmp_path.glob("out/report_files/*.svg"):
+        assert not list(ElementTree.parse(figure).iter("{http://www.w3.org/2000/svg}script"))
+    cells = pd.read_csv(tmp_path / "out/report_files/failures.csv")
+    assert "'=HYPERLINK(1)" in set(cells["policy"])
+    assert cells["scenario_id"].str.startswith("'@").all()
+
+
+def test_what_went_wrong_is_said(tmp_path):
+    episodes = simulate(POLICIES, 40)
+    episodes.loc[episodes["policy"] == "mimic", "plan_source"] = "control"
+    episodes.loc[0, "collision"] = 1  # of the reference
+    broken = (episodes["policy"] == "poor") & (episodes["scenario_id"] == "s3")
+    episodes.loc[broken, ["status", "error"]] = "policy_error", "ZeroDivisionError: oops"
+    episodes.loc[broken, episodes.columns.intersection(DECLARED)] = np.nan
+    text = words(
+        report(
+            tmp_path,
+            episodes,
+            unreadable=[{"source": "half.tfrecord", "error": "cut short"}],
+            settings={"stop_on_failure": True},
+        )
+    )
+    for expected in [
+        "3 of 480 episodes failed to run, of poor",
+        "ZeroDivisionError: oops",
+        "half.tfrecord",
+        "Those of mimic are traced from controls",
+        "In 1 of 40 scenes the logged drive itself collides",
+        "excused",
+        "stopped at their first failure",
+    ]:
+        assert expected in text
+
+
+def test_several_runs(tmp_path):
+    text = words(report(tmp_path, simulate({"a": (1, 0.2)}, 40), simulate({"a": (2, 0.2)}, 30, seed=1)))
+    assert "compared on the scenes that they share" in text
+    assert "a (run0)" in text
+
+
+def test_scenes_from_different_places_are_pointed_out(tmp_path):
+    episodes = simulate({"a": (1, 0.2)}, 8)
+    for other, expected in ("protos", False), ("gpudrive", True):
+        runs = [run(episodes, settings={"scenarios": place}) for place in ("protos", other)]
+        page = write_report(runs, tmp_path, videos=0).read_text(encoding="utf-8")
+        assert ("from different places" in page) == expected
+
+
+def test_equal_closed_loops_have_no_clearest_case(tmp_path):
+    episodes = simulate(POLICIES, 8, modes=[REACTIVE])
+    text = words(report(tmp_path, pd.concat([episodes, episodes.assign(mode=NONREACTIVE)])))
+    assert "differ significantly for none" in text
+    assert "clearest case" not in text
+
+
+def test_a_failure_has_its_video_although_another_mode_did_not_run(tmp_path, monkeypatch):
+    crash = make_scenario("crash", Track.straight(0, 0, 10), [Track.straight(30, 0)])
+    calls = itertools.count()
+
+    def policy(observation):
+        return [0.0, 0.0 if next(calls) else math.nan]
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    results = olcl_gym.evaluate({"p": policy}, scenarios=crash, metrics=["safety"], progress=False)
+    assert len(results.failed) == 1
+    write_report([results], "~/out", videos=1)
+    assert (tmp_path / "out/videos/failure-1.mp4").stat().st_size
+
+
+def test_clips_and_routes_are_compared_by_type(tmp_path):
+    episodes = simulate(POLICIES, 36, modes=[OPEN_LOOP, REACTIVE])
+    episodes["scenario_id"] += episodes["mode"]
+    # As in a Bench2Drive run: its own scores, and a reference for the clips only.
+    planned = episodes["mode"] == OPEN_LOOP
+    episodes = episodes.iloc[:, :8].assign(
+        b2d_l2=episodes["ade"].where(planned),
+        carla_driving_score=100 * episodes["nuplan_cls"],
+        carla_success=episodes["success"],
+    )[planned | (episodes["policy"] != "log_replay")]
+    text = words(report(tmp_path, episodes, declared=METRICS))
+    assert "compared by scenario type: each of 12 types" in text
+    assert "mimic leads driver on open-loop b2d_l2" in text
+    assert "yet trails it on carla_driving_score" in text
+
+
+def _all_lost(episodes, policies):
+    lost = episodes["policy"].isin(policies)
+    episodes.loc[lost, episodes.columns.intersection(DECLARED)] = np.nan
+    return episodes.assign(status=np.where(lost, "policy_error", "ok"))
+
+
+@pytest.mark.parametrize(
+    "episodes",
+    [
+        pytest.param(lambda: simulate(POLICIES, 1), id="one scene"),
+        pytest.param(lambda: simulate({"a": (1, 0.2)}, 8), id="one policy"),
+        pytest.param(lambda: simulate({}, 8), id="only the reference"),
+        pytest.param(lambda: simulate(POLICIES, 8, modes=[OPEN_LOOP]), id="only open loop"),
+        pytest.param(lambda: simulate(POLICIES, 8, modes=[NONREACTIVE, REACTIVE]), id="only closed loop"),
+        pytest.param(lambda: simulate(dict.fromkeys("abc", (0, 0)), 8), id="all constant"),
+        pytest.param(lambda: _all_lost(simulate(POLICIES, 8), ["poor"]), id="one policy never ran"),
+        pytest.param(lambda: _all_lost(simulate(POLICIES, 8), [*POLICIES]), id="no competitor ran"),
+        pytest.param(lambda: _all_lost(simulate(POLICIES, 8), [*POLICIES, "log_replay"]), id="nothing ran"),
+        pytest.param(lambda: simulate(POLICIES, 8).query("policy != 'log_replay'"), id="no reference"),
+        pytest.param(
+            lambda: simulate(POLICIES, 8).query("policy != 'poor' or mode == 'reactive'"), id="gaps"
+        ),
+        pytest.param(lambda: simulate(POLICIES, 8).iloc[:, :9], id="one metric"),
+        pytest.param(
+            lambda: simulate(POLICIES, 8).assign(scenario_id=lambda e: e["scenario_id"] + e["mode"]),
+            id="types",
+        ),
+        pytest.param(
+            lambda: simulate(POLICIES, 8).assign(tags="", scenario_id=lambda e: e["scenario_id"] + e["mode"]),
+            id="nothing in common",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_thin_runs_still_get_a_report(tmp_path, episodes):
+    page = report(tmp_path, episodes())
+    assert "Each policy in each mode" in page
+    assert not re.search(r"\b(nan|None|inf)\b", words(page[: page.index("<script>")]))
+    assert not any("nan" in path.read_text() for path in tmp_path.glob("report_files/*.svg"))
+
+
+def test_writing_again_leaves_no_stale_figure_and_keeps_other_files(tmp_path):
+    report(tmp_path, simulate(POLICIES, 8))
+    figure = next(tmp_path.glob("report_files/*.svg"))
+    mine = shutil.copy(figure, figure.with_name("for my paper.svg"))
+    report(tmp_path, simulate({"a": (1, 0.2)}, 8))
+    assert not list(tmp_path.glob("report_files/*mimic*"))
+    assert mine.exists()
+
+
+def test_the_regression_band_covers_the_true_line():
+    rng = np.random.default_rng(0)
+    covered = []
+    for x in rng.random((1000, 80)):
+        y = 1 + 2 * x + rng.normal(0, 0.1 + x)
+        fit, half = regression_band(x, y, np.array([0.1, 0.9]))
+        covered.append(np.abs(fit - [1.2, 2.8]) <= half)
+    line = stats.linregress(x, y)
+    assert fit[0] == pytest.approx(line.intercept + 0.1 * line.slope)
+    assert 0.93 <= np.mean(covered) <= 0.97
