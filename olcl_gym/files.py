@@ -2,10 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import filelock
 import google_crc32c
 import numpy as np
 
@@ -25,7 +27,7 @@ def absolute(path: PathLike) -> Path:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that becomes `path` only if all of it gets written."""
-    partial = path.with_name(f".{path.name}{_UNFINISHED}")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -64,3 +66,41 @@ def name_of(spec: Any) -> str:
         return os.fspath(spec)
     spec = getattr(spec, "wrapped", spec)
     return str(getattr(spec, "__name__", type(spec).__name__)).strip("<>")
+
+
+@contextlib.contextmanager
+def locked(lock: Path, target: Path) -> Iterator[None]:
+    """Be the only process that writes `target`, for as long as this holds the file `lock`."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(lock, timeout=0))
+        except filelock.Timeout:
+            raise OlclError(
+                f"Another process is writing to {target}. Wait, or choose another place."
+            ) from None
+        yield
+
+
+def walk(paths: Iterable[str], is_item: Callable[[str], bool] = lambda folder: False) -> Iterator[str]:
+    """The files at or under these paths, by name. Hidden ones are left out, and broken links are not.
+
+    A folder for which `is_item` holds is yielded like a file. Each folder is visited once, since links
+    may lead in a circle.
+    """
+    visited: set[str] = set()
+
+    def visit(path: str) -> Iterator[str]:
+        if not os.path.isdir(path):
+            if os.path.isfile(path) or not os.path.exists(path):  # reading a pipe or a device could hang
+                yield path
+        elif (real := os.path.realpath(path)) not in visited:
+            visited.add(real)
+            if is_item(path):
+                yield path
+                return
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+                if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                    yield from [entry.path] if entry.is_file() else visit(entry.path)
+
+    for path in paths:
+        yield from visit(path)

@@ -47,6 +47,9 @@ def evaluate(
     batch_size: Annotated[int | None, Option(min=1, help="Scenes driven, and saved, together.")] = None,
     workers: Annotated[int | None, Option(min=1, help="Processes that drive.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Drive on this Ray cluster.")] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="S", help="Fail an episode whose policy takes longer for one action.")
+    ] = None,
     report: Annotated[bool, Option(help="Write report.html and TensorBoard's logs.")] = True,
     videos: Annotated[int, Option(min=0, help="How many videos those get.")] = 3,
     backend_option: Annotated[
@@ -96,6 +99,7 @@ def evaluate(
             batch_size=batch_size,
             workers=workers,
             ray=ray,
+            timeout=timeout,
             overwrite=overwrite,
             report=report,
             videos=videos,

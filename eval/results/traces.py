@@ -14,7 +14,7 @@ import orjson
 
 from olcl_gym.agents.baselines import baseline
 from olcl_gym.agents.rollout import drive_to_end, start
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, START_STEP, Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import OlclError, ScenarioError
@@ -30,26 +30,25 @@ _TOLERANCE = 0.01  # m: another processor may round differently
 _WORDS = STATE.itemsize // 4
 
 
-def record(drive: Drive, kind: str = STATES, *, baseline: str = "", scenario: bool = False) -> bytes:
+def record(drive: Drive, *, scenario: bool = False) -> bytes:
     """One episode as bytes. With `scenario`, they hold the scenario too, for a row that has no origin."""
-    arrays: dict[str, Array] = {}
-    if kind != BASELINE:
-        arrays["commands"] = drive.commands
-        if "plan_starts" in drive.extras and drive.planned is not None:
-            arrays["planned"], arrays["plan_starts"] = drive.planned, drive.extras["plan_starts"]
-        elif drive.planned is not None:
-            arrays["planned"] = drive.planned[: len(range(START_STEP, drive.last_step, PLAN_EVERY))]
-    if kind == STATES:
-        arrays["ego"], arrays["light_states"] = drive.ego.view("u1"), drive.scene.light_states
-        if drive.states is not drive.scene.states:
-            tracks, starts = drive.states["track"], drive.frame_starts
-            # Whoever keeps to the log becomes zeros, which take no room once compressed.
-            changes = drive.states.view("u4").reshape(-1, _WORDS) ^ _logged(drive.scene, tracks, starts)
-            arrays |= {"tracks": tracks, "frame_starts": starts, "changes": changes.T}
+    arrays = {
+        "commands": drive.commands,
+        "ego": drive.ego.view("u1"),
+        "light_states": drive.scene.light_states,
+    }
+    if drive.planned is not None:
+        arrays["planned"] = drive.planned
+    if drive.plan_starts is not None:
+        arrays["plan_starts"] = drive.plan_starts
+    if drive.states is not drive.scene.states:
+        tracks, starts = drive.states["track"], drive.frame_starts
+        # Whoever keeps to the log becomes zeros, which take no room once compressed.
+        changes = drive.states.view("u4").reshape(-1, _WORDS) ^ _logged(drive.scene, tracks, starts)
+        arrays |= {"tracks": tracks, "frame_starts": starts, "changes": changes.T}
     if scenario:
         arrays["scenario"] = np.frombuffer(codec.encode(drive.scenario), "u1")
-    is_live = bool(drive.scene.last_step > drive.scene.log_end)
-    head = {"kind": kind, "baseline": baseline, "live": is_live, "traced": drive.traced}
+    head = {"kind": STATES, "live": drive.live, "traced": drive.traced}
     return _pack(head | {"check": _checksum(drive)}, arrays)
 
 
@@ -83,7 +82,7 @@ def scenario_of(data: bytes, scenario_id: str) -> Scenario:
 def replay(data: bytes, scenario: Scenario, settings: Settings, seed: int) -> Drive:
     """The drive that `record` was given. `settings` are the run's, in the episode's mode."""
     head, arrays = _unpack(data)
-    scene = prepare(scenario, head["live"])
+    scene = prepare(scenario, head["live"], version_1=head["kind"] != STATES)
     if head["kind"] == STATES:
         drive = _from_states(arrays, scene, settings)
     elif head["kind"] == COMMANDS:
@@ -120,9 +119,16 @@ def _from_states(arrays: dict[str, Array], scene: Scene, settings: Settings) -> 
         words = _logged(scene, arrays["tracks"], starts) ^ arrays["changes"].T
         states = np.ascontiguousarray(words).ravel().view(STATE)
     ego, horizon = arrays["ego"].view(STATE), round(settings.horizon / DT)
-    extras = {"plan_starts": arrays["plan_starts"]} if "plan_starts" in arrays else {}
     return Drive(
-        scene, settings.mode, ego, states, starts, arrays["commands"], arrays.get("planned"), horizon, extras
+        scene,
+        settings.mode,
+        ego,
+        states,
+        starts,
+        arrays["commands"],
+        arrays.get("planned"),
+        horizon,
+        plan_starts=arrays.get("plan_starts"),
     )
 
 

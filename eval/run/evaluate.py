@@ -52,6 +52,7 @@ def evaluate(
     batch_size: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    timeout: float | None = None,
     overwrite: bool = False,
     report: bool = True,
     videos: int = 3,
@@ -78,6 +79,7 @@ def evaluate(
         batch_size: Scenes that are driven, and saved, together.
         workers: Processes that drive. By default this one does, helped by others if all are baselines.
         ray: The address of a Ray cluster to drive on, with `workers` actors or else one for each CPU.
+        timeout: Seconds after which a policy that has not returned an action fails its episode.
         overwrite: Replace the run that `out` holds.
         report: Whether `out` also gets the report and TensorBoard's logs.
         videos: How many videos those get.
@@ -100,6 +102,7 @@ def evaluate(
         deterministic=deterministic,
         limit=limit,
         batch_size=batch_size,
+        timeout=timeout,
     )
     work = _work_for(job, workers, ray)
     scratch = tempfile.TemporaryDirectory(prefix="olcl-run-") if out is None else None

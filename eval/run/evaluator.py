@@ -94,7 +94,7 @@ class Evaluator:
             yield (
                 {"status": drive.status, "error": drive.error}
                 if isinstance(drive, Failure)
-                else self._scored(name, drive)
+                else self._scored(drive)
             )
 
     def _drives(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Drive | Failure]:
@@ -120,15 +120,11 @@ class Evaluator:
             else:
                 yield simulator.drive(0)
 
-    def _scored(self, name: str, drive: Drive) -> Row:
-        baseline = self.job.baseline(name)
-        kind = (
-            traces.STATES if not self.job.is_repeatable else traces.BASELINE if baseline else traces.COMMANDS
-        )
+    def _scored(self, drive: Drive) -> Row:
         row = {
             "status": "ok",
             "plan_source": "control" if drive.planned is None or drive.traced else "trajectory",
-            "trace": traces.record(drive, kind, baseline=baseline),
+            "trace": traces.record(drive),
         }
         try:
             values, types = measure(drive, self._metrics[drive.mode]), self._types

@@ -41,6 +41,7 @@ class Job:
     deterministic: bool
     limit: int | None
     batch_size: int | None
+    timeout: float | None = None  # s for which one call of a policy may run
 
     def __post_init__(self) -> None:
         if not self.modes or not self.metrics:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from gymnasium import spaces
 
-from olcl_gym.conventions import DT, Array
+from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.expert import expert_actions
 from olcl_gym.sim.world import World
@@ -32,6 +32,10 @@ class ActionKind(ABC):
 
     def planned(self, world: World, index: int) -> Array | None:
         """The ego-frame plans of one env's episode, or None to trace its commands with the bicycle."""
+        return None
+
+    def plan_starts(self) -> Array | None:
+        """The steps at which those plans were made, or None for every half second."""
         return None
 
     def _batch(self, world: World, actions: Array) -> Array:
@@ -69,7 +73,8 @@ class Trajectory(ActionKind):
         return logged_actions(world, self.settings.plan_length)[0][:, self._stride - 1 :: self._stride]
 
     def planned(self, world: World, index: int) -> Array | None:
-        return world.plans[index].copy()
+        steps = range(START_STEP, world.envs["step"][index], PLAN_EVERY)
+        return world.plans[index, : len(steps)].copy()
 
 
 def logged_actions(world: World, steps: int) -> tuple[Array, Array]:

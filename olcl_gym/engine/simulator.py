@@ -88,6 +88,7 @@ class Simulator(Batch):
             round(self.settings.horizon / DT),
             self.backend.extras(index),
             traced=planned is not None and not self.action.follows_plans,
+            plan_starts=self.action.plan_starts(),
         )
 
     def close(self) -> None:

@@ -1,9 +1,13 @@
 """Angles, segments and boxes. A box is any record with the fields of `STATE`."""
 
 import math
+from typing import Any
 
 from olcl_gym.conventions import Record
 from olcl_gym.kernels.jit import inline, kernel, narrow
+
+LEVEL_BAND = 3.0  # m of height between two things on one level, apart from what a hill explains
+HILL_SLOPE = 0.15
 
 
 @inline
@@ -101,8 +105,23 @@ def _axis(a: Record, b: Record, index: int) -> tuple[float, float]:
 
 
 @inline
+def on_same_level(rise: Any, distance: Any) -> Any:
+    """Whether a hill can explain a difference in height over a distance, so that it is no bridge.
+
+    This is the one test of levels. `on_same_level.py_func` takes arrays.
+    """
+    return abs(rise) <= narrow(LEVEL_BAND) + narrow(HILL_SLOPE) * distance
+
+
+@inline
 def same_level(a: Record, b: Record) -> bool:
-    """Whether two boxes share some height, unlike cars on and under a bridge."""
+    """`on_same_level` for two boxes."""
+    return on_same_level(b.z - a.z, norm(b.x - a.x, b.y - a.y))
+
+
+@inline
+def heights_overlap(a: Record, b: Record) -> bool:
+    """What stood for `same_level` in version 1 runs, whose drives are replayed with it."""
     return abs(a.z - b.z) < 0.5 * (a.height + b.height)
 
 
@@ -126,7 +145,7 @@ def footprints_overlap(a: Record, b: Record) -> bool:
 
 @inline
 def boxes_overlap(a: Record, b: Record) -> bool:
-    """Whether two boxes overlap, height included."""
+    """Whether two boxes on the same level overlap."""
     return within_reach(a, b, 0.0) and same_level(a, b) and footprints_overlap(a, b)
 
 
@@ -139,12 +158,9 @@ def overlap_window(offset: float, rate: float, reach: float) -> tuple[float, flo
     return min(first, second), max(first, second)
 
 
-# Inlined, because a separate copy rounds differently when freshly compiled and when loaded from the cache.
 @inline
 def time_to_collision(a: Record, b: Record) -> float:
-    """Seconds until two boxes overlap if both keep their velocity: 0 if they do now, infinite if never."""
-    if not same_level(a, b):
-        return math.inf
+    """Seconds until two footprints overlap at constant velocity: 0 if they do now, infinite if never."""
     start, end = 0.0, math.inf
     for index in range(4):
         cos, sin = _axis(a, b, index)

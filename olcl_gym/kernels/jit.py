@@ -1,32 +1,18 @@
 """The one way that this package compiles a function."""
 
 import functools
-import hashlib
-import importlib.util
-import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import platformdirs
 from numba.core import event
+
+from olcl_gym.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_CONFIG: Any = numba.config  # its settings are created at run time
-_CACHE_ROOT = Path(_CONFIG.CACHE_DIR or platformdirs.user_cache_path("olcl-gym") / "kernels")
-_IMPORT = re.compile(rb"^from (olcl_gym[\w.]*) import", re.MULTILINE)
-# Reordered sums let loops vectorise. NaN and infinity keep their meaning, unlike under full fastmath.
-_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": _FAST_MATH,
-    "no_cfunc_wrapper": True,
-}
 
 # A kernel compiles once for each mix of argument types, so callers widen float32 fields with this.
 wide: Callable[[Any], float] = np.float64
@@ -37,8 +23,8 @@ narrow: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 def kernel(function: Function) -> Function:
     """Compile `function` with Numba on first use, without the GIL, and cache it on disk.
 
-    Kernels import one another by name (`from olcl_gym.kernels.geometry import wrap_angle`), which is how
-    the cache learns what they depend on.
+    Kernels import one another at the top of their module, which is how the cache learns what they
+    depend on.
     """
     return _compile(function, forceinline=False)
 
@@ -67,28 +53,9 @@ class _Announcer(event.Listener):
 
 
 def _compile(function: Function, forceinline: bool) -> Function:
-    # Numba's cache misses a change to a callee in another file, so each state of the sources gets a folder.
-    previous = _CONFIG.CACHE_DIR
-    _CONFIG.CACHE_DIR = str(_CACHE_ROOT / _fingerprint(function.__module__))
-    try:
-        compiler = numba.njit(cache=True, forceinline=forceinline, **_OPTIONS)
-        return cast(Function, compiler(function))
-    finally:
-        _CONFIG.CACHE_DIR = previous
-
-
-@functools.cache
-def _fingerprint(module: str) -> str:
-    """A hash of a module's source, and of every module of ours that it imports, at any depth."""
-    modules = [module]
-    for name in modules:
-        modules += {found.decode() for found in _IMPORT.findall(_source(name))} - set(modules)
-    text = b"".join(_source(name) for name in sorted(modules))
-    return hashlib.sha256(text + str(_CONFIG.BOUNDSCHECK).encode()).hexdigest()[:16]
-
-
-@functools.cache
-def _source(module: str) -> bytes:
-    spec = importlib.util.find_spec(module)
-    assert spec is not None and spec.origin is not None
-    return Path(spec.origin).read_bytes()
+    # There is no fast math. It lets each copy of a function round in its own way, and which copy runs
+    # depends on whether kernels were compiled or loaded. With IEEE arithmetic, all copies agree.
+    compiler = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, forceinline=forceinline)
+    dispatcher: Any = compiler(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)

@@ -72,10 +72,9 @@ def _ending(drive: Drive) -> dict[str, float | str]:
     failures = signals["failure"].nonzero()[0]
     end = int(failures[0]) if len(failures) else len(signals) - 1
     failure = "at_fault_collision" if signals["at_fault_collision"][end] else "offroad"
-    is_live = drive.scene.log_end == START_STEP
     logged = drive.scene.log_arcs[START_STEP : drive.scene.log_end + 1]
     return {
-        "termination_reason": failure if len(failures) else "route_end" if is_live else "log_end",
+        "termination_reason": failure if len(failures) else "route_end" if drive.live else "log_end",
         "termination_step": float(START_STEP + 1 + end),
         "time_efficiency": _time_efficiency(signals["arc"], end, logged),
     }

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from olcl_gym.sim.drive import Drive
 
 # Raise this when a definition changes: runs with different versions are not comparable.
-METRIC_VERSION = 1
+METRIC_VERSION = 2
 OPT_IN_FAMILIES = ("wosac", "waymax", "carla")  # slow, or in need of outside software
 
 Compute = Callable[["Drive"], Mapping[str, float | str]]

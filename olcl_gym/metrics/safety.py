@@ -93,7 +93,9 @@ def safety_signals(
     ttc, gap, clearance = LONGEST_TTC, math.inf, math.inf
     for index in range(len(frame)):
         other = frame[index]
-        if within_reach(ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))):
+        if same_level(ego, other) and within_reach(
+            ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))
+        ):
             ttc = min(ttc, time_to_collision(ego, other))
         if speed > MOVING:
             clearance = min(clearance, _passing_gap(ego, other))

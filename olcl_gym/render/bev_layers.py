@@ -8,10 +8,9 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import norm, rotate_into, speed_of, to_frame
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, norm, rotate_into, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.render.raster import Box, beyond_sides, columns_of, narrow, rows_of
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point

@@ -7,10 +7,10 @@ import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, EDGES, START_STEP, Array
 from olcl_gym.conventions import FeatureKind as Kind
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.render import theme
 from olcl_gym.render.shapes import boxes, directions_of, line, points_of, strokes
 from olcl_gym.scenarios.simplify import simplify
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.scene import Scene
 
 LANE_WIDTH, ROUTE_WIDTH, PAINT_WIDTH, KERB_WIDTH = 3.4, 2.5, 0.15, 0.24  # m

@@ -7,6 +7,7 @@ import numpy as np
 
 from olcl_gym.conventions import OPEN_LOOP, REACTIVE, START_STEP, Array, LightState
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.render import theme
 from olcl_gym.render.annotations import Moment, moment_of
 from olcl_gym.render.backdrop import Backdrop
@@ -22,7 +23,6 @@ from olcl_gym.render.shapes import (
     points_of,
     road_users,
 )
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.scene import Scene
 

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from olcl_gym.conventions import Record
-from olcl_gym.kernels.geometry import nearest_share
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, nearest_share
 from olcl_gym.kernels.jit import inline, kernel, narrow
 from olcl_gym.kernels.memory import prefetch
 from olcl_gym.kernels.nearest import nearest_first
@@ -23,8 +23,6 @@ NEARBY_EDGES = 32
 
 CELL_SIZE = 4.0  # m
 CELL_HEIGHT = 2.0  # m
-LEVEL_BAND = 3.0  # m: a segment further above or below than this, plus a hill's slope, is on another level
-HILL_SLOPE = 0.15
 SIGHT = 70.0  # m, which keeps both ends of a segment within an observation's bounds
 FAR = 2e5  # m
 

@@ -43,12 +43,18 @@ class Drive:
     horizon: int = 40  # steps over which open loop scores a plan
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # what only one backend knows
     traced: bool = False  # `planned` and `commands` come from a backend's own kind of one-step action
+    plan_starts: Array | None = None  # (P,) int64: the steps of `planned`, if not every half second
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
     def scenario(self) -> Scenario:
         """The scenario that was driven."""
         return self.scene.scenario
+
+    @property
+    def live(self) -> bool:
+        """Whether a simulator such as CARLA supplied the future, so that there is no log to compare with."""
+        return bool(self.scene.live)
 
     @property
     def last_step(self) -> int:
@@ -72,8 +78,9 @@ class Drive:
 
 
 def _plans(episode: Drive) -> Plans:
-    # Some hosted agents plan on a schedule of their own.
-    starts = episode.extras.get("plan_starts", np.arange(START_STEP, episode.last_step, PLAN_EVERY))
+    starts = episode.plan_starts
+    if starts is None:
+        starts = np.arange(START_STEP, episode.last_step, PLAN_EVERY)
     if episode.planned is None:
         lengths = np.minimum(episode.last_step - starts, LONGEST_TRACE)
     else:

@@ -3,10 +3,9 @@
 import math
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import clip, from_frame, norm, to_frame
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, clip, from_frame, norm, to_frame
 from olcl_gym.kernels.idm import gap_on_leg
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 
 SIDEWAYS_REACH = 12.0  # m from the route, beyond which nothing can be about to cross it
 

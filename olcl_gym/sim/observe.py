@@ -5,10 +5,19 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
-from olcl_gym.kernels.geometry import clip, from_frame, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.kernels.geometry import (
+    HILL_SLOPE,
+    LEVEL_BAND,
+    clip,
+    from_frame,
+    rotate_into,
+    speed_of,
+    to_frame,
+    wrap_angle,
+)
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.kernels.nearest import nearest_first
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND, WHOLE_MAP, cell_at
+from olcl_gym.sim.cells import WHOLE_MAP, cell_at
 from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point

@@ -34,13 +34,15 @@ _LAYER_OF_KIND = np.full(256, 3)  # the order in which segments are stored; 3 is
 _LAYER_OF_KIND[list(EDGES)], _LAYER_OF_KIND[list(CAR_LANES)], _LAYER_OF_KIND[FeatureKind.CROSSWALK] = range(3)
 
 
-def prepare(scenario: Scenario, live: bool = False) -> Scene:
+def prepare(scenario: Scenario, live: bool = False, version_1: bool = False) -> Scene:
     """Lay a checked scenario out for the kernels.
 
     Args:
         scenario: The scene to drive.
         live: Whether a simulator supplies the future, so that there is no log after step 10. The goal,
             `log_arcs[-1]` in any scene, is then `PAST_GOAL` before the route's end.
+        version_1: Whether to move things as the engine did for version 1 runs. Those runs keep no
+            states, so their drives are replayed.
     """
     tracks, road_map = scenario.tracks, simplify(scenario.road_map)
     log_end = START_STEP if live else int(np.argmin(np.append(tracks.valid[0], False))) - 1
@@ -52,6 +54,8 @@ def prepare(scenario: Scenario, live: bool = False) -> Scene:
         log_arcs=np.zeros(scenario.num_steps, np.float32),
         log_end=log_end,
         last_step=scenario.num_steps - 1 if live else log_end,
+        live=live,
+        version_1=version_1,
         speed_limits=np.ascontiguousarray(road_map.speed_limits),
         route=route,
         stops=find_stops(road_map, scenario.lights, route),

@@ -32,6 +32,8 @@ class Scene(Bundle):
     log_arcs: Array = array_field("f4")  # (T,) m: where that is along the route
     log_end: int = integer_field()  # the last step at which the ego's log is valid
     last_step: int = integer_field()  # where an episode is truncated: log_end, unless the drive is live
+    live: int = integer_field()  # a simulator supplies the future, so there is no log after the start
+    version_1: int = integer_field()  # things move as they did in version 1 runs, which are replayed
 
     states: Array = array_field(STATE)  # every other object's log, frame after frame
     frame_starts: Array = array_field("i8")  # (T + 1,) frame t is states[frame_starts[t]:frame_starts[t + 1]]

@@ -8,9 +8,13 @@ import math
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
 from olcl_gym.kernels.geometry import (
+    HILL_SLOPE,
+    LEVEL_BAND,
     clip,
     from_frame,
+    heights_overlap,
     norm,
+    same_level,
     set_heading,
     speed_of,
     time_to_collision,
@@ -20,7 +24,6 @@ from olcl_gym.kernels.geometry import (
 from olcl_gym.kernels.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import prefetch
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.roads import lane_of
 from olcl_gym.sim.route import is_red
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
@@ -97,7 +100,7 @@ def _move_traffic(
         state = following[index]
         driver = drivers[state.track]
         if not driver.delayed and (
-            driver.seen == step or _may_appear(state, ego[step + 1], ego_disturbs, delayed)
+            driver.seen == step or _may_appear(scene, state, ego[step + 1], ego_disturbs, delayed)
         ):
             out[written] = state
             driver.seen = step + 1
@@ -122,14 +125,20 @@ def _join_log(scene: Scene, driver: Record, state: Record, step: int) -> None:
 
 
 @kernel
-def _may_appear(state: Record, ego: Record, ego_disturbs: bool, delayed: Array) -> bool:
+def _may_appear(scene: Scene, state: Record, ego: Record, ego_disturbs: bool, delayed: Array) -> bool:
     """An object that the log brings in waits, unseen, until it has room."""
-    if time_to_collision(state, ego) <= (SAFE_ARRIVAL if ego_disturbs else 0.0):
+    if _time_to_hit(scene, state, ego) <= (SAFE_ARRIVAL if ego_disturbs else 0.0):
         return False
     for index in range(len(delayed)):
-        if time_to_collision(state, delayed[index]) <= SAFE_ARRIVAL:
+        if _time_to_hit(scene, state, delayed[index]) <= SAFE_ARRIVAL:
             return False
     return True
+
+
+@inline
+def _time_to_hit(scene: Scene, state: Record, other: Record) -> float:
+    level = heights_overlap(state, other) if scene.version_1 else same_level(state, other)
+    return time_to_collision(state, other) if level else math.inf
 
 
 @inline

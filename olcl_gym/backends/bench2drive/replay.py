@@ -34,16 +34,16 @@ class OptionalTrajectory(Trajectory):
             super().apply(world, actions)
             self.made[step] = world.plan[0].copy()
 
-    def scored_steps(self) -> list[int]:
+    def plan_starts(self) -> Array:
         """The steps of the plans that our own metrics take: half a second apart, or as near to it as made."""
         steps: list[int] = []
         for step in self.made:
             if not steps or step >= steps[-1] + PLAN_EVERY:
                 steps.append(step)
-        return steps
+        return np.array(steps, np.int64)
 
     def planned(self, world: World, index: int) -> Array:
-        return np.array([self.made[step] for step in self.scored_steps()], np.float32).reshape(
+        return np.array([self.made[step] for step in self.plan_starts()], np.float32).reshape(
             -1, *world.plan.shape[1:]
         )
 
@@ -85,10 +85,7 @@ class ReplayBackend(Bench2DriveBackend):
     def move(self, batch: Batch) -> None:
         batch.advance(MOVE)
         if isinstance(action := batch.action, OptionalTrajectory):
-            self._extras |= {
-                "plans_by_step": action.made,
-                "plan_starts": np.array(action.scored_steps(), np.int64),
-            }
+            self._extras["plans_by_step"] = action.made
             batch.world.rewards[0] *= START_STEP + self._frame in action.made
         self._frame += 1
 

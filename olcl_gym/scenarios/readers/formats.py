@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import contextvars
 import struct
 from collections.abc import Iterator
 from enum import Enum
@@ -13,6 +14,8 @@ from olcl_gym.files import masked_crc
 
 # Raise this whenever the same file gives a different Scenario: packed stores and resumed runs follow it.
 READER_VERSION = 1
+# The readers to act as. A run folder that keeps no states sets this to read its scenes as they were then.
+READING_AS = contextvars.ContextVar("reader version", default=READER_VERSION)
 HEAD_BYTES = 256  # enough to tell any format
 STORE_MAGIC = b"OLCLPACK"
 RECORD_HEADER = struct.Struct("<QI")  # of a TFRecord: the payload's length, and that length's checksum

@@ -3,7 +3,7 @@
 import math
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.kernels.geometry import half_extent, rotate_into, speed_of, to_frame
+from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, half_extent, rotate_into, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.official.workspace import (
     FORECAST_FRAMES,
@@ -12,7 +12,6 @@ from olcl_gym.metrics.official.workspace import (
     MOST_FORECAST,
     Workspace,
 )
-from olcl_gym.sim.cells import HILL_SLOPE, LEVEL_BAND
 from olcl_gym.sim.leader import place_ahead
 from olcl_gym.sim.scene import Scene
 
