@@ -1,8 +1,9 @@
 """The episode table, rearranged so that the scene is the unit and policies line up."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,17 @@ from olcl_gym.errors import SettingsError
 from olcl_gym.metrics import METRICS, Metric
 
 _KEYS = ["policy", "mode", "scenario_id"]
+
+
+def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, Metric]:
+    """The metrics that a run.json lists, by name. Fields that this version does not know are ignored."""
+    known = {field.name for field in fields(Metric)}
+    return {
+        each["name"]: Metric(
+            **{key: each[key] for key in known & set(each)} | {"modes": tuple(each["modes"])}
+        )
+        for each in declared
+    }
 
 
 class SceneTable:
