@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,13 +25,26 @@ def evaluate(
     ] = None,
     modes: Annotated[str, Option(help="Separated by commas.")] = "open_loop,nonreactive,reactive",
     backend: Annotated[str, Option(help="builtin, waymax or bench2drive.")] = "builtin",
-    out: Annotated[
-        Path | None, Option(help="The run folder; an unfinished run there is resumed. By default, runs/TIME.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The run folder. By default, runs/TIME.")] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the folder's run, and retry episodes that failed to run.")
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that the folder holds.")] = False,
     limit: Annotated[int | None, Option(min=1, help="Use only the first N scenes.")] = None,
-    seeds: Annotated[int, Option("--seeds", "--repeats", min=1, help="Drives of each scene.")] = 1,
-    seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
+    seeds: Annotated[
+        int,
+        Option(
+            "--seeds",
+            "--repeats",
+            min=1,
+            metavar="COUNT",
+            help="How many times to drive each scene. Not a seed.",
+        ),
+    ] = 1,
+    seed: Annotated[
+        int,
+        Option(min=0, metavar="FIRST", help="The random seed of the first drive. Repeats count up from it."),
+    ] = 0,
     metrics: Annotated[str, Option(help="Metrics or families, such as default,wosac.")] = "default",
     imports: Annotated[
         list[str] | None, Option("--import", help="A module or .py file that declares metrics. Repeatable.")
@@ -50,6 +64,9 @@ def evaluate(
     timeout: Annotated[
         float | None, Option(metavar="S", help="Fail an episode whose policy takes longer for one action.")
     ] = None,
+    gpus_per_worker: Annotated[
+        float, Option(min=0, help="GPUs for each of --workers or Ray's actors. 0.5 lets two share one.")
+    ] = 0,
     report: Annotated[bool, Option(help="Write report.html and TensorBoard's logs.")] = True,
     videos: Annotated[int, Option(min=0, help="How many videos those get.")] = 3,
     backend_option: Annotated[
@@ -100,12 +117,14 @@ def evaluate(
             workers=workers,
             ray=ray,
             timeout=timeout,
+            gpus_per_worker=gpus_per_worker,
+            resume=resume,
             overwrite=overwrite,
             report=report,
             videos=videos,
         )
     except KeyboardInterrupt:
-        again = "without --overwrite" if overwrite else f"with --out {out}"
+        again = f"with --resume --out {shlex.quote(str(out))}" + (", and no --overwrite" if overwrite else "")
         typer.echo(f"\nStopped. Finished episodes are kept: to go on, run the same command {again}", err=True)
         raise typer.Exit(INTERRUPTED) from None
     typer.echo(f"\nSaved in {out}" + (f". Open {out / 'report.html'}" if report else ""))

@@ -17,13 +17,13 @@ FORMAT, FORMAT_VERSION = "olcl-gym run", 1
 INFO, TABLE, CSV, PARTS = "run.json", "episodes.parquet", "episodes.csv", "drives"
 _LOCK = ".lock"
 _EMPTY = {"format": FORMAT, "format_version": FORMAT_VERSION, "complete": False}
-_JUDGED_BY_IDENTITY = ("scenarios", "backend_options")  # other words can mean the same, such as a full path
+_JUDGED_BY_IDENTITY = ("scenarios", "backend_options", "timeout", "gpus_per_worker")
 # All that a run writes, apart from run.json.
 _OUTPUTS = (TABLE, CSV, PARTS, "report.html", "report_files", "tensorboard", "videos", "bench2drive")
 
 
 @contextlib.contextmanager
-def claim(folder: Path, info: dict[str, Any], overwrite: bool) -> Iterator[dict[str, Any]]:
+def claim(folder: Path, info: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[dict[str, Any]]:
     """Lock the folder for a new run, or for the rest of the same one, and yield its run.json."""
     if folder.exists() and not folder.is_dir():
         raise SettingsError(f"{folder} is a file. Choose a folder for the run.")
@@ -39,6 +39,8 @@ def claim(folder: Path, info: dict[str, Any], overwrite: bool) -> Iterator[dict[
             ) from None
         if _is_run(folder) and (overwrite or _is_abandoned(folder)):
             abandon(folder)
+        elif _is_run(folder) and not resume:
+            raise SettingsError(f"{folder} already holds a run. Add --resume or --overwrite.")
         elif _is_run(folder):
             info = _same_run(folder, info)
         info = _EMPTY | info

@@ -46,11 +46,13 @@ def save_part(folder: Path, task: int, outcome: Outcome, schema: pa.Schema) -> N
 
 
 def finished_tasks(folder: Path, tasks: int) -> dict[int, int]:
-    """The number of rows of each task that is saved and intact."""
+    """The number of rows of each task that is saved intact, and whose episodes all ran."""
     rows = {}
     for task in range(tasks):
         with contextlib.suppress(OlclError):
-            rows[task] = len(read_part(folder, task))
+            statuses = read_part(folder, task)["status"].to_pylist()
+            if set(statuses) <= {"ok"}:
+                rows[task] = len(statuses)
     return rows
 
 

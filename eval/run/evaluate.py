@@ -24,6 +24,7 @@ from olcl_gym.eval.results import parts
 from olcl_gym.eval.results.finished_run import Results, load_run
 from olcl_gym.eval.results.folder import abandon, claim, write_info
 from olcl_gym.eval.results.rows import Outcome
+from olcl_gym.eval.run.fingerprint import changed_modules, fingerprint, user_modules
 from olcl_gym.eval.run.job import Job, Work, chosen_modes, chosen_seeds, listed, named_policies
 from olcl_gym.eval.run.logged_scenes import SceneWork
 from olcl_gym.metrics import METRIC_VERSION
@@ -53,6 +54,8 @@ def evaluate(
     workers: int | None = None,
     ray: str | None = None,
     timeout: float | None = None,
+    gpus_per_worker: float = 0,
+    resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
     videos: int = 3,
@@ -67,7 +70,7 @@ def evaluate(
         modes: Any of "open_loop", "nonreactive" and "reactive".
         backend: "builtin", "waymax" or "bench2drive".
         seeds: How many times to drive each scene, or the seeds themselves.
-        out: The run folder. If it holds part of the same run, that is finished. By default nothing is saved.
+        out: The run folder, which must be new or empty. By default nothing is saved.
         metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
         traffic: Who drives the others in `reactive`, as for an env.
         horizon: Seconds over which open loop scores a plan.
@@ -80,6 +83,8 @@ def evaluate(
         workers: Processes that drive. By default this one does, helped by others if all are baselines.
         ray: The address of a Ray cluster to drive on, with `workers` actors or else one for each CPU.
         timeout: Seconds after which a policy that has not returned an action fails its episode.
+        gpus_per_worker: The GPUs that each worker gets. A fraction lets several workers share one.
+        resume: Go on with the run that `out` holds, if any, and retry its episodes that failed to run.
         overwrite: Replace the run that `out` holds.
         report: Whether `out` also gets the report and TensorBoard's logs.
         videos: How many videos those get.
@@ -103,11 +108,14 @@ def evaluate(
         limit=limit,
         batch_size=batch_size,
         timeout=timeout,
+        gpus_per_worker=gpus_per_worker,
     )
     work = _work_for(job, workers, ray)
     scratch = tempfile.TemporaryDirectory(prefix="olcl-run-") if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
-    with claim(folder, _describe(job, work), overwrite) as info:
+    with claim(folder, _describe(job, work), resume, overwrite) as info:
+        if changed := changed_modules(info["modules"]):
+            raise SettingsError(f"{folder} holds another run: {', '.join(changed)} changed.")
         _run(work, folder, progress)
         scenes = parts.join_parts(folder, work.tasks, parts.table_schema(work.metrics), with_csv=not scratch)
         if not scenes["scenarios"]:
@@ -144,7 +152,12 @@ def _describe(job: Job, work: Work) -> dict[str, Any]:
         "versions": {"olcl-gym": olcl_gym.__version__, "python": platform.python_version(), **used},
         "identity": ours
         | work.identity
+        | {
+            f"the policy {name}": fingerprint(job.policies[name], each)
+            for name, each in work.policies.items()
+        }
         | {"the list of metrics": " ".join(each["name"] for each in metrics)},
+        "modules": user_modules(),
         "metrics": metrics,
     }
 
@@ -175,7 +188,7 @@ def _run(work: Work, folder: Path, progress: bool) -> None:
         work.run([task for task in range(work.tasks) if task not in rows], save, folder)
     if missing := work.tasks - len(rows):
         raise OlclError(
-            f"{missing:,} of {work.tasks:,} parts of the run are not done. Run the same command again."
+            f"{missing:,} of {work.tasks:,} parts of the run are not done. Run the same command with --resume."
         )
 
 

@@ -1,45 +1,44 @@
-"""A hash of a policy's code and weights, so that a run is never finished by another policy than began it."""
+"""Hashes of the files that define a user's policy, so that a run is resumed only by the code that began it."""
 
+import ast
 import contextlib
 import functools
 import hashlib
 import inspect
 import os
+import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
-from types import CodeType
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from pathlib import Path
 from typing import Any
 
-import gymnasium
-import numpy as np
-
 from olcl_gym.agents.adapters import IMPORT_PATH, import_object
-from olcl_gym.engine.simulator import Simulator
 
-_DEEPEST = 6  # attributes of attributes
-_LONGEST = 10_000  # items of a list: a longer one is data that was collected, and not a model
+# By module name, its "file" and the "hash" of its code.
+Modules = dict[str, dict[str, str]]
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_PYTHON_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "scripts"))
+_FOLDER_ARGUMENTS = ("resume", "overwrite")  # a script is edited to set these, and that changes no policy
 
 
 def fingerprint(spec: Any, policy: Any = None) -> str:
-    """A hash that is the same in every process, and changes when the policy does.
+    """A hash of a policy's name and of its model files. It is the same in every process.
 
     Args:
         spec: The policy, or any function, as the user gave it.
         policy: What was made of it. Its `files`, if it has any, are those that it was loaded from.
     """
     digest, files = hashlib.sha256(), list(getattr(policy, "files", ()))
-    is_named = isinstance(spec, str | os.PathLike)
-    if is_named:
-        digest.update(os.fsencode(spec))
-        if IMPORT_PATH.fullmatch(spec := os.fspath(spec)):
-            files.append(getattr(import_object(spec.rpartition(":")[0]), "__file__", None) or "")
-        elif os.path.isfile(spec):
-            files = files or [spec]
-    for file in filter(os.path.isfile, files):
+    name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else _import_path(spec)
+    digest.update(os.fsencode(name))
+    if isinstance(spec, str) and IMPORT_PATH.fullmatch(name):  # this module counts even if it is installed
+        digest.update(_code_hash(_file_of(import_object(name.rpartition(":")[0]))).encode())
+    for file in filter(os.path.isfile, files or [name]):
         with open(file, "rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
-    # What text names is in its files. Of the rest of it, only weights count: it may hold a time or a counter.
-    for piece in _pieces(getattr(policy, "wrapped", policy) if is_named else spec, not is_named, 0, {}):
-        digest.update(piece)
     return digest.hexdigest()[:32]
 
 
@@ -49,56 +48,90 @@ def is_ours(function: Any) -> bool:
     return is_plain and str(function.__module__).startswith("olcl_gym.")
 
 
-def _pieces(value: Any, with_numbers: bool, depth: int, seen: dict[int, Any]) -> Iterator[bytes]:
-    """What can be told of a value without depending on where it lies in memory."""
-    if isinstance(value, int | float | str | np.generic):
-        yield repr(value).encode() if with_numbers else b""
-    elif depth <= _DEEPEST and id(value) not in seen and not inspect.ismodule(value):
-        seen[id(value)] = value
-        if isinstance(value, CodeType):
-            yield value.co_code + repr(value.co_names).encode()
-        if hasattr(type(value), "__array__"):
-            with contextlib.suppress(TypeError, RuntimeError):  # such as sparse tensors, and JAX's keys
-                array = np.asarray(value.detach().cpu().float() if _is_a(value, "torch.Tensor") else value)
-                yield b"" if array.dtype.hasobject else array.tobytes()
-        else:
-            for member, numbers in _members(value, with_numbers):
-                yield from _pieces(member, numbers, depth + 1, seen)
+def is_in_files(spec: Any) -> bool:
+    """Whether files define this: it is a name, or a function or class at the top level of a module's file."""
+    if isinstance(spec, str | os.PathLike):
+        return True
+    module = sys.modules.get(getattr(spec, "__module__", None) or "")
+    return bool(_file_of(module)) and getattr(module, getattr(spec, "__qualname__", ""), None) is spec
 
 
-def _members(value: Any, with_numbers: bool) -> list[tuple[Any, bool]]:
-    """What a value holds, and whether the plain numbers in each member count."""
-    held: list[Any]
-    if isinstance(value, CodeType):
-        return [(constant, True) for constant in value.co_consts]
-    if inspect.isfunction(value):
-        if is_ours(value):
-            return []
-        used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        closed = inspect.getclosurevars(value).nonlocals
-        held = [value.__code__, value.__defaults__, value.__kwdefaults__, *closed.values()]
-        return [(member, with_numbers) for member in held] + [(member, False) for member in used]
-    if isinstance(value, Mapping | list | tuple):
-        held = list(value.values() if isinstance(value, Mapping) else value) if len(value) <= _LONGEST else []
-    elif isinstance(value, functools.partial):
-        held = [value.func, value.args, value.keywords]
-    elif inspect.ismethod(value):
-        held = [value.__func__, value.__self__]
-    elif _is_a(value, "stable_baselines3.common.base_class.BaseAlgorithm"):  # it also holds clocks
-        held = [value.policy]
-    elif _is_a(value, "torch.nn.modules.module.Module"):
-        held = [getattr(type(value), "predict", None), type(value).forward, value.state_dict()]
-    elif isinstance(value, Simulator | gymnasium.Env):
-        held = []
-    elif wrapped := inspect.getattr_static(value, "__wrapped__", None):  # compiled by Numba or JAX, or cached
-        held = [wrapped]
-    else:
-        kind = value if inspect.isclass(value) else type(value)
-        held = [inspect.getattr_static(kind, name, None) for name in ("predict", "act", "__call__")]
-        held += [] if value is kind or not kind.__dictoffset__ else vars(value).values()
-    return [(member, with_numbers) for member in held]
+def user_modules() -> Modules:
+    """The imported modules that are not Python's, an installed package's or ours.
+
+    Modules that their `import` statements name count too, since a policy may run those only while it drives.
+    """
+    waiting = [(name, _file_of(module)) for name, module in list(sys.modules.items())]
+    found: Modules = {}
+    while waiting:
+        name, file = waiting.pop()
+        if name not in found and _is_users(name, file) and (digest := _code_hash(file)):
+            found[name] = {"file": os.path.abspath(file), "hash": digest}
+            waiting += _not_yet_imported(name, file)
+    return dict(sorted(found.items()))
 
 
-def _is_a(value: Any, name: str) -> bool:
-    """`isinstance`, without importing the class."""
-    return any(f"{kind.__module__}.{kind.__name__}" == name for kind in type(value).__mro__)
+def changed_modules(before: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The files of those `user_modules` whose code is no longer the same."""
+    now = user_modules() if before else {}
+    files = {name: now.get(name, module)["file"] for name, module in before.items()}
+    return sorted({file for name, file in files.items() if _code_hash(file) != before[name]["hash"]})
+
+
+def _import_path(spec: Any) -> str:
+    named = spec if hasattr(spec, "__qualname__") else type(spec)
+    return f"{getattr(named, '__module__', '')}:{named.__qualname__}"
+
+
+def _file_of(module: Any) -> str:
+    # Not `getattr`, on which a lazy module would load itself.
+    file = object.__getattribute__(module, "__dict__").get("__file__") if inspect.ismodule(module) else None
+    return file if isinstance(file, str) else ""
+
+
+@functools.cache
+def _is_users(name: str, file: str) -> bool:
+    is_installed = file.startswith(_PYTHON_FOLDERS) or not _LIBRARY_FOLDERS.isdisjoint(file.split(os.sep))
+    return bool(file) and not is_installed and name.partition(".")[0] != "olcl_gym"
+
+
+def _not_yet_imported(name: str, file: str) -> Iterator[tuple[str, str]]:
+    """The name and file of each module that this one's `import` statements would still load."""
+    package = name if Path(file).stem == "__init__" else name.rpartition(".")[0]
+    for imported in _parsed(Path(file).read_bytes())[1]:
+        with contextlib.suppress(ImportError):  # a relative import outside a package
+            names, path = resolve_name(imported, package).split("."), sys.path
+            for count in range(1, len(names) + 1):
+                if (module := ".".join(names[:count])) in sys.modules:
+                    path = getattr(sys.modules[module], "__path__", [])
+                elif spec := PathFinder.find_spec(names[count - 1], list(path)):
+                    yield module, spec.origin or ""
+                    path = [os.path.join(folder, names[count - 1]) for folder in path]
+                else:
+                    break
+
+
+def _code_hash(file: str) -> str:
+    """Empty if the file cannot be read."""
+    try:
+        return _parsed(Path(file).read_bytes())[0]
+    except OSError:
+        return ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(source: bytes) -> tuple[str, list[str]]:
+    """A hash of the code, without its comments and layout, and the names that it imports."""
+    imports: list[str] = []
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # a compiled module is hashed as it is
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call):
+                node.keywords = [each for each in node.keywords if each.arg not in _FOLDER_ARGUMENTS]
+            elif isinstance(node, ast.Import):
+                imports += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                parent = "." * node.level + (f"{node.module}." if node.module else "")
+                imports += [parent + alias.name for alias in node.names]
+        source = ast.unparse(tree).encode(errors="backslashreplace")
+    return hashlib.sha256(source).hexdigest()[:32], imports

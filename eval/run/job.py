@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -42,6 +43,7 @@ class Job:
     limit: int | None
     batch_size: int | None
     timeout: float | None = None  # s for which one call of a policy may run
+    gpus_per_worker: float = 0  # the share of a GPU, or the number of them, that each worker gets
 
     def __post_init__(self) -> None:
         if not self.modes or not self.metrics:
@@ -50,6 +52,10 @@ class Job:
             self.env_settings(mode, {})
         check_count("limit", self.limit)
         check_count("batch_size", self.batch_size)
+        if self.timeout is not None and not _is_between(0, self.timeout, math.inf):
+            raise SettingsError(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
+        if self.gpus_per_worker != 0 and not _is_between(0, self.gpus_per_worker, math.inf):
+            raise SettingsError(f"gpus_per_worker must be a number from 0, not {self.gpus_per_worker!r}.")
 
     @property
     def is_repeatable(self) -> bool:
@@ -95,23 +101,33 @@ class Work(ABC):
 
     Attributes:
         metrics: The table's columns after `COLUMNS`.
-        identity: JSON values that decide the results, beyond the job's settings. If one changes, the run
-            is not resumed, and the message says "KEY changed".
+        policies: The job's policies by name, as they were loaded. `evaluate` hashes their `files`.
+        identity: JSON values that decide the results, such as the scenes and the batch size. If one changes,
+            the run is not resumed, and the message says "KEY changed". `evaluate` adds the job's settings,
+            policies, traffic and metrics.
         tasks: How many there are. The table has their rows in that order.
         episodes: How many rows they should give in all, for the progress bar.
     """
 
     metrics: list[Metric]
+    policies: Mapping[str, Any] = {}
     identity: dict[str, Any]
     tasks: int
     episodes: int
 
     @abstractmethod
     def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
-        """Do these tasks, in any order, and `save` each, from any thread. `folder` is the run's."""
+        """Do these tasks, in any order, and `save` each, from any thread. `folder` is the run's.
+
+        A resumed run asks again for each task in which an episode failed to run, and may call this twice.
+        """
 
     def finish(self, results: "Results") -> None:  # noqa: B027
         """Write whatever else belongs in the run folder, once the table is there."""
+
+
+def _is_between(low: float, value: Any, high: float) -> bool:
+    return isinstance(value, numbers.Real) and low < float(value) < high
 
 
 def named_policies(policies: Any) -> dict[str, Any]:
