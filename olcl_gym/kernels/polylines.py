@@ -12,8 +12,13 @@ def arc_lengths(points: Array) -> Array:
 
 
 def interpolate(at: Array, arcs: Array, values: Array) -> Array:
-    """The rows of `values`, given at `arcs`, at other distances."""
+    """Interpolate the rows of `values`, which belong to the distances `arcs`, at the distances `at`."""
     return np.column_stack([np.interp(at, arcs, column) for column in values.T])
+
+
+def resample(points: Array, at: Array) -> Array:
+    """The points at these distances along a line. Distances beyond an end give that end."""
+    return interpolate(at, arc_lengths(points), points)
 
 
 def tangents(points: Array) -> Array:
@@ -40,7 +45,7 @@ def smoothstep(share: Array) -> Array:
 
 
 def smoothed(points: Array, sigma: float) -> Array:
-    """Evenly spaced points without kinks or noise shorter than `sigma` points. Bends keep their radius."""
+    """Smooth evenly spaced points with a Gaussian of `sigma` points, without tightening bends."""
     reach = int(6 * sigma)
     bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
     bell /= bell.sum()

@@ -7,6 +7,7 @@ from olcl_gym.kernels.polylines import in_frame, smoothed, tangents, unit_vector
 from olcl_gym.scenarios.lanes import SAME_LEVEL, SPACING
 from olcl_gym.scenarios.matching import LoggedPath
 from olcl_gym.scenarios.scenario import RoadMap, Tracks
+from olcl_gym.scenarios.segments import segments_of
 
 MARGIN = 0.4  # m between the ego's side and a parked car
 _KERB_MARGIN = 0.15  # m
@@ -88,14 +89,14 @@ def _parked_cars(tracks: Tracks) -> tuple[Array, Array, Array]:
     first = position[np.arange(len(cars)), valid.argmax(axis=1), None]
     strayed = np.hypot(position[..., 0] - first[..., 0], position[..., 1] - first[..., 1]) * valid
     cars = cars[strayed.max(axis=1) < _STANDING]
-    # Boxes are truest when seen from close by.
+    # Take each box from the step at which the ego is nearest, where perception is most accurate.
     offsets = tracks.position[cars] - tracks.position[0]
     steps = np.where(tracks.valid[cars], np.hypot(offsets[..., 0], offsets[..., 1]), np.inf).argmin(axis=1)
     return tracks.position[cars, steps], unit_vectors(tracks.heading[cars, steps]), tracks.size[cars, steps]
 
 
 def _spread(bounds: Array) -> Array:
-    """Lower bounds, raised so that they fall away no faster than a car can steer."""
+    """Raise lower bounds on the sideways shift until they change no faster than a car can steer."""
     ramp = _SLOPE * SPACING * np.arange(len(bounds))
     forwards = np.maximum.accumulate(bounds + ramp) - ramp
     return np.maximum(forwards, np.maximum.accumulate((bounds - ramp)[::-1])[::-1] + ramp)
@@ -103,10 +104,7 @@ def _spread(bounds: Array) -> Array:
 
 def _kerbs(points: Array, normals: Array, road_map: RoadMap) -> tuple[Array, Array]:
     """How far to the left of each point the nearest road edges lie: the right one, then the left."""
-    begins_segment = np.isin(road_map.kinds, EDGES).repeat(np.diff(road_map.starts))
-    begins_segment[road_map.starts[1:] - 1] = False
-    indices = np.flatnonzero(begins_segment)
-    starts, ends = road_map.points.take(indices, axis=0), road_map.points.take(indices + 1, axis=0)
+    _, starts, ends = segments_of(road_map, EDGES)
     low, high = np.minimum(starts, ends).T.copy(), np.maximum(starts, ends).T.copy()
     kerbs = np.empty((2, len(points)))
     for batch in np.array_split(np.arange(len(points)), len(points) // 32 + 1):
