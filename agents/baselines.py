@@ -6,12 +6,14 @@ from types import MappingProxyType
 
 import numpy as np
 
+from olcl_gym.agents.idm import SETTLING, SETTLING_DISTANCE, pose_on_route
 from olcl_gym.agents.policy import Planner, Policy, as_actions, empty_plans
 from olcl_gym.conventions import DT, Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import check_choice
 from olcl_gym.kernels.geometry import clip, speed_of, wrap_angle
 from olcl_gym.kernels.jit import kernel, wide
+from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE
 from olcl_gym.sim.world import RUNNING, World
 
@@ -21,6 +23,7 @@ BASELINES = {
     "constant_velocity": "olcl_gym.agents.baselines:ConstantVelocity",
     "brake": "olcl_gym.agents.baselines:Brake",
     "ego_status": "olcl_gym.agents.baselines:EgoStatus",
+    "route_follower": "olcl_gym.agents.baselines:RouteFollower",
     "idm": "olcl_gym.agents.idm:IDMPlanner",
     "pdm": "olcl_gym.agents.pdm:PDMPlanner",
 }
@@ -64,6 +67,31 @@ class EgoStatus(Planner):
         plans = empty_plans(simulator)
         _extrapolate(simulator.world, plans)
         return as_actions(simulator, plans)
+
+
+class RouteFollower(Planner):
+    """Keeps its speed along the route, and sees nothing else. It shows what the route gives away."""
+
+    def act(self, simulator: Simulator) -> Array:
+        plans = empty_plans(simulator)
+        _follow_route(simulator.world, plans)
+        return as_actions(simulator, plans)
+
+
+@kernel
+def _follow_route(world: World, plans: Array) -> None:
+    for index in range(len(plans)):
+        env, events = world.envs[index], world.events[index]
+        if env.status != RUNNING:
+            continue
+        route, ego, plan = scene_at(env.scene).route, world.ego[index, env.step], plans[index]
+        speed, start, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
+        settling = max(SETTLING * speed, SETTLING_DISTANCE)
+        for ahead in range(len(plan)):
+            distance = speed * (ahead + 1) * DT
+            pose_on_route(
+                route, ego, start + distance, offset, 0.0, distance / settling, settling, plan[ahead]
+            )
 
 
 @kernel

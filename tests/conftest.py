@@ -19,3 +19,24 @@ def real_set(data):
     from olcl_gym.scenarios import open_scenarios
 
     return list(open_scenarios(data / "womd" / "scenarionet"))
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    """A few built-in scenes, generated once."""
+    from olcl_gym.scenarios import open_scenarios
+
+    return list(open_scenarios("builtin:train:6"))
+
+
+@pytest.fixture
+def own_metrics():
+    """Forget the metrics that a test declares."""
+    from olcl_gym.metrics import METRICS, custom, registry
+
+    tables = METRICS, registry.COMPUTED_BY, custom.CUSTOM_STEPWISE
+    before = [dict(table) for table in tables]
+    yield
+    for table, kept in zip(tables, before, strict=True):
+        table.clear()
+        table.update(kept)

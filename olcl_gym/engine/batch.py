@@ -40,6 +40,7 @@ class Batch:
             follows_plans=action.follows_plans,
             ends_on_collision="at_fault_collision" in settings.terminate_on,
             ends_offroad="offroad" in settings.terminate_on,
+            most_steps=settings.max_episode_steps or 2**31,
             records=record,
         )
         self._threads = min(threads, num_envs)

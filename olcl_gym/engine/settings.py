@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.conventions import DT, MODES, NONREACTIVE, OPEN_LOOP, Array
-from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.errors import SettingsError, check_choice, check_count
 
 FAILURES = ("at_fault_collision", "offroad")
 LONGEST_PLAN = 200  # steps
@@ -29,6 +29,7 @@ class Settings:
         plan_steps: Poses in a trajectory action.
         plan_dt: Seconds between them, a multiple of 0.1. The first is that far ahead.
         start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
+        max_episode_steps: Steps after which an episode is truncated, if its log has not ended by then.
     """
 
     mode: str = NONREACTIVE
@@ -40,6 +41,7 @@ class Settings:
     plan_steps: int = 40
     plan_dt: float = DT
     start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    max_episode_steps: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
@@ -56,6 +58,7 @@ class Settings:
             raise SettingsError(
                 f"plan_steps must be a whole number from 1, for at most {LONGEST_PLAN * DT:g} s."
             )
+        check_count("max_episode_steps", self.max_episode_steps)
         if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
             raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
 

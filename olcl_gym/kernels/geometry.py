@@ -53,6 +53,12 @@ def speed_of(state: Record) -> float:
 
 
 @inline
+def signed_speed(state: Record) -> float:
+    """Speed, negative when reversing."""
+    return math.copysign(speed_of(state), state.vx * state.cos + state.vy * state.sin)
+
+
+@inline
 def set_heading(state: Record, heading: float) -> None:
     """Turn a state, keeping its cosine and sine in step."""
     state.heading = wrap_angle(heading)
@@ -159,17 +165,25 @@ def overlap_window(offset: float, rate: float, reach: float) -> tuple[float, flo
 
 
 @inline
-def time_to_collision(a: Record, b: Record) -> float:
-    """Seconds until two footprints overlap at constant velocity: 0 if they do now, infinite if never."""
-    start, end = 0.0, math.inf
+def first_overlap(a: Record, b: Record, vx: float, vy: float, start: float, end: float) -> float:
+    """When two footprints first overlap between two times, if `b` moves at (vx, vy) against `a`.
+
+    Time 0 is now. The result is infinite if they never do.
+    """
     for index in range(4):
         cos, sin = _axis(a, b, index)
         enters, leaves = overlap_window(
             (b.x - a.x) * cos + (b.y - a.y) * sin,
-            (b.vx - a.vx) * cos + (b.vy - a.vy) * sin,
+            vx * cos + vy * sin,
             half_extent(a, cos, sin) + half_extent(b, cos, sin),
         )
         start, end = max(start, enters), min(end, leaves)
         if start >= end:
             return math.inf
     return start
+
+
+@inline
+def time_to_collision(a: Record, b: Record) -> float:
+    """Seconds until two footprints overlap at constant velocity: 0 if they do now, infinite if never."""
+    return first_overlap(a, b, b.vx - a.vx, b.vy - a.vy, 0.0, math.inf)

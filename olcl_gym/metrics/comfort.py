@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
-from olcl_gym.kernels.geometry import norm, speed_of, wrap_angle
+from olcl_gym.kernels.geometry import norm, signed_speed, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.stepwise import Reduce, stepwise
 
@@ -34,26 +34,20 @@ _mean = partial(stepwise, "comfort", reduce=Reduce.MEAN, better="lower")
 
 # fmt: off
 COMFORT = (
-    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Accelerations, jerk and yaw stay within nuPlan's bounds.", kind="flag", headline=True),
+    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Our own, stricter test: accelerations, jerk and yaw stay in bounds at every step, lightly smoothed. nuPlan's is `nuplan_cls_comfort`.", kind="flag", headline=True),
     _peak("max_acceleration", unit="m/s²", description="Strongest speeding up."),
     _peak("max_braking", unit="m/s²", description="Hardest braking."),
     _mean("longitudinal_acceleration", unit="m/s²", description="Mean size of the acceleration along the heading."),
     _mean("lateral_acceleration", unit="m/s²", description="Mean size of speed times yaw rate."),
-    _peak("max_lateral_acceleration", unit="m/s²", description="Its peak.", signal="lateral_acceleration"),
-    _mean("jerk", unit="m/s³", description="Mean size of the rate of change of those two accelerations together."),
-    _peak("max_jerk", unit="m/s³", description="Its peak.", signal="jerk"),
+    _peak("max_lateral_acceleration", unit="m/s²", description="Largest size of speed times yaw rate.", signal="lateral_acceleration"),
+    _mean("jerk", unit="m/s³", description="Mean size of the rate of change of the acceleration along and across the heading."),
+    _peak("max_jerk", unit="m/s³", description="Largest rate of change of the acceleration along and across the heading.", signal="jerk"),
     _peak("max_yaw_rate", unit="rad/s", description="Fastest turning."),
     _mean("steering_rate", unit="rad/s", description="Mean size of the front wheels' turning rate, above 2 m/s."),
     _mean("oscillation", unit="1/s", description="Reversals of acceleration (past ±0.5 m/s²) and of steering rate (past ±0.05 rad/s)."),
     _mean("lane_deviation", unit="m", description="Mean distance from the nearest lane centre."),
 )
 # fmt: on
-
-
-@inline
-def signed_speed(state: Record) -> float:
-    """Speed, negative when reversing."""
-    return math.copysign(speed_of(state), state.vx * state.cos + state.vy * state.sin)
 
 
 @kernel

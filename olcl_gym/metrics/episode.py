@@ -19,11 +19,15 @@ DRIFT_SECONDS = range(1, 9)
 
 @declare(
     Metric("collision_with", "safety", "", None, "The id of the object in the first collision.", kind="text"),
-    Metric("collision_kind", "safety", "", None, "What that object is.", kind="text"),
-    Metric("collision_x", "safety", "m", None, "Where the ego was then, in the source's coordinates."),
-    Metric("collision_y", "safety", "m", None, "Likewise."),
-    Metric("offroad_x", "safety", "m", None, "Where the ego was when it first left the road."),
-    Metric("offroad_y", "safety", "m", None, "Likewise."),
+    Metric("collision_kind", "safety", "", None, "The kind of object in the first collision.", kind="text"),
+    Metric(
+        "collision_x", "safety", "m", None, "The ego's x at the first collision, in the source's coordinates."
+    ),
+    Metric(
+        "collision_y", "safety", "m", None, "The ego's y at the first collision, in the source's coordinates."
+    ),
+    Metric("offroad_x", "safety", "m", None, "The ego's x where it first left the road."),
+    Metric("offroad_y", "safety", "m", None, "The ego's y where it first left the road."),
 )
 def _places(drive: Drive) -> dict[str, float | str]:
     scored, values = drive.shared(scored_paths), dict[str, float | str]()
@@ -55,7 +59,14 @@ def _places(drive: Drive) -> dict[str, float | str]:
         CLOSED_LOOP,
         "text",
     ),
-    Metric("termination_step", "progress", "step", None, "The log step of that.", CLOSED_LOOP),
+    Metric(
+        "termination_step",
+        "progress",
+        "step",
+        None,
+        "The log step of the first failure, or else the last one.",
+        CLOSED_LOOP,
+    ),
     Metric(
         "time_efficiency",
         "progress",

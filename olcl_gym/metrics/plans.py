@@ -27,7 +27,10 @@ _BY_HORIZON = {
     "l2": ("m", "Distance from the log at {} s."),
     "l2_avg": ("m", "Mean distance over the waypoints up to {} s."),
     "plan_collision": ("", "Share of plans that overlap a vehicle at {} s, where the log does not."),
-    "plan_collision_avg": ("", "The same for any road user, as a mean over the waypoints up to {} s."),
+    "plan_collision_avg": (
+        "",
+        "Share of waypoints up to {} s at which a plan overlaps any road user, where the log does not.",
+    ),
 }
 
 
@@ -51,7 +54,7 @@ _BY_HORIZON = {
 def _plan_errors(drive: Drive) -> dict[str, float]:
     scored = drive.shared(scored_paths)
     errors = distances_from_log(drive, np.append(WAYPOINTS, drive.horizon))
-    unknown = 0 * errors  # NaN where the plan or the log falls short
+    unknown = np.where(np.isnan(errors), np.nan, 0.0)  # where the plan or the log falls short
     hits = np.zeros((2, len(errors), len(WAYPOINTS)))
     _waypoint_collisions(drive.scene, scored.paths, scored.starts, hits)
     columns = [errors[:, :-1], *(hits + unknown[:, :-1]), (errors[:, -1:] > MISS) + unknown[:, -1:]]

@@ -19,7 +19,8 @@ _number = partial(stepwise, "progress")
 
 # fmt: off
 PROGRESS = (
-    _number("progress", Reduce.SUM, "", "higher", "Share of the logged drive's route distance, from 0 to 1, up to the first failure. Missing if the log stands still.", headline=True),
+    _number("progress", Reduce.SUM, "", "higher", "Share of the logged drive's route distance, from 0 to 1, on the route's road and up to the first failure. Missing if the log stands still.", headline=True),
+    _number("off_route", Reduce.MAX, "", "lower", "The ego leaves the road that its route takes. A parallel lane or an overtake is not leaving.", kind="flag"),
     _number("distance", Reduce.SUM, "m", None, "Length of the path driven."),
     _number("goal_distance", Reduce.LAST, "m", "lower", "Distance at the end from the place on the route where the log ends."),
     _number("mean_speed", Reduce.MEAN, "m/s", None, "Mean speed."),
@@ -42,7 +43,7 @@ def progress_signals(
     """Fill this family's signals for one step. `progress` is the share gained in that step."""
     needed, share = memory.goal_arc - memory.start_arc, memory.progress
     if not memory.failed:
-        share = clip((events.arc - memory.start_arc) / max(needed, LEAST_DISTANCE), 0.0, 1.0)
+        share = clip((events.reached - memory.start_arc) / max(needed, LEAST_DISTANCE), 0.0, 1.0)
     out.progress = share - memory.progress if needed >= LEAST_DISTANCE else math.nan
     memory.progress, memory.failed = share, memory.failed or events.failure
 
@@ -53,6 +54,6 @@ def progress_signals(
         norm(ego.x - goal_x, ego.y - goal_y),
     )
     out.mean_speed, out.time_stationary = speed, DT * (speed < STATIONARY)
-    out.arc, out.x, out.y = events.arc, ego.x, ego.y
+    out.off_route, out.arc, out.x, out.y = events.off_route, events.reached, ego.x, ego.y
     limit = scene.speed_limits[scene.segments[segment].feature] if lane_distance < 2 * HALF_LANE else math.nan
     out.speed_limit_compliance = math.nan if math.isnan(limit) else speed <= limit + SPEEDING_MARGIN

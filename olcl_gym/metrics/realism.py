@@ -4,9 +4,9 @@ import math
 from functools import partial
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
-from olcl_gym.kernels.geometry import norm, rotate_into, speed_of, to_frame, wrap_angle
+from olcl_gym.kernels.geometry import norm, rotate_into, signed_speed, speed_of, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.metrics.comfort import motion_rates, signed_speed, whole_jerk
+from olcl_gym.metrics.comfort import motion_rates, whole_jerk
 from olcl_gym.metrics.stepwise import Reduce, stepwise
 from olcl_gym.sim.scene import Scene
 
@@ -20,11 +20,11 @@ _mean = partial(stepwise, "realism", reduce=Reduce.MEAN, better="lower")
 # fmt: off
 REALISM = (
     _mean("ade", unit="m", description="Mean distance from the logged ego at the same step.", headline=True),
-    stepwise("realism", "fde", Reduce.LAST, "m", "lower", "That distance at the end.", signal="ade"),
+    stepwise("realism", "fde", Reduce.LAST, "m", "lower", "Distance from the logged ego at the end.", signal="ade"),
     _mean("heading_error", unit="rad", description="Mean difference from the logged heading."),
     _mean("speed_error", unit="m/s", description="Mean difference from the logged speed."),
     _mean("longitudinal_error", unit="m", description="The part of `ade` along the logged heading."),
-    _mean("lateral_error", unit="m", description="The part of `ade` across it."),
+    _mean("lateral_error", unit="m", description="The part of `ade` across the logged heading."),
     _mean("kinematic_infeasibility", unit="", description="Share of steps past 10.4 m/s², a curvature of 0.3 /m, or a slip of 30°."),
     _mean("jerk_vs_human", unit="m/s³", description="`jerk`, less the logged drive's over the same steps."),
 )

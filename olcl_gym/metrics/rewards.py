@@ -76,7 +76,7 @@ def make_reward(spec: RewardSpec) -> Reward:
         return Reward(spec, functools.partial(_weighted, dict(spec)))
     if not callable(spec):
         check_choice("reward preset", spec, PRESETS)
-        return make_reward(PRESETS[spec])  # type: ignore[arg-type]
+        return make_reward(PRESETS[str(spec)])
     parameters = inspect.signature(spec).parameters.values()
     return Reward([each.name for each in parameters if each.default is each.empty], spec)
 

@@ -14,10 +14,10 @@ from olcl_gym.kernels.geometry import (
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.leader import gap_on_route
-from olcl_gym.sim.roads import HALF_LANE, lane_alignment
+from olcl_gym.sim.roads import drives_against, meet_on_level
 from olcl_gym.sim.route import route_point
+from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
 
 LONGEST_TTC = 10.0  # s
@@ -36,8 +36,8 @@ _step = partial(_number, reduce=Reduce.FIRST, unit="step", better=None)
 # fmt: off
 SAFETY = (
     _flag("failure", description="An at-fault collision, or leaving the road. A start off the road is excused.", headline=True),
-    _flag("collision", description="The ego's box overlaps another, height included, whoever is at fault.", headline=True),
-    _flag("at_fault_collision", description="A collision that nuPlan's rule blames on the ego."),
+    _flag("collision", description="The ego's box touches another on its level, at a step or between two, whoever is at fault.", headline=True),
+    _flag("at_fault_collision", description="A collision that nuPlan's rule blames on the ego, at the moment of first touch."),
     _step("first_collision_step", description="The first log step with a collision.", signal="collision"),
     _step("first_at_fault_step", description="The first log step with an at-fault collision.", signal="at_fault_collision"),
     _flag("offroad", description="A corner of the ego is beyond a road edge. Missing on a map without edges.", headline=True),
@@ -46,10 +46,11 @@ SAFETY = (
     _flag("near_miss", description="Time to collision under 1.5 s, collisions included."),
     _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m."),
     _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m."),
-    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing them."),
-    _flag("red_light", description="The ego's centre crosses a line on red, right turns excepted. Missing if the route has no light ahead."),
-    _flag("stop_sign", description="It passes a stop sign without slowing to 0.5 m/s. Missing if the route has no sign ahead."),
-    _flag("wrong_way", description="It drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes."),
+    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing a pedestrian or cyclist within 5 m."),
+    _flag("red_light", description="The ego's centre crosses its lane's line on red, unless it turns towards the kerb or the log crosses then too. Missing if it meets no light."),
+    _flag("stop_sign", description="The ego passes its lane's stop sign without slowing to 0.5 m/s. Missing if it meets no sign."),
+    _flag("wrong_way", description="The ego drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes."),
+    _flag("wrong_lane", description="The ego is in an oncoming lane where neither its route nor the log goes. Missing on a map without lanes."),
 )
 # fmt: on
 
@@ -80,23 +81,23 @@ def safety_signals(
         elif stop.light < 0 and stop.arc + STOP_AFTER > memory.start_arc:
             out.stop_sign = events.stop_sign
 
-    speed, (segment, distance) = wide(speed_of(ego)), lane
-    if segment >= 0:
-        against = (
-            distance < HALF_LANE
-            and lane_alignment(scene, segment, ego) < -0.5
-            and not _cuts_corner(scene, events)
-        )
+    # On another lane than the route's, the ego may meet a light or a sign that the route has not.
+    out.red_light = 1.0 if events.red_light else out.red_light
+    out.stop_sign = 1.0 if events.stop_sign else out.stop_sign
+
+    speed = wide(speed_of(ego))
+    out.wrong_lane = events.wrong_lane if lane[0] >= 0 else math.nan
+    if lane[0] >= 0:
+        against = drives_against(scene, lane, ego) and not _cuts_corner(scene, events)
         memory.wrong_way += against * speed * DT
         out.wrong_way = against and memory.wrong_way > WRONG_WAY
 
     ttc, gap, clearance = LONGEST_TTC, math.inf, math.inf
     for index in range(len(frame)):
         other = frame[index]
-        if same_level(ego, other) and within_reach(
-            ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))
-        ):
-            ttc = min(ttc, time_to_collision(ego, other))
+        if within_reach(ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))):
+            time = time_to_collision(ego, other)
+            ttc = time if time < ttc and meet_on_level(scene, ego, other, time) else ttc
         if speed > MOVING:
             clearance = min(clearance, _passing_gap(ego, other))
             if _may_lead(ego, other):

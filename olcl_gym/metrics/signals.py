@@ -15,9 +15,10 @@ from olcl_gym.metrics.registry import declare
 from olcl_gym.metrics.safety import SAFETY, safety_signals
 from olcl_gym.metrics.stepwise import MEMORY, Reduce
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.events import EVENTS, update_events
+from olcl_gym.sim.events import update_events
 from olcl_gym.sim.roads import lane_of
 from olcl_gym.sim.scene import Scene, scene_at
+from olcl_gym.sim.types import EVENTS
 from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
 
 STEPWISE = {entry.metric.name: entry for entry in (*SAFETY, *COMFORT, *PROGRESS, *REALISM)}
@@ -114,7 +115,7 @@ def _path_signals(
         for ahead in range(steps + 1):
             step, at = start + ahead, START_STEP + ahead
             frame = states[frame_starts[step] : frame_starts[step + 1]]
-            update_events(scene, events, path[at], frame, step, ahead == 0)
+            update_events(scene, events, path[at - 1], path[at], frame, step, ahead == 0)
             if ahead:
                 _step_signals(scene, events, memory, path, at, frame, step, out[index, ahead - 1])
 

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from olcl_gym.conventions import Record
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, nearest_share
+from olcl_gym.kernels.geometry import nearest_share, on_same_level
 from olcl_gym.kernels.jit import inline, kernel, narrow
 from olcl_gym.kernels.memory import prefetch
 from olcl_gym.kernels.nearest import nearest_first
@@ -75,8 +75,9 @@ def _fill(scene: Scene, cell: Record, layer: int, centre: tuple[float, float, fl
     first = scene.edges_end if layer == LANE_LAYER else 0
     end = (scene.edges_end, scene.lanes_end, len(scene.segments))[layer]
     wanted, distances = NEARBY_EDGES if layer == EDGE_LAYER else NEARBY, scene.distances[: end - first]
-    if not _measure(scene, first, end, centre, narrow(LEVEL_BAND)):
-        _measure(scene, first, end, centre, narrow(FAR))  # the map's heights do not match the ego's
+    for any_level in False, True:  # the second is for a map whose heights do not match the ego's
+        if _measure(scene, first, end, centre, any_level):
+            break
     count, nearest = nearest_first(distances, 0.9 * FAR, wanted, scene.ranking[0]), scene.ranking[0].order
 
     cell.count, cell.in_sight, cell.ground = count, 0, 0.0
@@ -101,7 +102,7 @@ def _fill(scene: Scene, cell: Record, layer: int, centre: tuple[float, float, fl
 
 
 @kernel
-def _measure(scene: Scene, first: int, end: int, centre: tuple[float, float, float], band: float) -> bool:
+def _measure(scene: Scene, first: int, end: int, centre: tuple[float, float, float], any_level: bool) -> bool:
     """Write each segment's distance to `scene.distances`, or FAR. Returns whether any is on this level."""
     (x, y, z), columns, distances, found = centre, scene.columns, scene.distances, False
     x0, y0, z0 = columns[0][first:], columns[1][first:], columns[2][first:]
@@ -109,7 +110,7 @@ def _measure(scene: Scene, first: int, end: int, centre: tuple[float, float, flo
     for index in range(end - first):
         share, squared = nearest_share(x - x0[index], y - y0[index], dx[index], dy[index])
         distance = math.sqrt(squared)
-        on_level = abs(z0[index] + share * dz[index] - z) <= band + narrow(HILL_SLOPE) * distance
+        on_level = any_level | on_same_level(z0[index] + share * dz[index] - z, distance)
         distances[index] = distance if on_level else narrow(FAR)
         found |= on_level
     return found

@@ -12,7 +12,7 @@ from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.vehicle import follow_ground, step_bicycle
+from olcl_gym.sim.vehicle import follow_ground, move_ego
 
 LONGEST_TRACE = 80  # steps for which a control policy's commands are traced
 
@@ -101,8 +101,7 @@ def _trace_commands(scene: Scene, commands: Array, starts: Array, lengths: Array
         for ahead in range(lengths[plan]):
             command = commands[starts[plan] + ahead]
             path[ahead + 1] = path[ahead]
-            step_bicycle(path[ahead], wide(command[0]), wide(command[1]), path[ahead + 1])
-            follow_ground(scene, path[ahead], path[ahead + 1])
+            move_ego(scene, path[ahead], wide(command[0]), wide(command[1]), path[ahead + 1])
 
 
 @kernel

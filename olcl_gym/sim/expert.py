@@ -2,9 +2,9 @@
 
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import clip, norm, speed_of, to_frame, wrap_angle
-from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.sim.scene import Scene, scene_at
-from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE, track_plan
+from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE, ego_speed, track_plan
 from olcl_gym.sim.world import EMPTY, STARTING, World
 
 EXPERT_STEPS = 40  # of the log, that the tracker sees when it finds the expert's command
@@ -49,7 +49,9 @@ def expert_actions(world: World, plans: Array, commands: Array) -> None:
             if world.open_loop:
                 commands[index, 0], commands[index, 1] = logged_command(scene_at(env.scene), env.step)
             else:
-                commands[index, 0], commands[index, 1] = track_plan(plans[index], wide(speed_of(ego)))
+                commands[index, 0], commands[index, 1] = track_plan(
+                    plans[index], ego_speed(scene_at(env.scene), ego)
+                )
 
 
 @inline

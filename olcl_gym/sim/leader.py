@@ -3,7 +3,7 @@
 import math
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, clip, from_frame, norm, to_frame
+from olcl_gym.kernels.geometry import clip, from_frame, norm, on_same_level, to_frame
 from olcl_gym.kernels.idm import gap_on_leg
 from olcl_gym.kernels.jit import inline, kernel, wide
 
@@ -32,7 +32,7 @@ def gap_on_route(
     point = route[index]
     if norm(other.x - point.x, other.y - point.y) > SIDEWAYS_REACH:
         return math.inf, 0.0
-    if abs(other.z - ego.z) > LEVEL_BAND + HILL_SLOPE * abs(index - arc):
+    if not on_same_level(other.z - ego.z, abs(index - arc)):
         return math.inf, 0.0
     (x0, y0), (x1, y1) = from_frame(point, -1.0, left), from_frame(point, 2.0, left)
     return gap_on_leg(ego, speed, index - 1.0 - arc, wide(x0), wide(y0), wide(x1), wide(y1), other)

@@ -6,10 +6,11 @@ import numpy as np
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import (
-    HILL_SLOPE,
-    LEVEL_BAND,
     clip,
     from_frame,
+    half_extent,
+    norm,
+    on_same_level,
     rotate_into,
     speed_of,
     to_frame,
@@ -18,11 +19,13 @@ from olcl_gym.kernels.geometry import (
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.kernels.nearest import nearest_first
 from olcl_gym.sim.cells import WHOLE_MAP, cell_at
-from olcl_gym.sim.events import STOP_AFTER
+from olcl_gym.sim.leader import gap_on_route, place_ahead
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
+from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
+from olcl_gym.sim.vehicle import ego_speed
 
 # What a value of 1 stands for.
 DISTANCE_SCALE = 20.0  # m
@@ -34,6 +37,9 @@ BOUND = 5.0  # every value lies within this of zero
 
 OBJECTS = 16
 OBJECT_RANGE = 100.0  # m
+FURTHER_IN_WAY = 6  # objects in the ego's way that may displace nearer ones beside it
+SEARCH_STRIDE = 8  # m along the route
+WAY_MARGIN = 5.0  # m to the side of the route ahead, within which they are looked for
 STOP_RANGE = 80.0  # m
 ROUTE_AHEAD = (2.0, 4.0, 7.0, 10.0, 14.0, 19.0, 25.0, 32.0, 40.0, 50.0, 65.0, 80.0)  # m
 EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL, NO_LABEL = np.array([1, -1, 0.5, 0], np.float32)
@@ -72,22 +78,23 @@ def observe(
     """Fill `out`, (SIZE,) float32. `before` is the ego one step ago."""
     for index in range(_MAP):
         out[index] = 0.0
-    _observe_ego(route_point(scene.route, events.arc), events.offset, before, ego, out)
+    _observe_ego(scene, events, before, ego, out)
     _observe_stops(scene, events, step, out)
     _observe_route(scene.route, events.arc, ego, out)
-    _observe_objects(scene, ego, frame, out)
+    _observe_objects(scene, events, ego, frame, out)
     _observe_map(scene, ego, out)
     for index in range(_MAP):
         out[index] = clip(out[index], narrow(-BOUND), narrow(BOUND))
 
 
 @inline
-def _observe_ego(point: Record, offset: float, before: Record, ego: Record, out: Array) -> None:
-    out[0] = speed_of(ego) * _PER_SPEED
-    out[1] = (speed_of(ego) - speed_of(before)) / (DT * ACCELERATION_SCALE)
+def _observe_ego(scene: Scene, events: Record, before: Record, ego: Record, out: Array) -> None:
+    point, speed = route_point(scene.route, events.arc), ego_speed(scene, ego)
+    out[0] = speed * _PER_SPEED
+    out[1] = (speed - ego_speed(scene, before)) / (DT * ACCELERATION_SCALE)
     out[2] = wrap_angle(ego.heading - before.heading) / DT
     out[3], out[4] = ego.length * _PER_SIZE, ego.width * _PER_SIZE
-    out[5] = offset / OFFSET_SCALE
+    out[5] = events.offset / OFFSET_SCALE
     out[6], out[7] = rotate_into(ego, point.cos, point.sin)
     if not math.isnan(point.speed_limit):
         out[_LIMIT], out[_LIMIT + 1] = 1.0, point.speed_limit * _PER_SPEED
@@ -123,17 +130,18 @@ def _observe_stops(scene: Scene, events: Record, step: int, out: Array) -> None:
 
 
 @inline
-def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> None:
-    """The nearest objects on the ego's level, nearest first."""
-    distances = scene.distances[: len(frame)]
+def _observe_objects(scene: Scene, events: Record, ego: Record, frame: Array, out: Array) -> None:
+    """The nearest objects on the ego's level, and those in its way, nearest first."""
+    distances, ranking = scene.distances[: len(frame)], scene.ranking[0]
     x, y, z = ego.x, ego.y, ego.z
     for index in range(len(frame)):
         other = frame[index]
-        squared = (other.x - x) * (other.x - x) + (other.y - y) * (other.y - y)
-        rise = max(abs(other.z - z) - narrow(LEVEL_BAND), narrow(0))
-        distances[index] = squared if rise * rise <= narrow(HILL_SLOPE**2) * squared else narrow(np.inf)
-    ranking = scene.ranking[0]
-    for place in range(nearest_first(distances, OBJECT_RANGE**2, OBJECTS, ranking)):
+        distance = norm(other.x - x, other.y - y)
+        distances[index] = distance if on_same_level(other.z - z, distance) else narrow(np.inf)
+    count = nearest_first(distances, OBJECT_RANGE, OBJECTS, ranking)
+    if count == OBJECTS:
+        _add_those_in_the_way(scene, events, ego, frame, out)
+    for place in range(count):
         other, at = frame[ranking.order[place]], _OBJECTS + place * _OBJECT_COLUMNS
         forward, left = to_frame(ego, other.x, other.y)
         vx, vy = rotate_into(ego, other.vx, other.vy)
@@ -143,6 +151,59 @@ def _observe_objects(scene: Scene, ego: Record, frame: Array, out: Array) -> Non
         out[at + 7], out[at + 8] = other.length * _PER_SIZE, other.width * _PER_SIZE
         out[at + 9] = other.kind == ObjectKind.PEDESTRIAN.value
         out[at + 10] = other.kind == ObjectKind.CYCLIST.value
+
+
+@inline
+def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Array, out: Array) -> None:
+    """Give the last places of a full ranking to objects further off that are in the ego's way."""
+    distances, order = scene.distances, scene.ranking[0].order
+    # Only what lies in the band that the route ahead spans needs a closer look.
+    right = left = narrow(0)
+    for place in range(len(_ROUTE_STRIDES)):
+        aside = out[_ROUTE + 2 * place + 1] * narrow(DISTANCE_SCALE)
+        right, left = min(right, aside), max(left, aside)
+    right, left, cut_off, end = (
+        right - narrow(WAY_MARGIN),
+        left + narrow(WAY_MARGIN),
+        distances[order[OBJECTS - 1]],
+        OBJECTS,
+    )
+    behind = narrow(-OBJECT_RANGE if out[_OBJECTS - 2] < 0 else 0.0)  # the route turns back
+    for index in range(len(frame)):
+        forward, aside = to_frame(ego, frame[index].x, frame[index].y)
+        further = (distances[index] > cut_off) & (distances[index] < narrow(OBJECT_RANGE))
+        if further & (forward > behind) & (aside > right) & (aside < left) and _is_in_way(
+            scene, events, ego, frame[index]
+        ):
+            place = end
+            while place > OBJECTS and distances[order[place - 1]] > distances[index]:
+                order[place], place = order[place - 1], place - 1
+            order[place], end = index, min(end + 1, OBJECTS + FURTHER_IN_WAY)
+    place = OBJECTS - 1
+    while end > OBJECTS and place >= 0:
+        if not _is_in_way(scene, events, ego, frame[order[place]]):
+            end -= 1
+            for later in range(place, end):
+                order[later] = order[later + 1]
+        place -= 1
+
+
+@kernel
+def _is_in_way(scene: Scene, events: Record, ego: Record, other: Record) -> bool:
+    """Whether an object is on the route ahead or about to be, or likewise in the lane that the ego is in."""
+    speed, arc, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
+    # The route may turn back, so search all of its next stretch for the place nearest to the object.
+    least, nearest = math.inf, arc
+    for ahead in range(0, int(OBJECT_RANGE), SEARCH_STRIDE):
+        point = route_point(scene.route, arc + ahead)
+        if (distance := norm(other.x - point.x, other.y - point.y)) < least:
+            least, nearest = distance, arc + max(ahead - SEARCH_STRIDE, 0)
+    point = scene.route[place_ahead(scene.route, nearest, other)]
+    forward, left = to_frame(point, other.x, other.y)
+    reach = 0.5 * ego.width + half_extent(other, -point.sin, point.cos) + 0.5
+    if abs(forward) < 2.0 and min(abs(left), abs(left - offset)) < reach:
+        return True
+    return gap_on_route(scene.route, ego, speed, arc, 0.0, other)[0] < math.inf
 
 
 @inline

@@ -21,6 +21,7 @@ from olcl_gym.scenarios.scenario import RoadMap, Scenario, Tracks
 from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.roads import HALF_LANE, nearest_lane
 from olcl_gym.sim.route import follow_route, join_route
+from olcl_gym.sim.rules import excuse_logged_crossings
 from olcl_gym.sim.scene import Scene, working_memory
 from olcl_gym.sim.stops import find_stops
 from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, WAYPOINT
@@ -28,6 +29,7 @@ from olcl_gym.sim.types import ROUTE_POINT, SEGMENT, WAYPOINT
 SHORTEST_SEGMENT, LONGEST_SEGMENT = 0.01, 20.0  # m
 PARKED_WITHIN = 1.0  # m: a track that moves less than this only jitters
 LOOK_STRIDE = 3.0  # m between the waypoints that look-ahead visits
+LEEWAY_SPAN = 8  # m along the route over which an offset of the log is allowed to the ego too
 LIMIT_STRIDE = 10  # m of route that share one look at the speed limit
 
 _LAYER_OF_KIND = np.full(256, 3)  # the order in which segments are stored; 3 is left out
@@ -49,6 +51,7 @@ def prepare(scenario: Scenario, live: bool = False, version_1: bool = False) -> 
     objects = _lay_out_tracks(tracks)
     roads = _cut_into_segments(road_map)
     route = _sample_route(scenario.route.points)
+    stops, stop_lines = find_stops(road_map, scenario.lights, route, live)
     scene = Scene(
         scenario=scenario,
         log_arcs=np.zeros(scenario.num_steps, np.float32),
@@ -58,7 +61,9 @@ def prepare(scenario: Scenario, live: bool = False, version_1: bool = False) -> 
         version_1=version_1,
         speed_limits=np.ascontiguousarray(road_map.speed_limits),
         route=route,
-        stops=find_stops(road_map, scenario.lights, route),
+        stops=stops,
+        stop_lines=stop_lines,
+        leeway=np.zeros(len(route), np.float32),
         light_points=np.ascontiguousarray(scenario.lights.stop_points),
         light_states=np.array(scenario.lights.states, order="C"),
         **objects,
@@ -171,8 +176,11 @@ def _finish(scene: Scene) -> None:
     """Fill in what takes the rest of the scene to work out."""
     arc = join_route(scene.route, scene.log[min(START_STEP, scene.log_end)])
     for step in range(START_STEP, len(scene.log)):
-        arc = follow_route(scene.route, arc, scene.log[min(step, scene.log_end)])[0]
+        arc, offset = follow_route(scene.route, arc, scene.log[min(step, scene.log_end)])
         scene.log_arcs[step] = arc
+        for index in range(max(int(arc) - LEEWAY_SPAN, 0), min(int(arc) + LEEWAY_SPAN + 1, len(scene.route))):
+            scene.leeway[index] = max(scene.leeway[index], abs(offset))
+    excuse_logged_crossings(scene)
 
     limit = math.nan
     for index in range(len(scene.route)):

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from olcl_gym.conventions import Record
-from olcl_gym.kernels.geometry import corner, half_extent, nearest_share, norm, rotate_into, segment_direction
+from olcl_gym.kernels.geometry import (
+    corner,
+    half_extent,
+    nearest_share,
+    norm,
+    on_same_level,
+    rotate_into,
+    segment_direction,
+    speed_of,
+)
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.kernels.nearest import LAST_KEY, PLACE_MASK, sort_key
 from olcl_gym.sim.cells import (
@@ -20,6 +29,7 @@ from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
 
 HALF_LANE = 2.05  # m: maps give centre lines only, so this is half a wide lane
+CLIMB_STRIDE = 8.0  # m
 TURN_COST = 2.0  # m of distance that a lane at right angles counts as, to choose among those in a junction
 
 
@@ -35,18 +45,41 @@ def ground_near(scene: Scene, x: float, y: float, z: float) -> float:
     return cell_at(scene, WHOLE_MAP, x, y, z).ground
 
 
+@inline
+def side_of_edge(px: float, py: float, dx: float, dy: float) -> tuple[float, float]:
+    """A key that is least for the edge that decides a point's side, and how far the point is outside it.
+
+    The edge runs from the origin to (dx, dy). Two segments tie at a shared vertex, and the one that
+    faces the point tells the side.
+    """
+    cross, squared = dx * py - dy * px, nearest_share(px, py, dx, dy)[1]
+    facing = narrow(1e-3) * cross * cross / (dx * dx + dy * dy)
+    return abs(squared - facing), -math.copysign(math.sqrt(squared), cross)
+
+
 @kernel
 def _beyond_listed_edges(cell: Record, x: float, y: float) -> float:
     best = LAST_KEY
     for place in range(NEARBY_EDGES):
-        px, py, dx, dy = x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place]
-        cross = dx * py - dy * px
-        # Two segments tie at a shared vertex. The one that faces the point tells the side.
-        facing = narrow(1e-3) * cross * cross / (dx * dx + dy * dy)
-        best = min(best, sort_key(abs(nearest_share(px, py, dx, dy)[1] - facing), place))
+        key = side_of_edge(x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place])[0]
+        best = min(best, sort_key(key, place))
     place = int(best & PLACE_MASK)
-    px, py, dx, dy = x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place]
-    return -math.copysign(math.sqrt(nearest_share(px, py, dx, dy)[1]), dx * py - dy * px)
+    return side_of_edge(x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place])[1]
+
+
+@kernel
+def edge_between(scene: Scene, box: Record, x: float, y: float) -> bool:
+    """Whether a road edge lies between a box's centre and a point near it."""
+    if not scene.edges_end:
+        return False
+    cell, crossed = cell_at(scene, EDGE_LAYER, wide(box.x), wide(box.y), underside(box)), False
+    ray_x, ray_y = narrow(x) - box.x, narrow(y) - box.y
+    for place in range(NEARBY_EDGES):
+        x0, y0, dx, dy = cell.x0[place] - box.x, cell.y0[place] - box.y, cell.dx[place], cell.dy[place]
+        # Each of the two segments has its ends on opposite sides of the other.
+        start_side, box_side, turn = ray_x * y0 - ray_y * x0, x0 * dy - y0 * dx, ray_x * dy - ray_y * dx
+        crossed |= (start_side * (start_side + turn) <= 0) & (box_side * (box_side - turn) < 0)
+    return crossed
 
 
 @kernel
@@ -110,6 +143,32 @@ def lane_alignment(scene: Scene, segment: int, box: Record) -> float:
     """The cosine of the angle between a box and a lane segment."""
     cos, sin = segment_direction(scene.segments[segment])
     return rotate_into(box, cos, sin)[0]
+
+
+@inline
+def drives_against(scene: Scene, lane: tuple[int, float], box: Record) -> bool:
+    """Whether a box is in a lane, given by `lane_of`, that runs the other way."""
+    return lane[1] < HALF_LANE and lane_alignment(scene, lane[0], box) < -0.5
+
+
+@kernel
+def meet_on_level(scene: Scene, a: Record, b: Record, seconds: float) -> bool:
+    """Whether two boxes are on one level where their velocities take them, and not on and under a bridge."""
+    if on_same_level(b.z - a.z, 0.0):
+        return True
+    return on_same_level(b.z + _climb(scene, b, seconds) - a.z - _climb(scene, a, seconds), b.length)
+
+
+@inline
+def _climb(scene: Scene, box: Record, seconds: float) -> float:
+    """How far the road lifts a box that keeps its velocity. Short strides keep to its own level."""
+    strides = min(int(speed_of(box) * seconds / CLIMB_STRIDE) + 1, 50)
+    x, y, z = wide(box.x), wide(box.y), underside(box)
+    for _ in range(strides):
+        ground = ground_near(scene, x, y, z)
+        x, y = x + box.vx * seconds / strides, y + box.vy * seconds / strides
+        z += ground_near(scene, x, y, z) - ground
+    return z - underside(box)
 
 
 @kernel

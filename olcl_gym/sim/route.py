@@ -5,7 +5,6 @@ import math
 from olcl_gym.conventions import Array, LightState, Record
 from olcl_gym.kernels.geometry import clip, from_frame, norm, rotate_into, to_frame
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.sim.scene import Scene
 
 MAX_STRIDE = 8  # m that a projection may move in one step, so that it cannot jump to another leg
 
@@ -69,10 +68,3 @@ def is_yellow(state: int) -> bool:
 def is_green(state: int) -> bool:
     """Whether a light says go."""
     return state == LightState.GO.value or state == LightState.ARROW_GO.value
-
-
-@inline
-def forbids_crossing(scene: Scene, stop: Record, step: int) -> bool:
-    """Whether a light on the route may not be passed. Turning right on a plain red is allowed."""
-    state = scene.light_states[step, stop.light]
-    return is_red(state) and not (stop.turns_right and state == LightState.STOP.value)

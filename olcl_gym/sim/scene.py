@@ -12,7 +12,7 @@ from olcl_gym.kernels.memory import CACHE_LINE
 from olcl_gym.kernels.nearest import RANKING
 from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STOP, WAYPOINT
+from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STOP, STOP_LINE, WAYPOINT
 
 CELL_SLOTS = 4096  # a power of two
 CELLS_KEPT = 256
@@ -51,6 +51,8 @@ class Scene(Bundle):
 
     route: Array = array_field(ROUTE_POINT)
     stops: Array = array_field(STOP)  # in the order that the route meets them
+    stop_lines: Array = array_field(STOP_LINE)  # of every lane that has a light or a sign
+    leeway: Array = array_field("f4")  # (R,) m: how far the log is from the route, around each route point
     light_points: Array = array_field("f4", 2)  # (L, 3) m
     light_states: Array = array_field("u1", 2)  # (T, L) LightState
 

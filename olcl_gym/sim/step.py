@@ -3,17 +3,21 @@
 import math
 
 from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
-from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame
+from olcl_gym.kernels.geometry import from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import borrowed, prefetch
 from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
-from olcl_gym.sim.events import update_events
+from olcl_gym.sim.events import (
+    SUCCESS_PROGRESS,  # noqa: F401
+    arc_needed_by,
+    update_events,
+)
 from olcl_gym.sim.expert import command_distance, logged_command, logged_plan
 from olcl_gym.sim.observe import observe
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
-from olcl_gym.sim.vehicle import follow_ground, step_bicycle, track_plan
+from olcl_gym.sim.vehicle import ego_speed, move_ego, track_plan
 from olcl_gym.sim.world import (
     EMPTY,
     ENDED,
@@ -34,7 +38,7 @@ EVERYTHING = DECIDE | MOVE | JUDGE | START | OBSERVE
 
 REWARD_PER_METRE = 0.1
 FAILURE_PENALTY = 5.0
-SUCCESS_PROGRESS = 0.8  # of the logged drive's route distance, less a metre for drives that hardly move
+LONGEST_OVERTAKE = 50.0  # m in an oncoming lane that neither the route nor the log takes, in a success
 
 
 @kernel
@@ -68,7 +72,7 @@ def advance(world: World, first: int, end: int, phases: int, observations: Array
             continue
         step, ego, frame = env.step, world.ego[index], current_frame(world, index, scene)
         if starts or (env.status == RUNNING and phases & JUDGE):
-            update_events(scene, world.events[index], ego[step], frame, step, starts)
+            update_events(scene, world.events[index], ego[step - 1], ego[step], frame, step, starts)
             ended += not starts and _judge(world, index, scene)
         if len(observations) and (starts or phases & OBSERVE):
             observe(scene, world.events[index], ego[step - 1], ego[step], frame, step, observations[index])
@@ -93,22 +97,25 @@ def _start(world: World, index: int, scene: Scene) -> None:
     env, ego = world.envs[index], world.ego[index]
     env.status, env.step, env.frame_start, env.frame_end = RUNNING, START_STEP, 0, 0
     env.failed = env.succeeded = False
+    env.wrong_way = 0.0
     world.rewards[index], world.terminated[index], world.truncated[index] = 0.0, False, False
     for step in range(START_STEP + 1):
         ego[step] = scene.log[step]
         if env.start_offset[0] or env.start_offset[1] or env.start_offset[2]:
-            _perturb(scene.log[START_STEP], env.start_offset, (step - START_STEP) * DT, ego[step])
+            _perturb(scene, env.start_offset, (step - START_STEP) * DT, ego[step])
     env.start_offset[0] = env.start_offset[1] = env.start_offset[2] = 0.0
 
 
 @inline
-def _perturb(start: Record, offset: Array, time: float, state: Record) -> None:
+def _perturb(scene: Scene, offset: Array, time: float, state: Record) -> None:
     """Shift, turn and hasten a state of the history with the start, so that the history stays smooth."""
-    extra_speed, cos, sin = max(offset[2], -speed_of(start)), math.cos(offset[1]), math.sin(offset[1])
+    start, cos, sin = scene.log[START_STEP], math.cos(offset[1]), math.sin(offset[1])
+    direction = -1.0 if ego_speed(scene, start) < 0 else 1.0
+    extra_speed = max(offset[2], -speed_of(start))
     forward, left = to_frame(start, state.x, state.y)
-    forward += extra_speed * time
+    forward += direction * extra_speed * time
     state.x, state.y = from_frame(start, forward * cos - left * sin, forward * sin + left * cos + offset[0])
-    speed = max(speed_of(state) + extra_speed, 0.0)
+    speed = direction * max(speed_of(state) + extra_speed, 0.0)
     set_heading(state, state.heading + offset[1])
     state.vx, state.vy = speed * state.cos, speed * state.sin
 
@@ -119,7 +126,7 @@ def _decide(world: World, index: int, scene: Scene) -> None:
     ego = world.ego[index, step]
     if world.follows_plans:
         plan = world.plan[index]
-        command[0], command[1] = track_plan(plan, wide(speed_of(ego)))
+        command[0], command[1] = track_plan(plan, ego_speed(scene, ego))
         if world.records and (step - START_STEP) % PLAN_EVERY == 0:
             kept = world.plans[index, (step - START_STEP) // PLAN_EVERY]
             for ahead in range(len(plan)):
@@ -155,28 +162,39 @@ def _move(world: World, index: int, scene: Scene) -> None:
         ego[step + 1] = scene.log[step + 1]
         return
     ego[step + 1] = ego[step]
-    step_bicycle(ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
-    follow_ground(scene, ego[step], ego[step + 1])
+    move_ego(scene, ego[step], wide(command[0]), wide(command[1]), ego[step + 1])
 
 
 @inline
 def _judge(world: World, index: int, scene: Scene) -> bool:
     """Pay for the step, and end the episode if it is over."""
     env, events = world.envs[index], world.events[index]
+    last_step = min(scene.last_step, START_STEP + world.most_steps)
     if not world.open_loop:
-        strayed = events.offroad and not events.excused
-        limit = route_point(scene.route, events.arc).speed_limit
-        # Speeding earns nothing extra.
-        gain = events.advance if math.isnan(limit) else clip(events.advance, -math.inf, limit * DT)
-        world.rewards[index] = -FAILURE_PENALTY if events.failure else REWARD_PER_METRE * gain
+        offends = events.failure or events.red_light or events.stop_sign
+        env.failed |= offends
+        env.wrong_way += events.advance if events.wrong_lane else 0.0
+        paid = 0.0 if env.failed else _paid_metres(scene, events, world.ego[index, env.step])
+        world.rewards[index] = -FAILURE_PENALTY if offends else REWARD_PER_METRE * paid
         world.terminated[index] = (world.ends_on_collision and events.at_fault_collision) or (
-            world.ends_offroad and strayed
+            world.ends_offroad and events.offroad and not events.excused
         )
-        start = scene.log_arcs[START_STEP]
-        needed = SUCCESS_PROGRESS * (scene.log_arcs[scene.log_end] - start) - 1.0
-        env.failed |= events.failure
-        env.succeeded = not env.failed and events.arc - start >= needed
-    world.truncated[index] = env.step >= scene.last_step
+        arrived = events.reached >= arc_needed_by(scene, min(last_step, scene.log_end))
+        env.succeeded = arrived and not (env.failed or events.off_route or env.wrong_way > LONGEST_OVERTAKE)
+    world.truncated[index] = env.step >= last_step
     if world.terminated[index] or world.truncated[index]:
         env.status = ENDED
     return env.status == ENDED
+
+
+@inline
+def _paid_metres(scene: Scene, events: Record, ego: Record) -> float:
+    """The step's progress. Speeding earns nothing extra, and the oncoming lane nothing at all."""
+    if events.advance <= 0:
+        return events.advance
+    limit = route_point(scene.route, events.arc).speed_limit
+    return (
+        0.0
+        if events.wrong_lane
+        else events.advance * (limit / speed_of(ego) if speed_of(ego) > limit else 1.0)
+    )

@@ -8,13 +8,14 @@ import math
 
 from olcl_gym.conventions import DT, START_STEP, Array, Record
 from olcl_gym.kernels.geometry import (
-    HILL_SLOPE,
-    LEVEL_BAND,
     clip,
     from_frame,
     heights_overlap,
     norm,
+    on_same_level,
+    project_on_segment,
     same_level,
+    segment_direction,
     set_heading,
     speed_of,
     time_to_collision,
@@ -24,9 +25,10 @@ from olcl_gym.kernels.geometry import (
 from olcl_gym.kernels.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import prefetch
-from olcl_gym.sim.roads import lane_of
+from olcl_gym.sim.roads import HALF_LANE, lane_alignment, lane_of, nearest_lane, underside
 from olcl_gym.sim.route import is_red
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
+from olcl_gym.sim.vehicle import follow_ground
 from olcl_gym.sim.world import IDM_TRAFFIC, RUNNING, World, current_frame, end_frame, next_frame_start
 
 STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
@@ -34,6 +36,7 @@ HARDEST_BRAKING = 8.0  # m/s²
 OFF_PLACE, OFF_SPEED = 0.5, 0.7  # m and m/s from its log at which someone starts to disturb others
 CATCH_UP = 2.0  # m/s over the logged speed
 SETTLING = 1.0  # m/s² of braking with which a driver closes in on its log
+PURSUIT = 1.0  # s, and at least 4 m, ahead on the lane at which a driver past its logged path aims
 SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than this
 
 
@@ -61,6 +64,7 @@ def _start_traffic(scene: Scene, drivers: Array) -> None:
     for track in range(len(scene.state_at)):
         driver = drivers[track]
         driver.delayed = driver.disturbs = False
+        driver.desired_speed = 0.0
         driver.seen = START_STEP if scene.state_at[track, START_STEP] >= 0 else -1
 
 
@@ -90,8 +94,12 @@ def _move_traffic(
             if plain:
                 driver.desired_speed = _desired_speed(scene, state)
         if driver.delayed and _drive_on(scene, driver, state, plain, step, ego[step], frame):
-            out[written] = scene.states[scene.waypoints[driver.waypoint].state]
-            _place(scene, driver, out[written])
+            if plain and not scene.version_1 and _is_past_path(scene, driver, state.track):
+                out[written] = state
+                _follow_lane(scene, state, wide(driver.speed), out[written])
+            else:
+                out[written] = scene.states[scene.waypoints[driver.waypoint].state]
+                _place(scene, driver, out[written])
             driver.seen = step + 1
             written += 1
 
@@ -169,7 +177,7 @@ def _allowed_by(scene: Scene, driver: Record, state: Record, other: Record) -> f
     reach = look_ahead(STYLE, driver.speed) + 0.5 * (state.length + other.length)
     if forward <= 0 or forward * forward + left * left > reach * reach:
         return STYLE.acceleration
-    if abs(other.z - state.z) > LEVEL_BAND + HILL_SLOPE * forward:
+    if not on_same_level(other.z - state.z, forward):
         return STYLE.acceleration
     gap, speed = _gap_to(scene, driver, state, other, min(reach, 1.6 * norm(forward, left) + 2.0))
     return following_acceleration(STYLE, driver.speed, gap, speed)
@@ -188,7 +196,8 @@ def _gap_to(scene: Scene, driver: Record, state: Record, other: Record, reach: f
             next_x, next_y = wide(waypoints[index].x), wide(waypoints[index].y)
             next_covered = wide(waypoints[index].arc - driver.arc)
         else:
-            end = scene.states[waypoints[last].state]
+            past = driver.desired_speed > 0 and not scene.version_1 and driver.arc > waypoints[last].arc
+            end = state if past else scene.states[waypoints[last].state]
             next_x, next_y, next_covered = x + reach * end.cos, y + reach * end.sin, covered + reach
             is_fixture = False
         if next_covered > covered + 0.5:
@@ -228,7 +237,8 @@ def _drive_on(
     if plain or step >= end.step:
         # With no log to go back to, it stays marked as delayed, and leaves at the end of its path.
         driver.disturbs = not plain
-        return driver.arc < end.arc or not unhindered or (plain and end.speed < 0.5)
+        stays = plain and (end.speed < 0.5 or (step < end.step and not scene.version_1))
+        return driver.arc < end.arc or not unhindered or stays
     driver.delayed = lag > 0.02 or abs(speed - logged_speed) > OFF_SPEED or not unhindered
     driver.disturbs = driver.delayed and (lag > OFF_PLACE or logged_speed - speed > OFF_SPEED)
     return driver.delayed
@@ -297,3 +307,27 @@ def _place(scene: Scene, driver: Record, state: Record) -> None:
     else:
         state.x, state.y = from_frame(state, driver.arc - waypoint.arc, 0.0)
     state.vx, state.vy = driver.speed * state.cos, driver.speed * state.sin
+
+
+@inline
+def _is_past_path(scene: Scene, driver: Record, track: int) -> bool:
+    """Whether a driver was already beyond the end of its logged path a step ago."""
+    return driver.arc - driver.speed * DT > scene.waypoints[scene.path_starts[track + 1] - 1].arc
+
+
+@kernel
+def _follow_lane(scene: Scene, now: Record, speed: float, after: Record) -> None:
+    """Move on a driver who has outrun its log: along its lane by pure pursuit, or else straight."""
+    reach, curvature = max(PURSUIT * speed, 4.0), 0.0
+    x, y = from_frame(now, 0.5 * reach, 0.0)
+    index, distance = nearest_lane(scene, wide(x), wide(y), underside(now), wide(now.cos), wide(now.sin))
+    if distance < HALF_LANE and lane_alignment(scene, index, now) > 0.5:
+        segment = scene.segments[index]
+        share, (cos, sin) = project_on_segment(segment, x, y)[0], segment_direction(segment)
+        x, y = segment.x0 + share * (segment.x1 - segment.x0), segment.y0 + share * (segment.y1 - segment.y0)
+        forward, left = to_frame(now, x + 0.5 * reach * cos, y + 0.5 * reach * sin)
+        curvature = 2 * left / (forward * forward + left * left)
+    after.x, after.y = from_frame(now, 0.5 * (speed_of(now) + speed) * DT, 0.0)
+    set_heading(after, now.heading + curvature * speed * DT)
+    after.vx, after.vy = speed * after.cos, speed * after.sin
+    follow_ground(scene, now, after)

@@ -45,7 +45,51 @@ ROUTE_POINT = record(
 STOP = record(
     arc="f4",  # m along the route
     light="i4",  # index into the scenario's lights, or -1 for a stop sign
-    turns_right="?",  # the route turns right here, which a plain red light allows
+    turn="i1",  # the route turns here: 1 to the left, -1 to the right, or 0
+)
+
+# The stop line of one lane, on the route or not, in the order of the map.
+STOP_LINE = record(
+    x="f4",  # m: where it crosses the lane's centre
+    y="f4",
+    z="f4",
+    cos="f4",  # of the lane's direction
+    sin="f4",
+    light="i2",  # index into the scenario's lights, or -1 for a stop sign
+    excused_from="i2",  # the steps at which the logged ego shows that its light may be crossed
+    excused_to="i2",
+    on_route="?",  # it is one of the route's stops
+    turn_on_red="?",  # the route turns towards the kerb here, which a plain red light allows
+)
+
+CONTACTS_KEPT = 32
+
+# What has happened to one ego, as of its latest step.
+EVENTS = record(
+    collision="?",  # the ego has touched something in this step
+    at_fault_collision="?",  # ... and was at fault when they first touched
+    offroad="?",  # a corner is off the road now
+    excused="?",  # ... since the start, and no deeper than the start or the log: the scene's fault
+    failure="?",  # an at-fault collision, or off the road by the ego's own doing
+    off_route="?",  # it has left the road that its route takes
+    wrong_lane="?",  # it drives against a lane, where neither its route nor the log goes
+    red_light="?",  # it ran a red light in this step
+    stop_sign="?",  # it passed a sign in this step, without having stopped
+    has_stopped="?",  # it has stopped for the route's next sign
+    other="i4",  # the track that it touches, one at fault first, or -1
+    offroad_depth="f4",  # m, negative on the road, NaN without road edges
+    start_depth="f4",  # m, the same at the first step
+    arc="f4",  # m along the route
+    offset="f4",  # m to the left of the route
+    reached="f4",  # the arc up to which it has followed the route
+    advance="f4",  # m by which that grew in this step
+    stood_x="f4",  # m: where it last stood still, or else started
+    stood_y="f4",
+    to_next_line="f4",  # m that it must still move before it can cross any stop line
+    contact_count="i4",
+    contacts=("i2", CONTACTS_KEPT),  # the latest tracks touched
+    touched_at=("i2", CONTACTS_KEPT),  # the latest step of each contact
+    blamed=("u1", CONTACTS_KEPT),  # 1 where that was the ego's fault
 )
 
 # One logged pose of a road user that can react, on the path that it keeps to.

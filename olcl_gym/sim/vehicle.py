@@ -3,13 +3,15 @@
 import math
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.kernels.geometry import clip, norm, set_heading, speed_of, wrap_angle
+from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, signed_speed, speed_of, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.scene import Scene
 
 MAX_ACCELERATION = 6.0  # m/s²
 MAX_CURVATURE = 0.3  # 1/m
+
+REVERSING = 0.3  # m/s: a logged velocity that points backwards by less is the noise of standing still
 
 SPEED_PREVIEW = 6  # steps of the plan that set the acceleration
 STEER_PREVIEW = 5  # steps, and at least
@@ -28,6 +30,35 @@ def step_bicycle(now: Record, acceleration: float, curvature: float, after: Reco
     set_heading(after, now.heading + curvature * (speed * DT + gained))
     speed = max(speed + acceleration * DT, 0.0)
     after.vx, after.vy = speed * after.cos, speed * after.sin
+
+
+@inline
+def ego_speed(scene: Scene, ego: Record) -> float:
+    """The ego's speed, which is negative if its log starts in reverse."""
+    speed = wide(signed_speed(ego))
+    return speed if speed < -REVERSING and not scene.version_1 else abs(speed)
+
+
+@inline
+def move_ego(scene: Scene, now: Record, acceleration: float, curvature: float, after: Record) -> None:
+    """Move `after`, a copy of `now`, one step on over the road."""
+    speed = ego_speed(scene, now)
+    if speed < 0:
+        _roll_back(now, speed, acceleration, curvature, after)
+    else:
+        step_bicycle(now, acceleration, curvature, after)
+    follow_ground(scene, now, after)
+
+
+@inline
+def _roll_back(now: Record, speed: float, acceleration: float, curvature: float, after: Record) -> None:
+    """There is no reverse gear, so both pedals slow an ego that starts backwards, until it stands."""
+    following = speed + abs(acceleration) * DT
+    following = following if following < -REVERSING else 0.0
+    distance = 0.5 * (speed + following) * DT
+    after.x, after.y = from_frame(now, distance, 0.0)
+    set_heading(after, now.heading + curvature * distance)
+    after.vx, after.vy = following * after.cos, following * after.sin
 
 
 @kernel
@@ -64,6 +95,8 @@ def _fit_acceleration(plan: Array, speed: float) -> float:
         time = (step + 1) * DT
         moment += (arc - speed * time) * time * time
         weight += 0.5 * time * time * time * time
+    if speed < 0:
+        return max(moment / weight, 0.0)
     if 2 * arc < speed * steps * DT + 0.002:
         # The plan stops within the preview, which no constant acceleration fits: brake to that spot.
         return -speed * speed / (2 * arc) if arc > 0.002 else -speed / DT

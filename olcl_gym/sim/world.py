@@ -9,9 +9,8 @@ from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array, Record
 from olcl_gym.kernels.bundle import Bundle, array_field, integer_field
 from olcl_gym.kernels.jit import inline
 from olcl_gym.kernels.records import STATE, record
-from olcl_gym.sim.events import EVENTS
 from olcl_gym.sim.scene import Scene, logged_frame
-from olcl_gym.sim.types import DRIVER
+from olcl_gym.sim.types import DRIVER, EVENTS
 
 # An env is empty, has a scene to start, is under way, or holds an episode that has ended.
 EMPTY, STARTING, RUNNING, ENDED = range(4)
@@ -25,7 +24,8 @@ ENV = record(
     frame_start="i8",  # the latest frame is traffic[env, frame_start:frame_end]
     frame_end="i8",
     start_offset=("f4", 3),  # m to the left, rad and m/s, added to the logged start
-    failed="?",  # at any step of the episode
+    wrong_way="f4",  # m of progress made in the wrong lane
+    failed="?",  # it has had a failure, or run a red light or a stop sign
     succeeded="?",  # it has not failed, and has made most of the logged progress
 )
 
@@ -39,6 +39,7 @@ class World(Bundle):
     follows_plans: int = integer_field()  # actions are plans, and not commands
     ends_on_collision: int = integer_field()
     ends_offroad: int = integer_field()
+    most_steps: int = integer_field()  # of an episode, however long the log is
     records: int = integer_field()  # keep every frame and plan, for metrics and pictures
 
     envs: Array = array_field(ENV)  # (B,)

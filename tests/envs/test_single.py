@@ -112,7 +112,7 @@ def test_the_nearest_of_hundreds_of_objects_are_seen_and_all_can_be_hit():
     crowd = [Track.straight(x, 4) for x in range(400, 0, -1)]
     env = make(scene(*crowd, Track.straight(70, 0)), observation="dict")
     results = episode(env, np.zeros((80, 2)), seed=0)
-    assert 20 * results[0][0]["objects"][:, 1] == pytest.approx(np.arange(1, 17))
+    assert 20 * results[0][0]["objects"][:, 1] == pytest.approx([*range(1, 16), 70])
     assert len(results) == 67
 
 

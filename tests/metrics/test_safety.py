@@ -128,7 +128,8 @@ def test_passing_a_cyclist():
 def test_a_red_light_counts_only_when_the_line_is_crossed(turns_red, violation):
     light = Light(0, (30, 0), np.where(np.arange(91) < turns_red, LightState.GO, LightState.STOP))
     features = [Feature(FeatureKind.LANE_STREET, [(30, 0), (60, 0)]), *road()]
-    assert run(scene(features=features, lights=[light]))[0]["red_light"] == violation
+    slow_log = along_x(np.minimum(10 * TIME, 20))
+    assert run(scene(ego=slow_log, features=features, lights=[light]))[0]["red_light"] == violation
 
 
 def test_a_red_arrow_for_another_turn_does_not_count():
