@@ -5,7 +5,7 @@ from olcl_gym.scenarios.build import Feature, Light, Track, make_scenario
 from olcl_gym.scenarios.check import check_scenario
 from olcl_gym.scenarios.opening import Scenarios, open_scenarios
 from olcl_gym.scenarios.packing import pack_scenarios
-from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.scenarios.scenario import Polylines, Scenario, StaticKind
 from olcl_gym.scenarios.source import ScenarioSource
 
 __all__ = [
@@ -14,9 +14,11 @@ __all__ = [
     "Light",
     "LightState",
     "ObjectKind",
+    "Polylines",
     "Scenario",
     "ScenarioSource",
     "Scenarios",
+    "StaticKind",
     "Track",
     "check_scenario",
     "make_scenario",

@@ -1,6 +1,7 @@
 """The last steps of every reader: from arrays as a file holds them to a checked `Scenario`."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +11,10 @@ from olcl_gym.conventions import LANES, POLYGONS, START_STEP, Array, FeatureKind
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.check import check_ego, check_scenario, check_world
-from olcl_gym.scenarios.route import derive_route, supplied_route
-from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
+from olcl_gym.scenarios.mending import mend_tracks
+from olcl_gym.scenarios.readers.formats import READING_AS
+from olcl_gym.scenarios.route import Course, derive_route, supplied_route
+from olcl_gym.scenarios.scenario import Lights, Polylines, RoadMap, Scenario, StaticKind, Tracks
 from olcl_gym.scenarios.tags import derive_tags
 
 TYPICAL_SIZES = {
@@ -34,6 +37,8 @@ def assemble(
     paths: Sequence[Array] = (),
     tags: Sequence[str] = (),
     origin: ArrayLike | None = None,
+    start_step: int = START_STEP,
+    mend: bool = True,
 ) -> Scenario:
     """Recentre, tidy and check a scene, and give it a route and tags.
 
@@ -47,7 +52,9 @@ def assemble(
         route: (R, 3) points to use as the route. Without them, a route is derived.
         paths: (n, 3) paths that the data set offers for the ego. The one that the ego drove is used.
         tags: Added to the tags that are derived from the log.
-        origin: Subtracted from all coordinates. By default, the ego's position at step 10.
+        origin: Subtracted from all coordinates. By default, the ego's position at the start step.
+        start_step: The step at which a policy takes over, 10 or later.
+        mend: Whether to repair the ends of tracks whose velocities contradict their positions.
 
     Raises:
         ScenarioError: if the scene cannot be driven.
@@ -56,27 +63,42 @@ def assemble(
         raise ScenarioError(
             f"there is no ego: its index is {ego}, and the scene has {len(tracks.ids)} tracks"
         )
-    check_ego(np.asarray(tracks.valid[ego], bool))
-    centre = np.array(tracks.position[ego, START_STEP] if origin is None else origin, np.float64)
+    check_ego(np.asarray(tracks.valid[ego], bool), start_step)
+    centre = np.array(tracks.position[ego, start_step] if origin is None else origin, np.float64)
     if not np.isfinite(centre).all():
-        raise ScenarioError(f"the ego's position at step {START_STEP} is NaN or infinite")
-    with np.errstate(all="ignore"):  # the check names whatever overflows
+        raise ScenarioError(f"the ego's position at step {start_step} is NaN or infinite")
+    with np.errstate(all="ignore"):  # values that overflow are reported by the check below
         tracks = _tidy_tracks(tracks, ego, centre)
-        road_map = dataclasses.replace(road_map, points=_recentred(road_map.points, centre))
+        road_map = _recentred_map(road_map, centre)
         lights = Lights(
             np.array(lights.lane_ids, np.int64),
             _recentred(lights.stop_points, centre),
             known_codes(lights.states, LightState, LightState.UNKNOWN),
         )
-        check_world(tracks, road_map, lights)
+        check_world(tracks, road_map, lights, start_step)
+        if mend and READING_AS.get() > 1:
+            tracks = mend_tracks(tracks)
         if route is None:
             course = derive_route(tracks, road_map, [_recentred(path, centre) for path in paths])
         else:
             course = supplied_route(tracks, road_map, _recentred(route, centre))
-    tags = tuple(dict.fromkeys([*tags, *derive_tags(tracks, road_map, lights, course)]))
-    scenario = Scenario(id, tracks, road_map, lights, course.route, centre, tags)
+    tags = tuple(dict.fromkeys([*tags, *_logged_tags(tracks, road_map, lights, course, start_step)]))
+    scenario = Scenario(id, tracks, road_map, lights, course.route, centre, tags, int(start_step))
     check_scenario(scenario)
     return scenario
+
+
+def mended(scenario: Scenario) -> Scenario:
+    """Give a checked scene that version 1 of the readers made the repairs that `assemble` now makes."""
+    tracks = mend_tracks(scenario.tracks)
+    if tracks is scenario.tracks:
+        return scenario
+    roads, lights, start_step = scenario.road_map, scenario.lights, scenario.start_step
+    before, after = derive_route(scenario.tracks, roads), derive_route(tracks, roads)
+    outdated = _logged_tags(scenario.tracks, roads, lights, before, start_step)
+    tags = [tag for tag in scenario.tags if tag not in outdated]
+    tags += _logged_tags(tracks, roads, lights, after, start_step)
+    return dataclasses.replace(scenario, tracks=tracks, tags=tuple(dict.fromkeys(tags)))
 
 
 def stack_map(
@@ -86,10 +108,16 @@ def stack_map(
     ids: ArrayLike,
     speed_limits: ArrayLike = np.nan,
     links: ArrayLike = (),
+    *,
+    neighbours: tuple[ArrayLike, ArrayLike] | None = None,
+    borders: tuple[Sequence[Array], Sequence[Array]] | None = None,
+    in_junction: ArrayLike | None = None,
+    drivable_areas: Sequence[Array] | None = None,
 ) -> RoadMap:
-    """A map for `assemble`, with polygons closed and without what cannot be used.
+    """Build a map for `assemble`. Leave out the keyword arguments that the source does not have.
 
-    That is features without points or of an unknown kind, and links to lanes that the map lacks.
+    Polygons are closed. Features without points or of an unknown kind are dropped, and so are links to lanes
+    that the map lacks.
 
     Args:
         points: (P, 3) all features' points, end to end.
@@ -98,6 +126,10 @@ def stack_map(
         ids: (F,) whole numbers.
         speed_limits: (F,) m/s, 0 or NaN where unknown.
         links: (C, 2) ids: a lane and one that follows it, or a stop sign and a lane that it controls.
+        neighbours: Left and right (K, 2) ids: a lane, and one beside it that goes the same way.
+        borders: Left and right lists of F (n, 3) lines in the direction of travel, empty where unknown.
+        in_junction: (F,) whether each feature is a lane that leads through a junction.
+        drivable_areas: (n, 3) rings with the road on their left: outlines anticlockwise, holes clockwise.
     """
     counts, kinds, ids = (np.asarray(column, np.int64) for column in (counts, kinds, ids))
     links = np.asarray(links, np.int64).reshape(-1, 2)
@@ -112,6 +144,17 @@ def stack_map(
     open_ring = np.isin(kinds, POLYGONS) & (firsts != points[ends - 1]).any(axis=1)
     order = np.insert(np.arange(len(points)), ends[open_ring], (ends - counts)[open_ring])
     is_lane = np.isin(kinds, LANES)
+    details: dict = {}
+    for side, name in enumerate(("left", "right")):
+        if neighbours is not None:
+            pairs = np.asarray(neighbours[side], np.int64).reshape(-1, 2)
+            details[f"{name}_neighbours"] = _link_indices(pairs, ids, is_lane, is_lane)
+        if borders is not None:
+            details[f"{name}_borders"] = Polylines.join(list(itertools.compress(borders[side], usable)))
+    if in_junction is not None:
+        details["in_junction"] = np.asarray(in_junction, bool)[usable]
+    if drivable_areas is not None:
+        details["drivable_areas"] = Polylines.join([_closed(ring) for ring in drivable_areas])
     return RoadMap(
         points.take(order, axis=0),
         np.append(0, np.cumsum(counts + open_ring)).astype(np.int32),
@@ -120,6 +163,7 @@ def stack_map(
         np.where(is_lane & (speed_limits > 0), speed_limits, np.nan).astype(np.float32),
         _link_indices(links, ids, is_lane, is_lane),
         _link_indices(links, ids, kinds == FeatureKind.STOP_SIGN, is_lane),
+        **details,
     )
 
 
@@ -130,9 +174,23 @@ def join_lines(lines: Sequence[Array]) -> tuple[Array, list[int]]:
     return np.concatenate([np.empty((0, 3), np.float32), *lines]), counts
 
 
-def known_codes(codes: ArrayLike, known: type[ObjectKind | LightState], default: int) -> Array:
+def known_codes(codes: ArrayLike, known: type[ObjectKind | LightState | StaticKind], default: int) -> Array:
     """Codes as uint8, with `default` for those that are not members of `known`."""
     return np.where(np.isin(codes, list(known)), codes, default).astype(np.uint8, order="C")
+
+
+def _closed(ring: Array) -> Array:
+    return ring if np.array_equal(ring[:1], ring[-1:]) else np.concatenate([ring, ring[:1]])
+
+
+def _logged_tags(tracks: Tracks, road_map: RoadMap, lights: Lights, course: Course, start: int) -> list[str]:
+    """The tags that the log earns from `start` on. `derive_tags` expects exactly a second of history."""
+    kept = slice(start - START_STEP, None)
+    states = {
+        name: getattr(tracks, name)[:, kept] for name in ("position", "heading", "velocity", "size", "valid")
+    }
+    lights = dataclasses.replace(lights, states=lights.states[kept])
+    return derive_tags(dataclasses.replace(tracks, **states), road_map, lights, course)
 
 
 def _link_indices(links: Array, ids: Array, sources: Array, targets: Array) -> Array:
@@ -150,6 +208,15 @@ def _recentred(points: ArrayLike, origin: Array) -> Array:
     return (np.asarray(points) - origin).astype(np.float32, order="C")
 
 
+def _recentred_map(road_map: RoadMap, origin: Array) -> RoadMap:
+    moved: dict = {
+        name: Polylines(_recentred(lines.points, origin), lines.starts)
+        for name, lines in vars(road_map).items()
+        if isinstance(lines, Polylines)
+    }
+    return dataclasses.replace(road_map, points=_recentred(road_map.points, origin), **moved)
+
+
 def _tidy_tracks(tracks: Tracks, ego: int, origin: Array) -> Tracks:
     order = [ego, *range(ego), *range(ego + 1, len(tracks.ids))]
     valid = np.asarray(tracks.valid, bool).take(order, axis=0)
@@ -162,6 +229,7 @@ def _tidy_tracks(tracks: Tracks, ego: int, origin: Array) -> Tracks:
     heading = np.asarray(tracks.heading, np.float64)
     scored = np.asarray(tracks.scored, bool)[order]
     scored[0] = True
+    static_kinds = tracks.static_kinds
     return Tracks(
         tuple(tracks.ids[index] for index in order),
         known_codes(tracks.kinds, ObjectKind, ObjectKind.OTHER)[order],
@@ -171,4 +239,5 @@ def _tidy_tracks(tracks: Tracks, ego: int, origin: Array) -> Tracks:
         tidy(tracks.size),
         valid,
         scored,
+        None if static_kinds is None else known_codes(static_kinds, StaticKind, StaticKind.GENERIC)[order],
     )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from olcl_gym.conventions import DT, LANES, START_STEP, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.assemble import TYPICAL_SIZES, assemble, join_lines, stack_map
+from olcl_gym.scenarios.check import check_start_step
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
 
 _FEATURE_KINDS = frozenset(FeatureKind)
@@ -41,9 +42,10 @@ class Track:
         size: ArrayLike | None = None,
         valid: ArrayLike = True,
         kind: ObjectKind = ObjectKind.VEHICLE,
+        start_step: int = START_STEP,
     ) -> "Track":
-        """An object at constant velocity that is at (x, y) when the episode starts, at step 10."""
-        travelled = speed * DT * (np.arange(steps) - START_STEP)
+        """An object at constant velocity that is at (x, y) when the episode starts, at `start_step`."""
+        travelled = speed * DT * (np.arange(steps) - start_step)
         position = np.column_stack([x + travelled * np.cos(heading), y + travelled * np.sin(heading)])
         return cls(position, heading, size=size, valid=valid, kind=kind)
 
@@ -76,21 +78,23 @@ def make_scenario(
     lights: Sequence[Light] = (),
     route: ArrayLike | None = None,
     tags: Sequence[str] = (),
+    start_step: int = START_STEP,
 ) -> Scenario:
-    """Build and check a scenario. The route is derived unless supplied.
+    """Build and check a scenario. A policy takes over at `start_step`. The route is derived unless given.
 
     Coordinates stay as given, unless the ego is over 10 km from their origin: then the scene is recentred.
 
     Raises:
         ScenarioError: naming the track, feature or light that is wrong.
     """
+    check_start_step(start_step)
     _check_parts("others", others, Track)
     _check_parts("features", features, Feature)
     _check_parts("lights", lights, Light)
     if not isinstance(ego, Track):
         raise ScenarioError(f"the ego must be one Track, not {type(ego).__name__}")
     tracks = _stack_tracks([ego, *others])
-    is_near = not (np.abs(tracks.position[0, START_STEP : START_STEP + 1]) > _NEAR).any()
+    is_near = not (np.abs(tracks.position[0, start_step : start_step + 1]) > _NEAR).any()
     return assemble(
         id,
         tracks,
@@ -99,6 +103,8 @@ def make_scenario(
         route=None if route is None else _with_z("the route", route),
         tags=[tags] if isinstance(tags, str) else tags,
         origin=np.zeros(3) if is_near else None,
+        start_step=start_step,
+        mend=False,
     )
 
 
@@ -127,7 +133,7 @@ def _with_z(name: str, points: ArrayLike) -> Array:
 
 
 def _fitted(name: str, values: ArrayLike, *shape: int) -> Array:
-    """The values at every step. A vector must be given whole: a speed of 10 is no velocity of (10, 10)."""
+    """Repeat a constant over the steps. A number is not spread over a vector, so 10 never means (10, 10)."""
     if np.shape(values) not in (shape, shape[1:], (1, *shape[1:])):
         raise ScenarioError(f"{name} has shape {np.shape(values)}, which does not fit {shape}")
     return np.broadcast_to(values, shape)

@@ -1,18 +1,22 @@
 """The check that every scenario passes before compiled code, which has no bounds checks, reads it."""
 
+import numbers
+
 import numpy as np
 
 from olcl_gym.conventions import LANES, START_STEP, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
 from olcl_gym.kernels.jit import kernel
+from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.limits import MAX_DISTANCE, MAX_SIZE, MAX_SPEED, MAX_TEXT
-from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
+from olcl_gym.scenarios.scenario import Lights, Polylines, RoadMap, Route, Scenario, StaticKind, Tracks
 
 ROUTE_SOURCES = ("supplied", "lanes", "log")
 _MAX_HEADING = np.pi + 1e-6  # pi rounds up in float32
 _OBJECT_CODES, _FEATURE_CODES, _LIGHT_CODES = bytes(ObjectKind), bytes(FeatureKind), bytes(LightState)
 _LANE_CODES, _SIGN_CODE = bytes(LANES), bytes([FeatureKind.STOP_SIGN])
+_STATIC_CODES = bytes(StaticKind)
 _STATE_FAULTS = (
     f"a position that is NaN, infinite or over {MAX_DISTANCE:,.0f} m from the origin",
     "a heading that is NaN or outside [-pi, pi]",
@@ -34,29 +38,43 @@ def check_scenario(scenario: Scenario) -> None:
     if not scenario.id.isprintable():
         raise ScenarioError(f"the scenario's id {scenario.id!r} holds control characters")
     _texts("tags", scenario.tags)
+    if scenario.parent is not None:
+        _instance("parent", scenario.parent, str)
+        _texts("parent", (scenario.parent,))
     _layout("origin", scenario.origin, np.float64, 3)
     _within("origin", scenario.origin, 1e9)
-    check_world(scenario.tracks, scenario.road_map, scenario.lights)
+    check_world(scenario.tracks, scenario.road_map, scenario.lights, scenario.start_step)
     check_route(scenario.route)
 
 
-def check_world(tracks: Tracks, road_map: RoadMap, lights: Lights) -> None:
+def check_world(tracks: Tracks, road_map: RoadMap, lights: Lights, start_step: int = START_STEP) -> None:
     """Check the parts that routes and tags are derived from."""
-    _check_tracks(tracks)
+    _check_tracks(tracks, start_step)
     _check_map(road_map)
+    _check_map_details(road_map)
     _check_lights(lights, tracks.valid.shape[1])
 
 
-def check_ego(valid: Array) -> None:
-    """Check that the ego, valid at these steps, has a history and a future."""
-    if len(valid) <= START_STEP + 1:
+def check_start_step(start_step: int) -> None:
+    """Check that a start step leaves the second of history that the engine needs."""
+    if not isinstance(start_step, numbers.Integral) or start_step < START_STEP:
         raise ScenarioError(
-            f"the log has no future: it has {len(valid)} steps, and the first {START_STEP + 1} are history "
+            f"start_step must be a whole number from {START_STEP}, which leaves a second of history, "
+            f"not {start_step!r}"
+        )
+
+
+def check_ego(valid: Array, start_step: int = START_STEP) -> None:
+    """Check that the ego, which is valid at these steps, has a history and a future."""
+    check_start_step(start_step)
+    if len(valid) <= start_step + 1:
+        raise ScenarioError(
+            f"the log has no future: it has {len(valid)} steps, and the first {start_step + 1} are history "
             "(WOMD's testing split is like this; use training or validation)"
         )
-    if not valid[: START_STEP + 2].all():
+    if not valid[: start_step + 2].all():
         raise ScenarioError(
-            f"the ego is missing at step {valid.argmin()}; it must be valid from step 0 to {START_STEP + 1}"
+            f"the ego is missing at step {valid.argmin()}; it must be valid from step 0 to {start_step + 1}"
         )
 
 
@@ -66,7 +84,7 @@ def check_route(route: Route) -> None:
     count, _ = _layout("route.points", route.points, np.float32, -1, 3)
     limits.at_most(count, limits.MAX_ROUTE_POINTS, "route points")
     _within("route.points", route.points, 2 * MAX_DISTANCE)
-    length = _length(route.points)
+    length = float(arc_lengths(route.points)[-1])
     if length == 0:
         raise ScenarioError("the route needs at least two different points")
     limits.at_most(round(length), limits.MAX_ROUTE_LENGTH, "m of route")
@@ -74,7 +92,7 @@ def check_route(route: Route) -> None:
         raise ScenarioError(f"route.source must be one of {', '.join(ROUTE_SOURCES)}")
 
 
-def _check_tracks(tracks: Tracks) -> None:
+def _check_tracks(tracks: Tracks, start_step: int) -> None:
     _instance("tracks", tracks, Tracks)
     objects, steps = _layout("tracks.valid", tracks.valid, np.bool_, -1, -1)
     limits.check_log_size(objects, steps)
@@ -90,13 +108,16 @@ def _check_tracks(tracks: Tracks) -> None:
     if len(tracks.ids) != objects:
         raise ScenarioError(f"tracks.ids has {len(tracks.ids)} ids for {objects} tracks")
     _codes(tracks.kinds, _OBJECT_CODES, "tracks.kinds holds a value that is no ObjectKind")
-    check_ego(tracks.valid[0])
+    if tracks.static_kinds is not None:
+        _layout("tracks.static_kinds", tracks.static_kinds, np.uint8, objects)
+        _codes(tracks.static_kinds, _STATIC_CODES, "tracks.static_kinds holds a value that is no StaticKind")
+    check_ego(tracks.valid[0], start_step)
     fault, track, step = _state_fault(
         tracks.position, tracks.heading, tracks.velocity, tracks.size, tracks.valid
     )
     if fault >= 0:
         raise ScenarioError(f"track {tracks.ids[track]!r} has, at step {step}, {_STATE_FAULTS[fault]}")
-    if not (tracks.size[0, START_STEP, 0] > 0 and tracks.size[0, START_STEP, 1] > 0):
+    if not (tracks.size[0, start_step, 0] > 0 and tracks.size[0, start_step, 1] > 0):
         raise ScenarioError("the ego's length and width must be above 0")
 
 
@@ -104,7 +125,7 @@ def _check_tracks(tracks: Tracks) -> None:
 def _state_fault(
     position: Array, heading: Array, velocity: Array, size: Array, valid: Array
 ) -> tuple[int, int, int]:
-    """The first faulty state: its place in _STATE_FAULTS, or -1, then its track and step."""
+    """Find the first faulty state. Returns the index in _STATE_FAULTS (-1 for none), track and step."""
     for n in range(valid.shape[0]):
         for t in range(valid.shape[1]):
             # Sums of magnitudes carry a NaN along, and every comparison with NaN fails.
@@ -138,8 +159,8 @@ def _check_map(road_map: RoadMap) -> None:
     stops, _ = _layout("road_map.stop_lanes", road_map.stop_lanes, np.int32, -1, 2)
     limits.check_map_size(features, points, successors + stops)
     reach = _within("road_map.points", road_map.points, MAX_DISTANCE)
-    if 3 * reach * points > limits.MAX_MAP_LENGTH:  # else no order of the points could be too long
-        limits.at_most(round(_length(road_map.points)), limits.MAX_MAP_LENGTH, "m of map features")
+    if 3 * reach * points > limits.MAX_MAP_LENGTH:  # a cheap upper bound on the length
+        limits.at_most(round(arc_lengths(road_map.points)[-1]), limits.MAX_MAP_LENGTH, "m of map features")
     if starts[0] != 0 or starts[-1] != points or np.count_nonzero(starts[1:] <= starts[:-1]):
         raise ScenarioError(
             "road_map.starts must rise from 0 to the number of points; no feature may be empty"
@@ -149,16 +170,49 @@ def _check_map(road_map: RoadMap) -> None:
         raise ScenarioError(
             f"a speed limit must be above 0 and at most {MAX_SPEED:,.0f} m/s, or NaN if unknown"
         )
-    for name, links, first in (
-        ("successors", road_map.successors, _LANE_CODES),
-        ("stop_lanes", road_map.stop_lanes, _SIGN_CODE),
-    ):
-        if len(links):
-            if links.view(np.uint32).max() >= features:
-                raise ScenarioError(f"road_map.{name} holds an index that is no feature's")
-            linked = kinds.take(links)
-            _codes(linked[:, 0], first, f"road_map.{name} leads from the wrong kind of feature")
-            _codes(linked[:, 1], _LANE_CODES, f"road_map.{name} leads to a feature that is no lane")
+    _check_links("successors", road_map.successors, kinds, _LANE_CODES)
+    _check_links("stop_lanes", road_map.stop_lanes, kinds, _SIGN_CODE)
+
+
+def _check_links(name: str, links: Array, kinds: Array, first_kinds: bytes) -> None:
+    if len(links):
+        if links.view(np.uint32).max() >= len(kinds):
+            raise ScenarioError(f"road_map.{name} holds an index that is no feature's")
+        linked = kinds.take(links)
+        _codes(linked[:, 0], first_kinds, f"road_map.{name} leads from the wrong kind of feature")
+        _codes(linked[:, 1], _LANE_CODES, f"road_map.{name} leads to a feature that is no lane")
+
+
+def _check_map_details(road_map: RoadMap) -> None:
+    features = len(road_map.kinds)
+    for name in ("left_neighbours", "right_neighbours"):
+        if (links := getattr(road_map, name)) is not None:
+            count, _ = _layout(f"road_map.{name}", links, np.int32, -1, 2)
+            limits.check_map_size(0, 0, count)
+            _check_links(name, links, road_map.kinds, _LANE_CODES)
+    if road_map.in_junction is not None:
+        _layout("road_map.in_junction", road_map.in_junction, np.bool_, features)
+    for name in ("left_borders", "right_borders"):
+        if (borders := getattr(road_map, name)) is not None:
+            _check_polylines(f"road_map.{name}", borders, features + 1)
+    if (areas := road_map.drivable_areas) is not None:
+        _check_polylines("road_map.drivable_areas", areas, -1)
+        firsts, lasts = areas.starts[:-1], areas.starts[1:] - 1
+        if (lasts - firsts < 3).any() or (areas.points[firsts] != areas.points[lasts]).any():
+            raise ScenarioError(
+                "each of road_map.drivable_areas needs three points or more, followed by the first again"
+            )
+
+
+def _check_polylines(name: str, lines: Polylines, num_starts: int) -> None:
+    _instance(name, lines, Polylines)
+    points, _ = _layout(f"{name}.points", lines.points, np.float32, -1, 3)
+    (count,) = _layout(f"{name}.starts", lines.starts, np.int32, num_starts)
+    limits.check_map_size(count - 1, points, 0)
+    _within(f"{name}.points", lines.points, 2 * MAX_DISTANCE)
+    starts = lines.starts
+    if count == 0 or starts[0] != 0 or starts[-1] != points or (starts[1:] < starts[:-1]).any():
+        raise ScenarioError(f"{name}.starts must rise from 0 to the number of points")
 
 
 def _check_lights(lights: Lights, steps: int) -> None:
@@ -197,12 +251,6 @@ def _within(name: str, values: Array, limit: float) -> float:
     if not largest <= limit:
         raise ScenarioError(f"{name} holds a value that is NaN, infinite or beyond {limit:,.0f} m")
     return largest
-
-
-def _length(points: Array) -> float:
-    steps = points[1:] - points[:-1]
-    steps *= steps
-    return float(np.sqrt(steps[:, 0] + steps[:, 1]).sum())
 
 
 def _codes(values: Array, allowed: bytes, fault: str) -> None:

@@ -1,9 +1,11 @@
 """Which files hold scenes, and the part of a source that reads each."""
 
-import contextlib
+import gzip
 import itertools
 import re
+import zlib
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from olcl_gym.errors import ScenarioError
@@ -19,9 +21,12 @@ from olcl_gym.scenarios.store import Store
 
 _INDEXES = ("dataset_summary.pkl", "dataset_mapping.pkl", "valid_files.json")  # ScenarioNet's and Nocturne's
 _ONE_SCENE = (".pkl", ".pickle", ".json")
-_MANY_SCENES = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$|\.olcl$")
-# Files that come with data sets, which are passed over without a look inside. Unfinished downloads are too.
-_NEVER_SCENES = (".md", ".txt", ".csv", ".png", ".jpg", ".jpeg", ".mp4", ".ipynb", ".gstmp", ".part")
+_GZIP = b"\x1f\x8b"
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".lz4", ".7z", ".rar")
+_DOWNLOADS = (".gstmp", ".part", ".crdownload")  # unfinished ones
+_SCENE_SUFFIX = re.compile(r"\.(pkl|pickle|jsonl?|tfrecords?|olcl)([-_.]|$)")  # also before further suffixes
+# Files that come with data sets. They are passed over without a look inside, also when they are compressed.
+_NEVER_SCENES = (".md", ".txt", ".csv", ".png", ".jpg", ".jpeg", ".mp4", ".ipynb")
 _LOOK_INSIDE_UP_TO = 1000  # files; in a larger folder, one named like a single scene is opened only when read
 
 
@@ -41,20 +46,35 @@ class SceneFiles(Part):
 
             return read_scenario(Path(file.path))
         with reading(str(file)):
+            if file.name.lower().endswith(_DOWNLOADS):
+                raise ScenarioError("this is an unfinished download; finish it, or delete the file")
             head = file.read(0, HEAD_BYTES)
-            found = format_of(head)
-            if found is Format.OTHER:
-                raise unknown_format(head)
+            is_gzip = head.startswith(_GZIP)
+            found = format_of(_unzipped(file, HEAD_BYTES) if is_gzip else head)
             if found not in (Format.PICKLE, Format.JSON):
+                if is_gzip or found is Format.OTHER:
+                    raise unknown_format(head)
                 raise ScenarioError("the file holds several scenes; end its name in .tfrecord or .olcl")
             size = file.size()
             limits.at_most(size, limits.MAX_RECORD_BYTES, "bytes in one scene's file")
-            return (read_scenarionet if found is Format.PICKLE else read_gpudrive)(file.read(0, size))
+            content = _unzipped(file, limits.MAX_RECORD_BYTES + 1) if is_gzip else file.read(0, size)
+            limits.at_most(len(content), limits.MAX_RECORD_BYTES, "or more bytes in one unpacked scene")
+            return (read_scenarionet if found is Format.PICKLE else read_gpudrive)(content)
 
     def likely(self, scenario_id: str) -> list[int]:
-        named = re.compile(rf"(^|_){re.escape(scenario_id)}(\.\w+)?$")
-        files = enumerate(self.files)
-        return [index for index, file in files if scenario_id in file.path and named.search(file.name)]
+        return self._by_name.get(scenario_id, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        """The files whose names end in each possible id, as sd_waymo_v1.2_ID.pkl does."""
+        named: dict[str, list[int]] = {}
+        for index, file in enumerate(self.files):
+            words = (file.name if file.is_clip else file.name.removesuffix(".gz").rsplit(".", 1)[0]).split(
+                "_"
+            )
+            for first in range(len(words)):
+                named.setdefault("_".join(words[first:]), []).append(index)
+        return named
 
     def locate(self, index: int) -> str:
         return str(self.files[index])
@@ -86,16 +106,32 @@ def file_parts(location: str) -> list[Part]:
 
 
 def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
-    """What reads a file, or None to pass it over. One that should hold scenes and does not gets reported."""
+    """The part that reads a file, or None to pass the file over.
+
+    An archive or another unreadable file that may hold scenes goes to `SceneFiles`, which reports it.
+    """
     name = file.name.lower()
-    if not is_named and not file.is_clip and (name in _INDEXES or name.endswith(_NEVER_SCENES)):
-        return None
-    if file.is_clip or (name.endswith(_ONE_SCENE) and not look_inside):
+    if file.is_clip or name.endswith(_DOWNLOADS):
         return SceneFiles
-    found = Format.OTHER
-    with contextlib.suppress(OSError):
+    unpacked = name.removesuffix(".gz")
+    if not is_named and (unpacked in _INDEXES or unpacked.endswith(_NEVER_SCENES)):
+        return None
+    if unpacked.endswith(_ONE_SCENE) and not look_inside:
+        return SceneFiles
+    try:
         found = format_of(file.read(0, HEAD_BYTES))
+    except OSError:
+        return SceneFiles
     if found in (Format.TFRECORD, Format.STORE):
         return Shard if found is Format.TFRECORD else Store
-    is_expected = is_named or name.endswith(_ONE_SCENE) or _MANY_SCENES.search(name)
+    is_expected = is_named or name.endswith(_ARCHIVES) or _SCENE_SUFFIX.search(name)
     return SceneFiles if is_expected or found is not Format.OTHER else None
+
+
+def _unzipped(file: File, size: int) -> bytes:
+    """Up to `size` bytes of a gzip file's content."""
+    try:
+        with file.open() as stream, gzip.open(stream) as content:
+            return content.read(size)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ScenarioError(f"the gzip file is cut short or damaged ({error}); download it again") from error

@@ -2,10 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from olcl_gym.errors import ScenarioError
+from olcl_gym.files import walk
 
 CLIP_MARK = "anno"  # a folder that holds this one is a Bench2Drive clip, and counts as one file
 
@@ -69,27 +69,15 @@ def expand(location: str) -> tuple[list[File], bool]:
     matches = [path] if os.path.isdir(path) else sorted(glob.glob(path, recursive=True))
     if not matches:
         raise _missing(location)
-    folders: set[str] = set()
-    files = (file for match in matches for file in _walk(os.path.abspath(match), folders))
-    return list(dict.fromkeys(files)), False
+    try:
+        paths = dict.fromkeys(walk(map(os.path.abspath, matches), _is_clip))
+    except OSError as error:
+        raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
+    return [File(found, is_clip=_is_clip(found)) for found in paths], False
 
 
-def _walk(path: str, visited: set[str]) -> Iterator[File]:
-    if os.path.isdir(os.path.join(path, CLIP_MARK)):
-        yield File(path, is_clip=True)
-    elif os.path.isfile(path):
-        yield File(path)
-    elif os.path.isdir(path) and os.path.realpath(path) not in visited:  # links may lead in a circle
-        visited.add(os.path.realpath(path))
-        try:
-            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
-        except OSError as error:
-            raise ScenarioError(f"{path}: the folder cannot be read: {error.strerror}") from error
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                yield from [File(entry.path)] if entry.is_file() else _walk(entry.path, visited)
-    elif not os.path.exists(path):
-        yield File(path)  # a broken link is reported when it is read
+def _is_clip(path: str) -> bool:
+    return os.path.isdir(os.path.join(path, CLIP_MARK))
 
 
 def _expand_url(url: str) -> tuple[list[File], bool]:

@@ -1,5 +1,6 @@
 """Convert any scenarios to a packed store."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.files import locked, writing
 from olcl_gym.scenarios.codec import encode
 from olcl_gym.scenarios.limits import MAX_TEXT
 from olcl_gym.scenarios.locations import File
@@ -47,7 +49,6 @@ def pack_scenarios(
         overwrite: Whether to replace an existing store. No other file is ever replaced.
         progress: Whether to show a progress bar.
     """
-    from filelock import FileLock, Timeout
     from tqdm import tqdm
 
     if "://" in os.fspath(out):
@@ -55,27 +56,18 @@ def pack_scenarios(
     source, path, report = open_scenarios(scenarios), Path(out).expanduser().resolve(), PackReport()
     _check_target(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
-    # With one name for the unfinished file, the next attempt clears up after one that was killed.
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
-    except Timeout:
-        raise SettingsError(f"{path}: another process is writing this store") from None
-    with lock:
-        try:
-            results = tqdm(
-                scan(source, _encoded, workers), total=len(source), unit="scene", disable=not progress
-            )
-            with partial.open("wb") as stream:
-                report.packed = write_store(stream, _distinct(source, results, report))
-                stream.flush()
-                os.fsync(stream.fileno())
+    with locked(path.with_name(f".{path.name}.lock"), path):
+        # A pack that was killed leaves its unfinished file, which can take gigabytes.
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.unfinished"):
+            leftover.unlink()
+        results = tqdm(scan(source, _encoded, workers), total=len(source), unit="scene", disable=not progress)
+        with writing(path) as stream:
+            report.packed = write_store(stream, _distinct(source, results, report))
             if not report.packed:
                 raise ScenarioError(f"no scene could be read, so nothing was written. {report.unreadable[0]}")
-            _check_target(path, overwrite)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            stream.flush()
+            os.fsync(stream.fileno())
+            _check_target(path, overwrite)  # a file may have appeared there meanwhile
     return report
 
 
@@ -98,7 +90,7 @@ def _encoded(scenario: Scenario) -> tuple[str, bytes, bytes]:
 def _distinct(
     source: ScenarioSource, results: Iterable[tuple[str, bytes, bytes] | ScenarioError], report: PackReport
 ) -> Iterator[tuple[str, bytes]]:
-    """Each different scene once, under an id of its own."""
+    """Yield each different scene once, renamed if an earlier one has its id, and fill in the report."""
     digests: set[bytes] = set()
     uses: dict[str, int] = {}
     for index, result in enumerate(results):

@@ -1,18 +1,15 @@
 """TFRecord shards of WOMD scenes."""
 
 import contextlib
-import hashlib
-import os
-import tempfile
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.files import masked_crc
 from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.index_cache import WORTH_CACHING, index_path, load_index, save_index
 from olcl_gym.scenarios.locations import File
 from olcl_gym.scenarios.readers.formats import RECORD_HEADER, reading, record_length
 from olcl_gym.scenarios.readers.wire import Spans
@@ -23,7 +20,6 @@ from olcl_gym.scenarios.source import Part
 
 _FOOTER = 4  # bytes: the payload's checksum
 _INDEX_VERSION = 1
-_WORTH_CACHING = 32  # records
 
 
 class Shard(Part):
@@ -40,12 +36,9 @@ class Shard(Part):
     def offsets(self) -> Array:
         """Where each record starts. Finding out takes a seek for each, so the answer is kept on disk."""
         if self._offsets is None:
-            key = hashlib.sha256(f"{_INDEX_VERSION} {self.file.stamp()}".encode()).hexdigest()
-            cache = platformdirs.user_cache_path("olcl-gym") / "shards" / key
-            try:
-                self._offsets = _load_index(cache)
-            except (OSError, ValueError):
-                self._offsets = self._scan(cache)
+            cache = index_path("shards", f"{_INDEX_VERSION} {self.file.stamp()}")
+            saved = load_index(cache)
+            self._offsets = self._scan(cache) if saved is None else saved
         return self._offsets
 
     def read(self, index: int) -> Scenario:
@@ -78,8 +71,8 @@ class Shard(Part):
                     break
                 offsets.append(end)
                 stream.seek(end)
-            if len(offsets) >= _WORTH_CACHING:
-                _save_index(cache, offsets)
+            if len(offsets) >= WORTH_CACHING:
+                save_index(cache, np.array(offsets))
         return np.array(offsets, np.int64)
 
     def _record(self, index: int) -> Spans:
@@ -100,17 +93,3 @@ class Shard(Part):
         if masked_crc(payload) != int.from_bytes(footer, "little"):
             raise ScenarioError("the record's checksum is wrong, so it is damaged; download the file again")
         return Spans.whole(payload)
-
-
-def _load_index(cache: Path) -> Array:
-    values = np.frombuffer(cache.read_bytes(), "<i8")
-    if len(values) < 2 or values[-1] != masked_crc(values[:-1].tobytes()):
-        raise ValueError("a damaged index")
-    return values[:-1]
-
-
-def _save_index(cache: Path, offsets: list[int]) -> None:
-    cache.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=cache.parent, delete=False) as stream:
-        stream.write(np.array([*offsets, masked_crc(np.array(offsets, "<i8").tobytes())], "<i8").tobytes())
-    os.replace(stream.name, cache)

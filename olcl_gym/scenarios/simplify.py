@@ -6,13 +6,14 @@ import numpy as np
 
 from olcl_gym.conventions import EDGES, Array
 from olcl_gym.kernels.jit import kernel
-from olcl_gym.scenarios.scenario import RoadMap
+from olcl_gym.scenarios.scenario import Polylines, RoadMap
 
-EDGE_TOLERANCE = 0.03  # m: off-road verdicts rest on the edges
+EDGE_TOLERANCE = 0.03  # m; tighter, because road edges decide whether the ego is off the road
 TOLERANCE = 0.05  # m, for everything else
 # Douglas-Peucker is quadratic on a zigzag. Below this depth points are simply kept, which bounds the work.
 _MAX_DEPTH = 64
 _TOLERANCE_BY_KIND = np.where(np.isin(np.arange(256), EDGES), EDGE_TOLERANCE, TOLERANCE)
+_DETAIL_TOLERANCES = {"left_borders": TOLERANCE, "right_borders": TOLERANCE, "drivable_areas": EDGE_TOLERANCE}
 
 
 def simplify(road_map: RoadMap) -> RoadMap:
@@ -20,13 +21,22 @@ def simplify(road_map: RoadMap) -> RoadMap:
 
     The points are a subset of the original ones, ends included. Simplifying twice changes nothing.
     """
-    keep = np.zeros(len(road_map.points), np.bool_)
-    starts = np.zeros(len(road_map.starts), np.int32)
+    features = Polylines(road_map.points, road_map.starts)
+    thin = simplify_lines(features, _TOLERANCE_BY_KIND[road_map.kinds])
+    changes: dict = {} if thin is features else {"points": thin.points, "starts": thin.starts}
+    for name, tolerance in _DETAIL_TOLERANCES.items():
+        lines = getattr(road_map, name)
+        if lines is not None and (thin := simplify_lines(lines, tolerance)) is not lines:
+            changes[name] = thin
+    return dataclasses.replace(road_map, **changes) if changes else road_map
+
+
+def simplify_lines(lines: Polylines, tolerance: float | Array) -> Polylines:
+    """Douglas-Peucker, with one tolerance in metres or one for each line. Unchanged lines are not copied."""
+    keep, starts = np.zeros(len(lines.points), np.bool_), np.zeros(len(lines.starts), np.int32)
     pending = np.empty((_MAX_DEPTH + 2, 3), np.int64)
-    _mark(road_map.points, road_map.starts, _TOLERANCE_BY_KIND[road_map.kinds], pending, keep, starts)
-    if starts[-1] == len(keep):
-        return road_map
-    return dataclasses.replace(road_map, points=road_map.points.compress(keep, axis=0), starts=starts)
+    _mark(lines.points, lines.starts, np.full(len(lines), tolerance), pending, keep, starts)
+    return lines if starts[-1] == len(keep) else Polylines(lines.points.compress(keep, axis=0), starts)
 
 
 @kernel
@@ -35,6 +45,9 @@ def _mark(
 ) -> None:
     for feature in range(len(tolerances)):
         first, last = starts[feature], starts[feature + 1] - 1
+        if last < first:
+            new_starts[feature + 1] = new_starts[feature]
+            continue
         keep[first] = keep[last] = True
         kept = 2 if last > first else 1
         pending[0, 0], pending[0, 1], pending[0, 2] = first, last, 0

@@ -1,12 +1,15 @@
 """A lazy sequence of scenarios, made of parts: files, shards, stores, built-in scenes and objects."""
 
 import bisect
+import contextlib
 import hashlib
+import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, SupportsIndex
+from functools import cached_property
+from typing import Self, SupportsIndex, overload
 
 import numpy as np
 
@@ -44,6 +47,10 @@ class Part(ABC):
         """One scene's id. Parts that can tell it without reading the whole scene do so."""
         return self.read(index).id
 
+    def read_tags(self, index: int) -> tuple[str, ...]:
+        """One scene's tags. Parts that have an index of tags use it."""
+        return self.read(index).tags
+
     def likely(self, scenario_id: str) -> Sequence[int]:
         """The items that seem to have this id, as far as can be told without reading any."""
         return ()
@@ -69,7 +76,18 @@ class ScenarioSource:
             self._count = self._start(len(self.parts))
         return self._count
 
-    def __getitem__(self, index: SupportsIndex) -> Scenario:
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Scenario: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "ScenarioSource": ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> "Scenario | ScenarioSource":
+        """One scene, or for a slice, a source of those scenes."""
+        if isinstance(index, slice):
+            if not (indices := range(len(self))[index]):
+                raise ScenarioError(f"this slice holds none of the {len(self):,} scenes")
+            return ScenarioSource([_Selection(self, indices)])
         part, offset = self._place(index)
         return part.read(offset)
 
@@ -101,6 +119,39 @@ class ScenarioSource:
             f"no scenario has the id {scenario_id!r} among these {len(self):,}; see `olcl scenarios list`"
         )
 
+    def likely(self, scenario_id: str) -> list[int]:
+        """The items that a file name or an index suggests have this id. No scene is read."""
+        parts = enumerate(self.parts)
+        return [self._start(number) + offset for number, part in parts for offset in part.likely(scenario_id)]
+
+    def filter(
+        self, tags: str | Iterable[str] | None = None, ids: str | Iterable[str] | None = None
+    ) -> "ScenarioSource":
+        """A source of the scenes that have all of `tags` and one of `ids`, in their order here.
+
+        A packed store answers from its index, and other scenes are read once. An unreadable scene stays
+        in the choice if it may belong there, so that it is reported and counted.
+
+        Raises:
+            ScenarioError: if an id belongs to no scene, or no scene has the tags.
+        """
+        if tags is None and ids is None:
+            return self
+        indices: Sequence[int] = range(len(self)) if ids is None else self._with_ids(_texts("ids", ids))
+        if tags is not None:
+            indices = self._with_tags(indices, _texts("tags", tags))
+        return ScenarioSource([_Selection(self, indices)])
+
+    def read_id(self, index: SupportsIndex) -> str:
+        """One scene's id, without reading the scene where that is possible."""
+        part, offset = self._place(index)
+        return part.read_id(offset)
+
+    def read_tags(self, index: SupportsIndex) -> tuple[str, ...]:
+        """One scene's tags, without reading the scene where that is possible."""
+        part, offset = self._place(index)
+        return part.read_tags(offset)
+
     def locate(self, index: SupportsIndex) -> str:
         """The file and record of an item, for messages."""
         part, offset = self._place(index)
@@ -115,6 +166,53 @@ class ScenarioSource:
         """A hash that changes with the readers' version, and with the files' names, sizes and times."""
         stamps = [str(READER_VERSION), *(part.stamp() for part in self.parts)]
         return hashlib.sha256("\n".join(stamps).encode(errors="surrogatepass")).hexdigest()[:32]
+
+    def _with_ids(self, ids: list[str]) -> list[int]:
+        if not ids:
+            raise ScenarioError("the list of ids is empty")
+        wanted, found = dict.fromkeys(ids), {}
+        for name in wanted:
+            for index in self.likely(name):
+                try:
+                    found[index] = self.read_id(index)
+                except ScenarioError:
+                    found[index] = name  # the file is named after this scene, and reading it will say more
+        if not wanted.keys() <= set(found.values()):
+            for index in range(len(self)):
+                with contextlib.suppress(ScenarioError):
+                    found[index] = found.get(index) or self.read_id(index)
+        present = set(found.values())
+        if missing := [name for name in wanted if name not in present]:
+            example = "".join(
+                f", whose ids look like {name!r}" for name in itertools.islice(found.values(), 1)
+            )
+            unreadable = (
+                f" {len(self) - len(found):,} scenes are unreadable." if len(found) < len(self) else ""
+            )
+            raise ScenarioError(
+                f"{len(missing):,} of the {len(wanted):,} ids, such as {', '.join(map(repr, missing[:3]))}, "
+                f"are not among these {len(self):,} scenes{example}.{unreadable} "
+                "Add those scenes, or take their ids off the list."
+            )
+        return sorted(index for index, name in found.items() if name in wanted)
+
+    def _with_tags(self, indices: Sequence[int], tags: list[str]) -> list[int]:
+        wanted, chosen = set(tags), []
+        seen: set[tuple[str, ...]] = set()
+        for index in indices:
+            try:
+                seen.add(own := self.read_tags(index))
+                if wanted.issubset(own):
+                    chosen.append(index)
+            except ScenarioError:
+                chosen.append(index)
+        if seen and not any(map(wanted.issubset, seen)):
+            known = ", ".join(sorted(set().union(*seen))[:60]) or "none"
+            raise ScenarioError(
+                f"none of these {len(indices):,} scenes is tagged {' and '.join(map(repr, tags))}. "
+                f"Their tags are: {known}."
+            )
+        return chosen
 
     def _start(self, number: int) -> int:
         while (known := len(self._starts)) <= number:
@@ -131,3 +229,45 @@ class ScenarioSource:
             raise IndexError(f"scenario index {index} is out of range for {len(self):,} scenes")
         number = bisect.bisect_right(self._starts, place) - 1
         return self.parts[number], place - self._starts[number]
+
+
+class _Selection(Part):
+    """Some of the scenes of a source."""
+
+    def __init__(self, source: ScenarioSource, indices: Sequence[int]) -> None:
+        self.source, self.indices = source, indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def read(self, index: int) -> Scenario:
+        return self.source[self.indices[index]]
+
+    def read_id(self, index: int) -> str:
+        return self.source.read_id(self.indices[index])
+
+    def read_tags(self, index: int) -> tuple[str, ...]:
+        return self.source.read_tags(self.indices[index])
+
+    def likely(self, scenario_id: str) -> list[int]:
+        return [self._places[index] for index in self.source.likely(scenario_id) if index in self._places]
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {index: place for place, index in enumerate(self.indices)}
+
+    def locate(self, index: int) -> str:
+        return self.source.locate(self.indices[index])
+
+    def origin(self, index: int) -> tuple[str, int] | None:
+        return self.source.origin(self.indices[index])
+
+    def stamp(self) -> str:
+        return f"{self.source.fingerprint()} {self.indices}"
+
+
+def _texts(name: str, texts: str | Iterable[str]) -> list[str]:
+    listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else list(texts)
+    if odd := [text for text in listed if not isinstance(text, str)]:
+        raise ScenarioError(f"{name} must be text or a list of texts, not {odd[0]!r}")
+    return listed

@@ -1,9 +1,11 @@
 """The packed store: one file of encoded scenes, read without parsing or deriving anything.
 
-The file is a header, the scenes, and an index: one entry for each scene, then their ids, each between
-newlines. The index and every scene have a CRC-32C.
+The file is a header, the scenes, and an index. The index has an entry for each scene, and then their ids,
+each between newlines. From version 2 it ends with one line of JSON that lists each different set of tags.
+The index and every scene have a CRC-32C.
 """
 
+import contextlib
 import mmap
 import struct
 import warnings
@@ -13,30 +15,33 @@ from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
+import orjson
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.assemble import mended
 from olcl_gym.scenarios.check import check_scenario
-from olcl_gym.scenarios.codec import decode
+from olcl_gym.scenarios.codec import decode, tags_of
 from olcl_gym.scenarios.locations import File
-from olcl_gym.scenarios.readers.formats import READER_VERSION, STORE_MAGIC, reading
+from olcl_gym.scenarios.readers.formats import READER_VERSION, READING_AS, STORE_MAGIC, reading
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.source import Part
 
-STORE_VERSION = 1
+STORE_VERSION = 2
 # Magic, store and reader versions, scene count, and the index's offset, size and CRC.
 _HEADER = struct.Struct("<8sIIQQQI")
-_ENTRY = np.dtype(
-    [("offset", "<u8"), ("size", "<u4"), ("crc", "<u4"), ("id_start", "<u4"), ("id_end", "<u4")]
-)
-_MAX_SCENE_BYTES = 128 * 2**20  # a scene at all the limits at once stays below this
+_FIELDS = [("offset", "<u8"), ("size", "<u4"), ("crc", "<u4"), ("id_start", "<u4"), ("id_end", "<u4")]
+_ENTRIES = {1: np.dtype(_FIELDS), 2: np.dtype([*_FIELDS, ("tag_set", "<u4")])}  # by store version
+_MAX_SCENE_BYTES = 256 * 2**20  # a scene at all the limits at once stays below this
 _MAX_INDEX_BYTES = 2**30  # some 20 million scenes
 
 
 class _Index(NamedTuple):
     entries: Array
     ids: bytes
+    tag_sets: list[tuple[str, ...]] | None  # None in version 1
+    reader_version: int
 
 
 class Store(Part):
@@ -56,51 +61,63 @@ class Store(Part):
 
     @cached_property
     def index(self) -> _Index:
-        """Where each scene is."""
+        """Each scene's place, id and tags. The file is read on first use."""
         with reading(str(self.file)):
             header = self.file.read(0, _HEADER.size).ljust(_HEADER.size, b"\xff")
             magic, version, reader, count, offset, size, crc = _HEADER.unpack(header)
             if magic != STORE_MAGIC:
                 raise ScenarioError("this is no packed store")
-            if version != STORE_VERSION:
-                raise ScenarioError(
-                    f"the store has format {version}, not {STORE_VERSION}; upgrade olcl-gym, or pack it again"
-                )
+            if version not in _ENTRIES:
+                raise ScenarioError(f"the store has format {version}; upgrade olcl-gym, or pack it again")
             if (
                 offset + size != self.file.size()
-                or not 0 < count * _ENTRY.itemsize < size <= _MAX_INDEX_BYTES
+                or not 0 < count * _ENTRIES[version].itemsize < size <= _MAX_INDEX_BYTES
             ):
                 raise ScenarioError("the store is cut short or damaged; copy or pack it again")
             index = self._checked(offset, size, crc)
-            if reader != READER_VERSION:
+            if reader > READER_VERSION:
                 # The store may be the user's only copy, so it opens as it was written.
                 warnings.warn(
-                    f"{self.file} was packed by other readers than this release's, so its scenes may differ "
-                    "from their sources as read today. Pack it again to bring it up to date.",
+                    f"{self.file} was packed by a later release of olcl-gym, so its scenes may differ "
+                    "from their sources as this release reads them.",
                     stacklevel=2,
                 )
-            entries = np.frombuffer(index, _ENTRY, count)
-            return _Index(entries, index[entries.nbytes :])
+            entries = np.frombuffer(index, _ENTRIES[version], count)
+            ids, _, tags = index[entries.nbytes :].rpartition(b"\n")
+            tag_sets = None if version == 1 else list(map(tuple, orjson.loads(tags)))
+            if tag_sets is not None and entries["tag_set"].max() >= len(tag_sets):
+                raise ScenarioError("the store's index is damaged; copy or pack it again")
+            return _Index(entries, ids, tag_sets, reader)
 
     def read(self, index: int) -> Scenario:
-        offset, size, crc, _, _ = self.index.entries[index].item()
+        offset, size, crc, *_ = self.index.entries[index].item()
         with reading(self.locate(index)):
             limits.at_most(size, _MAX_SCENE_BYTES, "bytes in one scene")
             scenario = decode(self.read_id(index), self._checked(offset, size, crc))
             check_scenario(scenario)
+            if self.index.reader_version == 1 and READING_AS.get() > 1:
+                return mended(scenario)
         return scenario
 
     def read_id(self, index: int) -> str:
-        *_, start, end = self.index.entries[index].item()
+        start, end = self.index.entries[index].item()[3:5]
         return self.index.ids[start:end].decode(errors="replace")
 
+    def read_tags(self, index: int) -> tuple[str, ...]:
+        if self.index.tag_sets is None:
+            return super().read_tags(index)
+        return self.index.tag_sets[self.index.entries["tag_set"][index]]
+
     def likely(self, scenario_id: str) -> list[int]:
-        try:
-            entries, ids = self.index
-        except ScenarioError:
-            return []
-        start = ids.find(f"\n{scenario_id}\n".encode(errors="replace")) + 1
-        return np.flatnonzero(entries["id_start"] == start).tolist() if start else []
+        return self._places.get(scenario_id, [])
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        with contextlib.suppress(ScenarioError):  # a damaged index is reported when the store is read
+            for index in range(len(self.index.entries)):
+                places.setdefault(self.read_id(index), []).append(index)
+        return places
 
     def locate(self, index: int) -> str:
         return f"{self.file}, scene {index}"
@@ -131,14 +148,16 @@ def write_store(stream: BinaryIO, scenes: Iterable[tuple[str, bytes]]) -> int:
     """Write (id, encoded scene) pairs to an empty file, and return how many there were."""
     stream.write(bytes(_HEADER.size))
     entries, ids = [], bytearray(b"\n")
+    tag_sets: dict[tuple[str, ...], int] = {}
     for scenario_id, payload in scenes:
         name = scenario_id.encode()
-        entries.append(
-            (stream.tell(), len(payload), google_crc32c.value(payload), len(ids), len(ids) + len(name))
-        )
+        tag_set = tag_sets.setdefault(tuple(tags_of(payload)), len(tag_sets))
+        place = stream.tell(), len(payload), google_crc32c.value(payload)
+        entries.append((*place, len(ids), len(ids) + len(name), tag_set))
         ids += name + b"\n"
         stream.write(payload)
-    index, offset = np.array(entries, _ENTRY).tobytes() + ids, stream.tell()
+    index = np.array(entries, _ENTRIES[STORE_VERSION]).tobytes() + ids + orjson.dumps(list(tag_sets))
+    offset = stream.tell()
     stream.write(index)
     stream.seek(0)
     fields = len(entries), offset, len(index), google_crc32c.value(index)

@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -94,7 +95,8 @@ def _mutators(folder, originals):
         return lambda path, rng: path.write_bytes(tfrecord(mutate_bytes(payload, rng)))
 
     def store(path, rng, damage=mutate_bytes):
-        with path.open("wb") as stream:
+        # The writer takes the tags from the scene, which it could not do once that is damaged.
+        with path.open("wb") as stream, mock.patch("olcl_gym.scenarios.store.tags_of", lambda _: []):
             write_store(stream, [("sample", damage(packed, rng))])
 
     def pickled(path, rng):

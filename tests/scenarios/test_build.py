@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 from olcl_gym.errors import ScenarioError
-from olcl_gym.scenarios import Feature, FeatureKind, Light, Track, make_scenario
+from olcl_gym.scenarios import (
+    Feature,
+    FeatureKind,
+    Light,
+    Track,
+    make_scenario,
+    open_scenarios,
+    pack_scenarios,
+)
 
 EGO = Track.straight(0, 0, 10)
 LINE = [(0, 0), (9, 0)]
@@ -55,3 +63,19 @@ def test_coordinates_stay_as_given_unless_they_would_lose_precision():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ScenarioError, match=message):
         make_scenario("a", EGO, **options)
+
+
+def test_a_later_start_step_is_followed_by_the_tags_the_checks_and_the_store(tmp_path):
+    speed = np.interp(np.arange(120), [12, 20], [12, 6])  # brakes hard, and only before step 20
+    ego = Track(np.column_stack([np.cumsum(speed) / 10, np.zeros(120)]))
+    leader = Track.straight(50, 0, 6, steps=120, start_step=25)
+    early, late = make_scenario("a", ego, [leader]), make_scenario("b", ego, [leader], start_step=25)
+    assert (early.start_step, early.tags, late.start_step, late.tags) == (10, ("hard_braking",), 25, ())
+    assert late.tracks.position[1, 25, 0] == 50
+    pack_scenarios(late, tmp_path / "a.olcl")
+    assert open_scenarios(tmp_path / "a.olcl")[0].start_step == 25
+    for start_step, message in ((9, "from 10"), (20.0, "whole number"), (119, "no future")):
+        with pytest.raises(ScenarioError, match=message):
+            make_scenario("c", ego, start_step=start_step)
+    with pytest.raises(ScenarioError, match="missing at step 21"):
+        make_scenario("d", Track.straight(0, 0, 5, valid=np.arange(91) != 21), start_step=20)

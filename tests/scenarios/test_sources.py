@@ -1,8 +1,11 @@
+import bz2
 import copy
+import gzip
 import os
 import pickle
 import subprocess
 import sys
+import zipfile
 
 import fsspec
 import numpy as np
@@ -74,6 +77,28 @@ def test_content_decides_the_format(tmp_path):
     write(tmp_path / "2.pkl", tfrecord(samples.proto("b"), samples.example("c")))
     write(tmp_path / "3", FILES["gpudrive"]("d"))
     assert ids(tmp_path) == ["a", "b", "c", "d"]
+
+
+def test_compressed_scenes_are_read_and_archives_are_named(tmp_path):
+    write(tmp_path / "a.pkl", FILES["scenarionet"]("a"))
+    write(tmp_path / "b.pkl.gz", gzip.compress(FILES["scenarionet"]("b")))
+    write(tmp_path / "c.json.gz", gzip.compress(FILES["gpudrive"]("c")))
+    write(tmp_path / "notes.txt.gz", gzip.compress(b"no scene"))
+    write(tmp_path / "dataset_summary.pkl.gz", gzip.compress(pickle.dumps({})))
+    assert ids(tmp_path) == ["a", "b", "c"]
+    with zipfile.ZipFile(tmp_path / "e.zip", "w") as archive:
+        archive.write(tmp_path / "a.pkl")
+    write(tmp_path / "f.pkl.bz2", bz2.compress(FILES["scenarionet"]("f")))
+    write(tmp_path / "g.tfrecord-00000-of-00002_.gstmp", FILES["proto"]("g"))
+    write(tmp_path / "h.json.gz", gzip.compress(FILES["gpudrive"]("h"))[:-50])
+    write(tmp_path / "i.tar.gz", gzip.compress(bytes(1024)))
+    write(tmp_path / "j.json.gz", gzip.compress(b"{" + b" " * 2**26, 1))
+    causes = ["zip archive", "unpack it", "unfinished download", "cut short", "unpack it", "over the limit"]
+    scenes = open_scenarios(tmp_path)
+    assert len(scenes) == 9
+    for index, (letter, cause) in enumerate(zip("efghij", causes, strict=True), 3):
+        with pytest.raises(ScenarioError, match=rf"/{letter}\.[^/]*: .*{cause}"):
+            scenes[index]
 
 
 def test_urls(folder, tmp_path):

@@ -11,7 +11,7 @@ import shapely
 from typer.testing import CliRunner
 
 from olcl_gym.conventions import EDGES
-from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.errors import OlclError, ScenarioError, SettingsError
 from olcl_gym.eval.cli.scenarios import app
 from olcl_gym.scenarios import (
     Feature,
@@ -20,7 +20,6 @@ from olcl_gym.scenarios import (
     make_scenario,
     open_scenarios,
     pack_scenarios,
-    store,
 )
 from olcl_gym.scenarios.simplify import simplify
 from tests.scenarios.samples import FILES, assert_identical, write
@@ -116,7 +115,7 @@ def test_nothing_is_overwritten_silently(tmp_path):
         pack_scenarios(car("second"), out)
     with pytest.raises(SettingsError, match="no packed store"):
         pack_scenarios(other, other, overwrite=True)
-    with filelock.FileLock(tmp_path / ".a.olcl.lock"), pytest.raises(SettingsError, match="another process"):
+    with filelock.FileLock(tmp_path / ".a.olcl.lock"), pytest.raises(OlclError, match="Another process"):
         pack_scenarios(car("second"), out, overwrite=True)
     pack_scenarios([out, car("second")], out, overwrite=True)
     assert [scene.id for scene in open_scenarios(tmp_path)] == ["first", "second", "sample"]
@@ -130,13 +129,14 @@ def test_a_failed_pack_leaves_the_old_store(tmp_path, monkeypatch):
     pack_scenarios(car("first"), out)
     with pytest.raises(ScenarioError, match=r"nothing was written.*empty"):
         pack_scenarios(write(tmp_path / "empty.pkl", b""), out, overwrite=True)
+    write(tmp_path / ".a.olcl.0123abcd.unfinished", b"left by a pack that was killed")
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OlclError, match="No space"):
         pack_scenarios(car("second"), out, overwrite=True)
-    assert open_scenarios(out)[0].id == "first" and not list(tmp_path.glob(".*.part"))
+    assert open_scenarios(out)[0].id == "first" and not list(tmp_path.glob(".*.unfinished"))
 
 
-def test_damage_and_other_versions_are_named(tmp_path, monkeypatch):
+def test_damage_and_other_versions_are_named(tmp_path):
     out = tmp_path / "a.olcl"
     pack_scenarios([car("a"), car("b")], out)
     content = out.read_bytes()
@@ -149,12 +149,10 @@ def test_damage_and_other_versions_are_named(tmp_path, monkeypatch):
     for length in (20, 900):
         with pytest.raises(ScenarioError, match=r"c\.olcl: the store is cut short"):
             open_scenarios(write(tmp_path / "c.olcl", content[:length]))[0]
-    monkeypatch.setattr(store, "READER_VERSION", 99)
-    with pytest.warns(UserWarning, match="packed by other readers"):
-        assert open_scenarios(out)[1].id == "b"
-    monkeypatch.setattr(store, "STORE_VERSION", 0)
-    with pytest.raises(ScenarioError, match="has format 1"):
-        open_scenarios(out)[0]
+    with pytest.warns(UserWarning, match="packed by a later release"):
+        assert open_scenarios(write(out, content[:12] + b"\x63" + content[13:]))[1].id == "b"
+    with pytest.raises(ScenarioError, match="has format 99"):
+        open_scenarios(write(out, content[:8] + b"\x63" + content[9:]))[0]
 
 
 def test_the_commands_name_unreadable_files_and_go_on(tmp_path):

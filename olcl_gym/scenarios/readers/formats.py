@@ -4,17 +4,18 @@ import codecs
 import contextlib
 import contextvars
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from olcl_gym.errors import ScenarioError
 from olcl_gym.files import masked_crc
 
-# Raise this whenever the same file gives a different Scenario: packed stores and resumed runs follow it.
-READER_VERSION = 1
-# The readers to act as. A run folder that keeps no states sets this to read its scenes as they were then.
+# Raise this whenever the same file gives a different Scenario. Packed stores and runs record it.
+READER_VERSION = 2
+# The version that readers behave as. An old run folder sets this to replay on the scenes that it saw.
 READING_AS = contextvars.ContextVar("reader version", default=READER_VERSION)
 HEAD_BYTES = 256  # enough to tell any format
 STORE_MAGIC = b"OLCLPACK"
@@ -25,9 +26,31 @@ _HINTS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "this is a Git LFS pointer and not the data; run `git lfs pull`",
     b"\x1f\x8b": "the file is compressed with gzip; unpack it first",
     b"PK\x03\x04": "this is a zip archive; unpack it first",
+    (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!"): (
+        "this is a compressed file or an archive; unpack it first"
+    ),
     b"<": "this is HTML or XML, perhaps an error page that was saved in place of a download",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "this is UTF-16 text; save it as UTF-8",
 }
+
+
+Code = TypeVar("Code")
+
+
+class Names(Generic[Code]):
+    """What a format's names for things stand for. Letter case and surrounding spaces do not matter."""
+
+    def __init__(self, codes: Mapping[Any, Code]) -> None:
+        self._exact = codes
+        self._folded = {name.lower(): code for name, code in codes.items() if isinstance(name, str)}
+
+    def get(self, name: Any, default: Code) -> Code:
+        """The code of a name, or `default` if it is unknown."""
+        if name in self._exact:
+            return self._exact[name]
+        if isinstance(name, str) and READING_AS.get() > 1:
+            return self._folded.get(name.strip().lower(), default)
+        return default
 
 
 def record_length(header: bytes) -> int | None:

@@ -12,17 +12,21 @@ from olcl_gym.conventions import Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import TYPICAL_SIZES, assemble, stack_map
+from olcl_gym.scenarios.readers.formats import Names
 from olcl_gym.scenarios.readers.sightings import lights_from_sightings
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
 
-_OBJECT_KINDS = {kind.name.lower(): kind for kind in ObjectKind}
-_FEATURE_KINDS = {  # the kind to use, and the last that map_element_id may refine it to
-    "lane": (FeatureKind.LANE_UNKNOWN, FeatureKind.LANE_BIKE),
-    "road_line": (FeatureKind.LINE_UNKNOWN, FeatureKind.LINE_PASSING_YELLOW),
-    "road_edge": (FeatureKind.EDGE_UNKNOWN, FeatureKind.EDGE_MEDIAN),
-    **{kind.name.lower(): (kind, kind) for kind in FeatureKind if kind >= FeatureKind.STOP_SIGN},
-}
-_LIGHT_STATES = {state.name.lower(): state for state in LightState}
+_OBJECT_KINDS = Names({kind.name.lower(): kind for kind in ObjectKind})
+# The range of kinds that a type covers. The first is used unless map_element_id gives another in the range.
+_FEATURE_KINDS = Names[tuple[int, int]](
+    {
+        "lane": (FeatureKind.LANE_UNKNOWN, FeatureKind.LANE_BIKE),
+        "road_line": (FeatureKind.LINE_UNKNOWN, FeatureKind.LINE_PASSING_YELLOW),
+        "road_edge": (FeatureKind.EDGE_UNKNOWN, FeatureKind.EDGE_MEDIAN),
+        **{kind.name.lower(): (kind, kind) for kind in FeatureKind if kind >= FeatureKind.STOP_SIGN},
+    }
+)
+_LIGHT_STATES = Names({state.name.lower(): state for state in LightState})
 _MOVING = 1.0  # m/s, above which an object faces the way it goes
 
 
@@ -85,7 +89,7 @@ def _tracks(objects: list[dict], metadata: dict, axes: str) -> Tracks:
 
 
 def _in_degrees(heading: Array, velocity: Array) -> bool:
-    """The older dialects use degrees, with exceptions and without saying so. Moving objects show which."""
+    """Whether headings are in degrees. No file says, so compare them with the direction of travel."""
     moving = np.hypot(*velocity.T) > _MOVING
     if not moving.any():
         return bool(np.abs(heading).max(initial=0) > 2 * np.pi)
@@ -101,14 +105,14 @@ def _road_map(roads: list[dict], axes: str) -> RoadMap:
         first, last = _FEATURE_KINDS.get(road["type"], (-1, -1))
         code = road.get("map_element_id", first)
         kinds.append(code if first <= code <= last else first)
-    # Numbers that are no WOMD ids are negative, so that no traffic light is taken to control such a lane.
+    # Made-up ids are negative, so that they never match the lane id of a traffic light.
     ids = [road.get("id", -1 - index) for index, road in enumerate(roads)]
     return stack_map(_vectors((road["geometry"] for road in roads), axes), counts, kinds, ids)
 
 
 def _lights(signals: dict, steps: int, axes: str) -> Lights:
     rows = _numbers(
-        (time, int(lane), _LIGHT_STATES.get(state, LightState.UNKNOWN), x, y, z * ("z" in axes))
+        (time, int(lane), _LIGHT_STATES.get(state, LightState.UNKNOWN), x, y, z if "z" in axes else 0)
         for lane, signal in signals.items()
         for time, state, x, y, z in zip(
             *(signal[name] for name in ("time_index", "state", "x", "y")),

@@ -6,44 +6,54 @@ import numpy as np
 
 from olcl_gym.conventions import DT, LANES, POLYGONS, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.polylines import in_frame
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import MPH, assemble, join_lines, stack_map
 from olcl_gym.scenarios.readers.data_pickle import load_data, to_array, to_list
-from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
+from olcl_gym.scenarios.readers.formats import Names
+from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, StaticKind, Tracks
 
-_OBJECT_KINDS = {kind.name: kind for kind in ObjectKind}
-_FEATURE_KINDS = {
-    "LANE_UNKNOWN": FeatureKind.LANE_UNKNOWN,
-    "LANE_FREEWAY": FeatureKind.LANE_FREEWAY,
-    "LANE_SURFACE_STREET": FeatureKind.LANE_STREET,
-    "LANE_SURFACE_UNSTRUCTURE": FeatureKind.LANE_STREET,
-    "LANE_BIKE_LANE": FeatureKind.LANE_BIKE,
-    "UNKNOWN_LINE": FeatureKind.LINE_UNKNOWN,
-    "ROAD_LINE_BROKEN_SINGLE_WHITE": FeatureKind.LINE_BROKEN_WHITE,
-    "ROAD_LINE_SOLID_SINGLE_WHITE": FeatureKind.LINE_SOLID_WHITE,
-    "ROAD_LINE_SOLID_DOUBLE_WHITE": FeatureKind.LINE_DOUBLE_WHITE,
-    "ROAD_LINE_BROKEN_SINGLE_YELLOW": FeatureKind.LINE_BROKEN_YELLOW,
-    "ROAD_LINE_BROKEN_DOUBLE_YELLOW": FeatureKind.LINE_DOUBLE_BROKEN_YELLOW,
-    "ROAD_LINE_SOLID_SINGLE_YELLOW": FeatureKind.LINE_SOLID_YELLOW,
-    "ROAD_LINE_SOLID_DOUBLE_YELLOW": FeatureKind.LINE_DOUBLE_YELLOW,
-    "ROAD_LINE_PASSING_DOUBLE_YELLOW": FeatureKind.LINE_PASSING_YELLOW,
-    "ROAD_EDGE_BOUNDARY": FeatureKind.EDGE_BOUNDARY,
-    "ROAD_EDGE_MEDIAN": FeatureKind.EDGE_MEDIAN,
-    "STOP_SIGN": FeatureKind.STOP_SIGN,
-    "CROSSWALK": FeatureKind.CROSSWALK,
-    "CROSS_WALK": FeatureKind.CROSSWALK,
-    "SPEED_BUMP": FeatureKind.SPEED_BUMP,
-    "DRIVEWAY": FeatureKind.DRIVEWAY,
-}
-_LIGHT_STATES: dict[Any, int] = {
-    **{f"LANE_STATE_{state.name}": state for state in LightState},
-    **{int(state): state for state in LightState},
-    "TRAFFIC_LIGHT_RED": LightState.STOP,
-    "TRAFFIC_LIGHT_YELLOW": LightState.CAUTION,
-    "TRAFFIC_LIGHT_GREEN": LightState.GO,
-}
+_OBJECT_KINDS = Names({kind.name: kind for kind in ObjectKind})
+_STATIC_KINDS = Names({"TRAFFIC_CONE": StaticKind.CONE, "TRAFFIC_BARRIER": StaticKind.BARRIER})
+_UNTYPED, _UNUSED = -2, -1  # in place of a FeatureKind
+_FEATURE_KINDS = Names[int](
+    {
+        "UNKNOWN": _UNTYPED,
+        "LANE_UNKNOWN": FeatureKind.LANE_UNKNOWN,
+        "LANE_FREEWAY": FeatureKind.LANE_FREEWAY,
+        "LANE_SURFACE_STREET": FeatureKind.LANE_STREET,
+        "LANE_SURFACE_UNSTRUCTURE": FeatureKind.LANE_STREET,
+        "LANE_BIKE_LANE": FeatureKind.LANE_BIKE,
+        "UNKNOWN_LINE": FeatureKind.LINE_UNKNOWN,
+        "ROAD_LINE_BROKEN_SINGLE_WHITE": FeatureKind.LINE_BROKEN_WHITE,
+        "ROAD_LINE_SOLID_SINGLE_WHITE": FeatureKind.LINE_SOLID_WHITE,
+        "ROAD_LINE_SOLID_DOUBLE_WHITE": FeatureKind.LINE_DOUBLE_WHITE,
+        "ROAD_LINE_BROKEN_SINGLE_YELLOW": FeatureKind.LINE_BROKEN_YELLOW,
+        "ROAD_LINE_BROKEN_DOUBLE_YELLOW": FeatureKind.LINE_DOUBLE_BROKEN_YELLOW,
+        "ROAD_LINE_SOLID_SINGLE_YELLOW": FeatureKind.LINE_SOLID_YELLOW,
+        "ROAD_LINE_SOLID_DOUBLE_YELLOW": FeatureKind.LINE_DOUBLE_YELLOW,
+        "ROAD_LINE_PASSING_DOUBLE_YELLOW": FeatureKind.LINE_PASSING_YELLOW,
+        "ROAD_EDGE_BOUNDARY": FeatureKind.EDGE_BOUNDARY,
+        "ROAD_EDGE_MEDIAN": FeatureKind.EDGE_MEDIAN,
+        "STOP_SIGN": FeatureKind.STOP_SIGN,
+        "CROSSWALK": FeatureKind.CROSSWALK,
+        "CROSS_WALK": FeatureKind.CROSSWALK,
+        "SPEED_BUMP": FeatureKind.SPEED_BUMP,
+        "DRIVEWAY": FeatureKind.DRIVEWAY,
+    }
+)
+_LIGHT_STATES = Names(
+    {
+        **{f"LANE_STATE_{state.name}": state for state in LightState},
+        **{int(state): state for state in LightState},
+        "TRAFFIC_LIGHT_RED": LightState.STOP,
+        "TRAFFIC_LIGHT_YELLOW": LightState.CAUTION,
+        "TRAFFIC_LIGHT_GREEN": LightState.GO,
+    }
+)
 # These data sets have flat maps, in which a third column is a heading.
-_FLAT_DATA_SETS = ("nuscenes", "nuplan")
+_FLAT_DATA_SETS = Names({"nuscenes": "nuscenes", "nuplan": "nuplan"})
+_NO_BORDER = np.empty((0, 3))
 
 
 def read_scenarionet(payload: bytes) -> Scenario:
@@ -57,12 +67,13 @@ def read_scenarionet(payload: bytes) -> Scenario:
     ego = _text(metadata.get("sdc_id", ""))
     if ego not in tracks.ids:
         raise ScenarioError(f"there is no ego: no track has the sdc_id {ego!r}")
-    numbers, flat = _Numbers(), metadata.get("dataset") in _FLAT_DATA_SETS
+    flat_data_set = _FLAT_DATA_SETS.get(metadata.get("dataset"), "")
+    numbers, flat = _Numbers(), bool(flat_data_set)
     road_map = _road_map(features, numbers, flat)
     flat = flat or (len(road_map.points) > 0 and not road_map.points[:, 2].any())
     if flat:
         tracks.position[..., 2] = tracks.size[..., 2] / 2
-    if metadata.get("dataset") == "nuscenes":  # its converter swaps the ego's length and width
+    if flat_data_set == "nuscenes":  # its converter swaps the ego's length and width
         footprint = tracks.size[tracks.ids.index(ego), :, :2]
         footprint[:] = np.sort(footprint)[:, ::-1]
     lights = _lights(scene.get("dynamic_map_states", {}), tracks.valid.shape[1], numbers, flat)
@@ -88,7 +99,7 @@ def _text(value: Any) -> str:
 
 def _check_rate(metadata: dict) -> None:
     intervals = np.diff(to_array(metadata.get("ts", [])).ravel())
-    # Some converters store one interval over and over instead of timestamps; those say nothing.
+    # Some converters store one interval over and over instead of timestamps, which gives no rate to check.
     if len(intervals) and (interval := np.median(intervals)) > 0 and abs(interval - DT) > 0.1 * DT:
         raise ScenarioError(f"the log has a step of {interval:.3g} s; resample it to {DT} s")
 
@@ -122,9 +133,11 @@ def _tracks(tracks: dict, metadata: dict) -> Tracks:
                 size[index, :, axis] = column(index, state, name)[:, 0]
     kinds = np.array([_OBJECT_KINDS.get(track["type"], ObjectKind.OTHER) for track in tracks.values()])
     predicted = set(map(_text, to_list(metadata.get("tracks_to_predict", ()))))
-    return Tracks(
-        ids, kinds, position, heading, velocity, size, valid, np.array([i in predicted for i in ids])
-    )
+    scored = np.array([name in predicted for name in ids])
+    named = np.array([_STATIC_KINDS.get(track["type"], StaticKind.GENERIC) for track in tracks.values()])
+    is_named = (named != StaticKind.GENERIC).any()
+    static_kinds = np.where(kinds == ObjectKind.OTHER, named, StaticKind.NONE) if is_named else None
+    return Tracks(ids, kinds, position, heading, velocity, size, valid, scored, static_kinds)
 
 
 def _points(points: Array, flat: bool) -> Array:
@@ -139,20 +152,22 @@ def _points(points: Array, flat: bool) -> Array:
 
 
 def _feature_kind(feature: dict) -> int:
-    name = feature.get("type")
-    if name == "UNKNOWN":  # lanes, lines and edges all get this name; only lanes can be told apart
+    kind = _FEATURE_KINDS.get(feature.get("type"), _UNUSED)
+    if kind == _UNTYPED:  # lanes, lines and edges all get this name; only lanes can be told apart
         return FeatureKind.LANE_UNKNOWN if "exit_lanes" in feature else FeatureKind.LINE_UNKNOWN
-    return _FEATURE_KINDS.get(name, -1)  # type: ignore[arg-type]
+    return kind
 
 
 def _road_map(features: dict, numbers: _Numbers, flat: bool) -> RoadMap:
     lines, kinds, ids, speed_limits = [], [], [], []
     links: list[tuple[int, int]] = []
+    left_borders, right_borders = [], []
+    beside: dict[str, list[tuple[int, str]]] = {"left_neighbor": [], "right_neighbor": []}
     points = 0
     limits.check_map_size(len(features), 0, 0)
     for key, feature in features.items():
         kind = _feature_kind(feature)
-        if kind < 0:
+        if kind == _UNUSED:
             continue
         if kind == FeatureKind.STOP_SIGN:
             geometry, targets = feature["position"], feature.get("lane", ())
@@ -167,9 +182,57 @@ def _road_map(features: dict, numbers: _Numbers, flat: bool) -> RoadMap:
             or float(feature.get("speed_limit_kmh") or 0) / 3.6
         )
         links += [(ids[-1], numbers[target]) for target in to_list(targets)]
-        points += len(lines[-1])
-        limits.check_map_size(len(lines), points, len(links))
-    return stack_map(*join_lines(lines), kinds, ids, speed_limits, links)
+        left = right = _NO_BORDER
+        if kind in LANES:
+            for side, pairs in beside.items():
+                pairs += [(ids[-1], neighbour) for neighbour in _neighbours(feature.get(side) or ())]
+            if "polygon" in feature:
+                left, right = _borders(lines[-1], _points(to_array(feature["polygon"]), flat))
+        left_borders.append(left)
+        right_borders.append(right)
+        points += len(lines[-1]) + len(left) + len(right)
+        limits.check_map_size(len(lines), points, len(links) + sum(map(len, beside.values())))
+    by_name = {str(key): number for key, number in numbers.items()}
+    on_left, on_right = (
+        sorted({(lane, by_name[other]) for lane, other in pairs if other in by_name})
+        for pairs in beside.values()
+    )
+    return stack_map(
+        *join_lines(lines),
+        kinds,
+        ids,
+        speed_limits,
+        links,
+        neighbours=(on_left, on_right) if on_left or on_right else None,
+        borders=(left_borders, right_borders) if any(map(len, left_borders)) else None,
+    )
+
+
+def _neighbours(entries: Any) -> list[str]:
+    """The ids in WOMD's records of neighbours. Other converters' plain lists may hold any parallel lane."""
+    return [_text(entry["feature_id"]) for entry in to_list(entries) if isinstance(entry, dict)]
+
+
+def _borders(centre: Array, outline: Array) -> tuple[Array, Array]:
+    """Split a lane's polygon into its left and right borders, at the sides nearest to the lane's ends."""
+    if len(outline) > 1 and (outline[0] == outline[-1]).all():
+        outline = outline[:-1]
+    if len(centre) < 2 or len(outline) < 4 or not np.isfinite(outline).all():
+        return _NO_BORDER, _NO_BORDER
+    following = np.roll(outline, -1, axis=0)
+    _, swept = in_frame(following - outline[0], outline - outline[0])
+    if swept.sum() < 0:  # make it anticlockwise, so that the right border follows the entry
+        outline, following = following[::-1], outline[::-1]
+    middles, sides = (outline + following) / 2, following - outline
+    ends = []
+    for point, onward in ((centre[0], centre[1] - centre[0]), (centre[-1], centre[-2] - centre[-1])):
+        along, aside = in_frame(sides, onward)
+        distances = np.where(aside < -np.abs(along), np.linalg.norm(middles - point, axis=1), np.inf)
+        if np.isinf(distances.min()):
+            return _NO_BORDER, _NO_BORDER
+        ends.append(int(distances.argmin()))
+    right, left = np.split(np.roll(outline, -ends[0] - 1, axis=0), [(ends[1] - ends[0]) % len(outline)])
+    return (left[::-1], right) if min(len(left), len(right)) > 1 else (_NO_BORDER, _NO_BORDER)
 
 
 def _lights(signals: dict, steps: int, numbers: _Numbers, flat: bool) -> Lights:

@@ -13,14 +13,14 @@ from olcl_gym.scenarios.readers.wire import Spans, as_floats
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, Tracks
 
 _TIMESTAMPS, _TRACKS, _ID, _SDC, _DYNAMIC_STATES, _FEATURES, _TO_PREDICT = 1, 2, 5, 6, 7, 8, 11
-_SPEED_LIMIT = 1  # in a lane
+_SPEED_LIMIT, _LEFT_NEIGHBOURS, _RIGHT_NEIGHBOURS = 1, 11, 12  # in a lane
 
 
 class _Layout(NamedTuple):
-    """Where one sort of map feature keeps its parts. Field 0 does not exist, and so reads as empty."""
+    """The field numbers of one sort of map feature. No field has number 0, so it reads as empty."""
 
     field: int  # in MapFeature
-    kind: FeatureKind  # of type 0; the sort's other types follow on
+    kind: FeatureKind  # the kind of type 0; type n is this kind plus n
     last_kind: FeatureKind
     points: int
     type: int = 0
@@ -96,7 +96,8 @@ def _road_map(record: Spans) -> RoadMap:
         limits.check_map_size(len(bodies), 0, 0)
         scalars = bodies.scalars(2)
         types = scalars[:, layout.type]
-        kinds[bodies.owners] = layout.kind + types * ((types > 0) & (types <= layout.last_kind - layout.kind))
+        is_known = (types > 0) & (types <= layout.last_kind - layout.kind)
+        kinds[bodies.owners] = layout.kind + np.where(is_known, types, 0)
         if layout is _LANE:
             speed_limits[bodies.owners] = scalars.view(np.float64)[:, _SPEED_LIMIT] * MPH
         points = bodies.field(layout.points)
@@ -107,7 +108,21 @@ def _road_map(record: Spans) -> RoadMap:
     rows = np.concatenate(point_rows)
     points = Spans(record.data, rows.take(np.argsort(rows[:, 2], kind="stable"), axis=0))
     counts = np.bincount(points.owners, minlength=len(features))
-    return stack_map(_coordinates(points), counts, kinds, ids, speed_limits, np.concatenate(links))
+    lanes = features.field(_LANE.field)
+    left, right = (_neighbours(lanes, field, ids) for field in (_LEFT_NEIGHBOURS, _RIGHT_NEIGHBOURS))
+    # WOMD's first release has no neighbours, which must not be taken for a map in which no lane has any.
+    neighbours = (left, right) if len(left) + len(right) else None
+    return stack_map(
+        _coordinates(points), counts, kinds, ids, speed_limits, np.concatenate(links), neighbours=neighbours
+    )
+
+
+def _neighbours(lanes: Spans, field: int, ids: Array) -> Array:
+    """(K, 2) ids: a lane, and its neighbour on one side."""
+    neighbours = lanes.field(field)
+    limits.check_map_size(0, 0, len(neighbours))
+    pairs = np.column_stack([ids[lanes.owners[neighbours.owners]], neighbours.scalars(1)[:, 1]])
+    return np.unique(pairs, axis=0)
 
 
 def _lights(record: Spans, steps: int) -> Lights:
