@@ -196,11 +196,12 @@ def _is_in_way(scene: Scene, events: Record, ego: Record, other: Record) -> bool
     least, nearest = math.inf, arc
     for ahead in range(0, int(OBJECT_RANGE), SEARCH_STRIDE):
         point = route_point(scene.route, arc + ahead)
-        if (distance := norm(other.x - point.x, other.y - point.y)) < least:
+        distance = norm(other.x - point.x, other.y - point.y)
+        if distance < least:
             least, nearest = distance, arc + max(ahead - SEARCH_STRIDE, 0)
-    point = scene.route[place_ahead(scene.route, nearest, other)]
-    forward, left = to_frame(point, other.x, other.y)
-    reach = 0.5 * ego.width + half_extent(other, -point.sin, point.cos) + 0.5
+    abreast = scene.route[place_ahead(scene.route, nearest, other)]
+    forward, left = to_frame(abreast, other.x, other.y)
+    reach = 0.5 * ego.width + half_extent(other, -abreast.sin, abreast.cos) + 0.5
     if abs(forward) < 2.0 and min(abs(left), abs(left - offset)) < reach:
         return True
     return gap_on_route(scene.route, ego, speed, arc, 0.0, other)[0] < math.inf
