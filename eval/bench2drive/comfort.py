@@ -1,7 +1,8 @@
 """Bench2Drive's Comfort (Smoothness), from the `metric_info.json` that an agent saves for each drive.
 
-The official script's quirks are kept, so that figures compare with published ones: it takes 20 Hz samples
-as 0.1 s apart, holds degrees per second against limits in radians, and never differentiates yaw rate.
+The limits are nuPlan's. The official script's quirks are kept, so that figures compare with published
+ones: it takes 20 Hz samples as 0.1 s apart, holds degrees per second against limits in radians, and never
+differentiates yaw rate.
 """
 
 import json
@@ -12,15 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olcl_gym.bench2drive.files import Bench2DriveFileError, read_bytes
+from olcl_gym.bench2drive.files import Bench2DriveFileError, files_within, read_bytes
+from olcl_gym.metrics import comfort as nuplan
 
 SEGMENT = 20  # samples
 WINDOW, ORDER = 7, 2  # of the Savitzky-Golay filter
 SPACING = 0.1  # seconds
-LONGITUDINAL = (-4.05, 2.40)  # m/s²
-LATERAL = 4.89  # m/s²
-JERK, LONGITUDINAL_JERK = 8.37, 4.13  # m/s³
-YAW_RATE = 0.95  # The limit of 1.93 on "yaw acceleration" is put on the same signal, so it never binds.
 
 
 class Motion(NamedTuple):
@@ -52,12 +50,13 @@ def comfort(motion: Motion) -> float:
     longitudinal, magnitude, lateral, yaw_rate = savgol_filter(signals, window, ORDER)
     longitudinal_jerk, jerk = savgol_filter([longitudinal, magnitude], window, ORDER, deriv=1, delta=SPACING)
     within = (
-        (LONGITUDINAL[0] < longitudinal)
-        & (longitudinal < LONGITUDINAL[1])
-        & (abs(lateral) < LATERAL)
-        & (abs(jerk) < JERK)
-        & (abs(longitudinal_jerk) < LONGITUDINAL_JERK)
-        & (abs(yaw_rate) < YAW_RATE)
+        (-nuplan.MOST_BRAKING < longitudinal)
+        & (longitudinal < nuplan.MOST_ACCELERATION)
+        & (abs(lateral) < nuplan.MOST_LATERAL)
+        & (abs(jerk) < nuplan.MOST_JERK)
+        & (abs(longitudinal_jerk) < nuplan.MOST_LONGITUDINAL_JERK)
+        # The script puts its wider limit on yaw acceleration on this same signal, so that one never binds.
+        & (abs(yaw_rate) < nuplan.MOST_YAW_RATE)
     )
     return float(within.all(axis=1).mean())
 
@@ -81,9 +80,10 @@ def motion_files(folders: Iterable[Path]) -> dict[str, Path]:
     """Each drive's `metric_info.json`, by save name, from up to two levels below the folders."""
     found: dict[str, Path] = {}
     for folder in dict.fromkeys(folders):
-        for levels in ("*/", "*/*RouteScenario_*/"):
-            for file in sorted(folder.glob(f"{levels}metric_info.json")):
-                # VAD puts the route file's name before the save name.
-                _, mark, rest = file.parent.name.rpartition("RouteScenario_")
+        for file in sorted(files_within(folder, 2), key=lambda file: len(file.parts)):
+            # VAD puts the route file's name before the save name.
+            _, mark, rest = file.parent.name.rpartition("RouteScenario_")
+            depth = len(file.relative_to(folder).parts) - 1
+            if file.name == "metric_info.json" and (depth == 1 or (depth == 2 and mark)):
                 found.setdefault(mark + rest, file)
     return found

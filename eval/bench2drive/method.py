@@ -13,8 +13,8 @@ from olcl_gym.bench2drive.files import Bench2DriveFileError
 from olcl_gym.bench2drive.records import RouteRecord
 from olcl_gym.bench2drive.routes import BenchmarkRoute
 from olcl_gym.eval.bench2drive import signs
-from olcl_gym.eval.bench2drive.sources import listing
 from olcl_gym.eval.stats import Interval, mean_interval
+from olcl_gym.eval.terminal import listing
 
 MOST_REPETITIONS = 1000
 # Figures that average passes and failures, and so get the intervals and tests for rates.

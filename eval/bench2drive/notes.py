@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from olcl_gym.bench2drive.penalties import PROTOCOLS
 from olcl_gym.bench2drive.records import RouteRecord
 from olcl_gym.eval.bench2drive.method import MethodScores, RouteResult
-from olcl_gym.eval.bench2drive.sources import listing
+from olcl_gym.eval.terminal import listing
 
 PENALTY_ROUNDING = 1e-3  # Messages round the percentages from which a penalty is rebuilt.
 

@@ -15,6 +15,7 @@ from olcl_gym.eval.bench2drive.method import HEADLINES, MethodScores
 from olcl_gym.eval.bench2drive.notes import labels, method_notes
 from olcl_gym.eval.bench2drive.scores import Scores
 from olcl_gym.eval.stats.spreadsheet import without_formulas
+from olcl_gym.files import writing
 
 FORMAT: dict[str, Any] = {"format": "olcl-bench2drive-scores", "format_version": 1}
 _COLUMNS = ["method", "ability", "score", "at_least", "at_most", "ci_low", "ci_high", "routes_run", "routes"]
@@ -83,9 +84,11 @@ def write_scores(scores: Scores, folder: str | Path) -> tuple[Path, Path]:
     for name, method in scores.methods.items():
         summaries[name]["drives"] = method.drives.to_dict("records")
     folder.mkdir(parents=True, exist_ok=True)
-    results.write_bytes(to_json(document))
     rows = [row for method in scores.methods.values() for row in _ability_rows(method)]
-    without_formulas(pd.DataFrame(rows, columns=_COLUMNS)).to_csv(breakdown, index=False, float_format="%.4f")
+    table = without_formulas(pd.DataFrame(rows, columns=_COLUMNS))
+    with writing(results) as results_file, writing(breakdown) as breakdown_file:
+        results_file.write(to_json(document))
+        table.to_csv(breakdown_file, index=False, float_format="%.4f")
     return results, breakdown
 
 

@@ -27,8 +27,9 @@ from olcl_gym.eval.bench2drive.method import (
     check_routes,
     match_records,
 )
-from olcl_gym.eval.bench2drive.sources import listing, read_sources
+from olcl_gym.eval.bench2drive.sources import read_sources
 from olcl_gym.eval.stats import correct, paired_test
+from olcl_gym.eval.terminal import listing
 
 _COMPARISON = ["first", "second", "figure", "difference", "low", "high", "p", "p_mean", "routes"]
 
@@ -101,7 +102,7 @@ def score_records(
     routes: Sequence[BenchmarkRoute],
     *,
     protocol: str = "bench2drive",
-    version: str = "0.0.4",
+    version: str | None = None,
     maps: str | Path | None = None,
     metric_dirs: Iterable[str | Path] = (),
 ) -> Scores:
@@ -111,12 +112,15 @@ def score_records(
         methods: Records by method name.
         routes: The routes that were meant to be run. The official figures count a missing one as 0.
         protocol: The penalties: `bench2drive`, `leaderboard-2.0` or `leaderboard-2.1`.
-        version: The Bench2Drive version whose Traffic Signs formula applies: `0.0.3` or `0.0.4`.
+        version: The Bench2Drive version whose Traffic Signs formula applies: `0.0.3` or `0.0.4`. By default
+            0.0.3 for the routes of bench2drive220.xml, as in the published tables, and otherwise 0.0.4.
         maps: A folder of `TownNN.xodr` files or a CARLA installation, for exact Traffic Signs.
         metric_dirs: Folders that hold `<save_name>/metric_info.json`, for Comfort. By default, those of
             the result files.
     """
     check_protocol(protocol)
+    if version is None:
+        version = max((route.version for route in routes), default=signs.VERSIONS[-1])
     if version not in signs.VERSIONS:
         raise SettingsError(f"unknown Bench2Drive version {version!r}; choose {' or '.join(signs.VERSIONS)}")
     folders = [Path(folder).expanduser() for folder in metric_dirs]

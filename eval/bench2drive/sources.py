@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from olcl_gym.bench2drive.files import Bench2DriveFileError
+from olcl_gym.bench2drive.files import Bench2DriveFileError, files_within
 from olcl_gym.bench2drive.records import NotResultsError, RouteRecord, read_records
 from olcl_gym.errors import SettingsError
+from olcl_gym.eval.terminal import listing
 
 DEEPEST = 3  # levels of a folder that are searched for results
 
@@ -69,7 +70,7 @@ def _read_path(path: Path, notes: list[str]) -> list[_File]:
         return [_File(path, path, read_records(path))]
     for depth in range(DEEPEST):
         files, skipped = [], []
-        candidates = [file for file in path.glob("*/" * depth + "*.[jJ][sS][oO][nN]") if _visible(file, path)]
+        candidates = [file for file in files_within(path, depth) if file.suffix.lower() == ".json"]
         # Shards come first: a merged file may be older than they are.
         for file in sorted(candidates, key=lambda file: (file.name.endswith("merged.json"), file)):
             try:
@@ -81,11 +82,6 @@ def _read_path(path: Path, notes: list[str]) -> list[_File]:
                 notes.append(f"Not result files, so left out of {path}: {listing(skipped)}.")
             return files
     raise Bench2DriveFileError(f"no result file in {path}. Give the folder of the evaluator's --checkpoint.")
-
-
-def _visible(file: Path, folder: Path) -> bool:
-    """Hidden files are copies and metadata, as in `.ipynb_checkpoints` and macOS's `._` files."""
-    return file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
 
 
 def _group(files: list[_File], notes: list[str]) -> list[list[_File]]:
@@ -161,8 +157,3 @@ def _as_repetitions(records: Iterable[RouteRecord]) -> list[RouteRecord]:
         if record not in seen[record.route_id]:
             seen[record.route_id].append(record)
     return [replace(record, repetition=n) for drives in seen.values() for n, record in enumerate(drives)]
-
-
-def listing(items: Sequence[str], most: int = 20) -> str:
-    """Items for a message, cut short if there are many."""
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -22,7 +22,12 @@ def score(
     subset: Annotated[
         str | None, typer.Option(help="Score only these routes: ids, A-B, dev10 or balanced:N.")
     ] = None,
-    version: Annotated[str, typer.Option(help="Traffic Signs formula: 0.0.3 or 0.0.4.")] = "0.0.4",
+    version: Annotated[
+        str | None,
+        typer.Option(
+            help="Traffic Signs formula. By default 0.0.3 for bench2drive220.xml, and otherwise 0.0.4."
+        ),
+    ] = None,
     protocol: Annotated[
         str, typer.Option(help="Penalties: bench2drive, leaderboard-2.0 or leaderboard-2.1.")
     ] = "bench2drive",

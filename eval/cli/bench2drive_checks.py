@@ -2,12 +2,12 @@
 
 import functools
 import os
-import pkgutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from olcl_gym.agents.leaderboard import load_agent
 from olcl_gym.backends.bench2drive import installation
 from olcl_gym.backends.bench2drive.processes import Guest
 from olcl_gym.backends.bench2drive.server import reserve_ports
@@ -15,9 +15,8 @@ from olcl_gym.bench2drive.maps import map_files
 from olcl_gym.bench2drive.routes import read_routes
 from olcl_gym.errors import OlclError, SettingsError
 
-CheckResult = tuple[
-    str, bool, str
-]  # what was checked, whether it is in order, and what was found or how to fix it
+# What was checked, whether it is in order, and what was found or how to fix it.
+CheckResult = tuple[str, bool, str]
 
 CARLA_VERSION = "0.9.15"
 _MODULES = {
@@ -89,13 +88,11 @@ def _interpreter(found: installation.Installation) -> Iterator[CheckResult]:
         yield "Evaluator's imports", False, f"{error}\nUse Python 3.8, with NumPy."
         return
     version = ".".join(map(str, report["python"]))
-    fix = ". Bench2Drive's route parser fails on 3.9 and later: use 3.8."
-    yield "Python version", version == "3.8", version + fix * (version != "3.8")
-    fits, fix = (
-        report["carla"] == CARLA_VERSION,
-        f". Run: {found.python} -m pip install carla=={CARLA_VERSION}",
-    )
-    yield "CARLA client", fits, (report["carla"] or "not installed") + fix * (not fits)
+    fix = f"{version}. Bench2Drive's route parser fails on 3.9 and later: use 3.8."
+    yield "Python version", version == "3.8", version if version == "3.8" else fix
+    client, pip = report["carla"] or "not installed", f"{found.python} -m pip install"
+    fix = f"{client}. Run `{pip} pip==25.0.1`, and then `{pip} carla=={CARLA_VERSION}`."
+    yield "CARLA client", client == CARLA_VERSION, client if client == CARLA_VERSION else fix
     for module, (name, fix) in _MODULES.items():
         fault = report["errors"][module]
         yield name, not fault, f"{fault}. {fix}" if fault else module
@@ -121,5 +118,5 @@ def _ports() -> str:
 
 def _agent(spec: str) -> str:
     """Loading the checkpoint is the only sure test of it."""
-    with pkgutil.resolve_name("olcl_gym.agents.leaderboard:load_agent")(spec) as agent:
+    with load_agent(spec) as agent:
         return f"loads, and has {len(agent.sensors)} sensors"

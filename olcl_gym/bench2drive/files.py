@@ -1,14 +1,28 @@
-"""Reading Bench2Drive's files, within a size limit."""
+"""Finding Bench2Drive's files, and reading them within a size limit."""
 
+import os
 from pathlib import Path
 
 from olcl_gym.errors import OlclError
+from olcl_gym.files import walk
 
 MAX_FILE_BYTES = 256 * 2**20  # Results for 220 routes take under 1 MB, the largest route files 10 MB.
 
 
 class Bench2DriveFileError(OlclError, ValueError):
     """A route, result, motion or map file that cannot be used."""
+
+
+def files_within(folder: Path, depth: int) -> list[Path]:
+    """The files in a folder and in its folders down to `depth` levels, without hidden ones.
+
+    The limit keeps the search out of the images that agents save at every tick.
+    """
+
+    def is_left_out(path: str) -> bool:
+        return len(Path(path).relative_to(folder).parts) > depth or not os.access(path, os.R_OK)
+
+    return [Path(path) for path in walk([str(folder)], is_left_out) if os.path.isfile(path)]
 
 
 def read_bytes(path: Path) -> bytes:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from olcl_gym.bench2drive.files import Bench2DriveFileError, read_bytes
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import SettingsError, needing_extra
 
 
 def map_files(folder: Path) -> dict[str, Path]:
@@ -21,12 +21,8 @@ def map_files(folder: Path) -> dict[str, Path]:
 
 def load_map(file: Path) -> Any:
     """The `carla.Map` of an OpenDRIVE file."""
-    try:
+    with needing_extra("carla"):
         import carla
-    except ImportError as error:
-        raise SettingsError(
-            "reading maps needs carla. In your clone of olcl-gym, run `pip install '.[carla]'`."
-        ) from error
     try:
         return carla.Map(file.stem, read_bytes(file).decode("utf-8-sig"))
     except (RuntimeError, UnicodeDecodeError) as error:

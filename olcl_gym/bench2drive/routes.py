@@ -4,7 +4,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -26,6 +26,7 @@ class BenchmarkRoute:
     town: str
     scenario_types: tuple[str, ...]  # One on a Bench2Drive route, many on a Leaderboard route.
     waypoints: np.ndarray = field(compare=False, repr=False)  # (N, 3) x, y, z in metres
+    version: str = field(default="0.0.4", compare=False)  # of Bench2Drive, whose published tables it suits
 
     @property
     def scenario_type(self) -> str:
@@ -56,6 +57,9 @@ def read_routes(path: str | Path) -> list[BenchmarkRoute]:
     repeated = [name for name, count in Counter(route.id for route in routes).items() if count > 1]
     if repeated:
         raise Bench2DriveFileError(f"{path} has route {repeated[0]} twice. Give each route its own id.")
+    # The tables of 0.0.3 use bench2drive220.xml, which holds Dev10. Those of 0.0.4 use a file of their own.
+    if "bench2drive220" in path.name or {route.id for route in routes} >= set(DEV10):
+        return [replace(route, version="0.0.3") for route in routes]
     return routes
 
 

@@ -25,7 +25,7 @@ PUBLISHED_SIGNS = {"UniAD-Base.json": 14.21, "UniAD-Tiny.json": 15.43, "VAD.json
 
 @pytest.mark.parametrize("name", OFFICIAL)
 def test_official_figures(real, routes220, name):
-    scores = summary(real / "results" / name, routes220)
+    scores = summary(real / "results" / name, routes220, version="0.0.4")
     *exact, signs = scores["abilities"].values()
     assert [*(scores[key] for key in KEYS), *exact, *signs] == pytest.approx(OFFICIAL[name], abs=0.005)
     assert len(scores["missing"]) == 220 - scores["records"]
@@ -33,8 +33,15 @@ def test_official_figures(real, routes220, name):
 
 @pytest.mark.parametrize("name", PUBLISHED_SIGNS)
 def test_the_range_holds_the_published_traffic_signs(real, routes220, name):
-    least, most = summary(real / "results" / name, routes220, version="0.0.3")["abilities"]["traffic_signs"]
+    least, most = summary(real / "results" / name, routes220)["abilities"]["traffic_signs"]
     assert least < PUBLISHED_SIGNS[name] < most
+
+
+def test_each_route_file_gets_the_formula_of_its_published_table(real, routes220, tmp_path):
+    unstarted = real / "results" / "edge_cases" / "started_no_records.json"
+    (tmp_path / "renamed.xml").symlink_to(routes220)
+    files = [routes220, tmp_path / "renamed.xml", real / "routes" / "bench2drive_0.0.4_val.xml"]
+    assert [summary(unstarted, file)["version"] for file in files] == ["0.0.3", "0.0.3", "0.0.4"]
 
 
 def test_shards_equal_their_merged_file(real, routes220):

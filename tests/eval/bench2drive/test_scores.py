@@ -51,7 +51,7 @@ def test_a_folder_as_a_run_leaves_it(tmp_path, routes):
         scores = json.loads(olcl(folder, "--routes", routes, "--json", "--out", folder))
         assert (scores["method"], scores["records"], scores["driving_score"]) == ("lr=0.1", 10, 75)
     assert len(scores["duplicates"]) == 10
-    assert "config.json, merged_ability.json, results.json" in scores["notes"][0]
+    assert "config.json, merged_ability.json and results.json" in scores["notes"][0]
     assert any("1 duplicated with different results: 9" in note for note in scores["notes"])
 
 
