@@ -1,7 +1,7 @@
-"""What a hosted agent gets as `leaderboard.autoagents.autonomous_agent`.
+"""What a hosted agent gets as `leaderboard.autoagents.autonomous_agent` when its Python cannot import that.
 
-The Leaderboard's own base class needs the live world. This one has the same interface, and is told
-the ego's motion with each tick.
+This base class has the same interface, needs none of the Leaderboard's requirements, and is told the
+ego's motion with each tick.
 """
 
 from __future__ import annotations

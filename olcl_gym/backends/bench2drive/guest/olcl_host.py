@@ -19,13 +19,16 @@ import carla
 import numpy as np
 import olcl_agent_base
 import olcl_wire
+import olcl_world
 
 
 class Host:
     """Each public method answers the request of that name."""
 
     def __init__(self, agent_file: Path) -> None:
-        _install_base_class()
+        self._world = olcl_world.World()
+        if not _serve_world(self._world):
+            _install_base_class()
         sys.path.insert(0, str(agent_file.parent))
         module = importlib.import_module(agent_file.stem)
         self._agent_class = getattr(module, module.get_entry_point())
@@ -34,15 +37,18 @@ class Host:
     def start(self, route: np.ndarray, config: str, plan_paths: list[str]) -> dict[str, Any]:
         """Set up a new agent, in the order that the evaluator does."""
         self.stop()
+        self._world.begin(route)
         self._agent = self._agent_class("localhost", 0, 0)
         self._agent.set_global_plan(*_global_plan(route))
         self._agent.setup(config)
         self._plan_paths = [path.split(".") for path in plan_paths]
         self._last_plan: tuple[Any, Any] = (None, None)
-        return {"sensors": self._agent.sensors(), "track": self._agent.track.value}
+        rig = self._agent.sensors()
+        self._world.mount(rig)
+        return {"sensors": rig, "track": self._agent.track.value}
 
     def step(self, time: float, sensors: dict[str, Any], motion: dict[str, Any]) -> dict[str, Any]:
-        self._agent._olcl_motion = motion
+        self._agent._olcl_motion = self._world.ego.motion = motion
         for value in sensors.values():
             if isinstance(value, dict) and "speed" in value:
                 value["speed"] = np.float64(value["speed"])  # as the Leaderboard's is: UniAD calls its astype
@@ -89,8 +95,22 @@ def _global_plan(route: np.ndarray) -> tuple[list[Any], list[Any]]:
     return gps, world
 
 
+def _serve_world(world: olcl_world.World) -> bool:
+    """Put this world behind `CarlaDataProvider`, and say whether the Leaderboard's base class imports.
+
+    The base class on the import path is preferred to ours, since an agent's own fork may have changed it.
+    """
+    try:
+        provider = importlib.import_module("srunner.scenariomanager.carla_data_provider")
+        provider.CarlaDataProvider._world = world
+        importlib.import_module("leaderboard.autoagents.autonomous_agent")
+    except ImportError:
+        return False
+    return True
+
+
 def _install_base_class() -> None:
-    """Replace that one module. The rest of the Leaderboard stays importable if it is on the path."""
+    """Put our base class in place of the Leaderboard's, whose other modules stay importable."""
     for name in ("leaderboard", "leaderboard.autoagents"):
         real = importlib.util.find_spec(name)
         sys.modules[name] = ModuleType(name)
