@@ -11,6 +11,7 @@ from gymnasium import spaces
 from olcl_gym.backends.bench2drive.guest.olcl_agent_base import thin_route
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.scenarios.readers.carla.boxes import COMMAND, pose_matrix
 
 Sensor = dict[str, Any]
@@ -132,7 +133,7 @@ class NextPoint:
     def __call__(self, position: Sequence[float]) -> Array:
         """A point that the ego has missed is skipped when it reaches a later one."""
         points = self._ahead[:-1, :2]
-        along = np.linalg.norm(np.diff(points, axis=0, prepend=points[:1]), axis=1).cumsum()
+        along = arc_lengths(self._ahead)[:-1]
         reached = (np.linalg.norm(points - position[:2], axis=1) < _REACHED) & (along < _SEARCHED)
         self._ahead = self._ahead[np.flatnonzero(reached).max(initial=-1) + 1 :]
         return self._ahead[0]

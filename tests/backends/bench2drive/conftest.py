@@ -4,7 +4,7 @@ import gymnasium as gym
 import pytest
 
 from olcl_gym.agents.leaderboard import LeaderboardAgent
-from tests.backends.bench2drive import town
+from tests.backends.bench2drive import real, town
 from tests.backends.bench2drive.driving import drive, route_agent
 
 
@@ -12,6 +12,12 @@ from tests.backends.bench2drive.driving import drive, route_agent
 def double_variables(tmp_path_factory):
     pytest.importorskip("carla")
     return town.install(tmp_path_factory.mktemp("dou bles é"))
+
+
+@pytest.fixture(scope="session")
+def carla_root(data, tmp_path_factory):
+    """A CARLA folder with the real towns, for the real evaluator."""
+    return real.install(tmp_path_factory.mktemp("carla"), data)
 
 
 @pytest.fixture

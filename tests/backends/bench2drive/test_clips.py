@@ -100,7 +100,7 @@ def write(path, content):
 @pytest.fixture
 def clip(tmp_path, monkeypatch):
     monkeypatch.delenv("CARLA_ROOT", raising=False)
-    folder = tmp_path / "v1" / "T_Junction_Town12_Route7_Weather0"
+    folder = tmp_path / "v1" / "TJunction_Town12_Route7_Weather0"
     (folder / "anno").mkdir(parents=True)
     (folder / "camera/rgb_front").mkdir(parents=True)
     for frame in range(FRAMES):
@@ -225,6 +225,26 @@ def test_two_clips_of_one_name_are_refused(clip, tmp_path):
     (tmp_path / "copy" / clip.name / "anno").mkdir(parents=True)
     with pytest.raises(ScenarioError, match="have one name"):
         find_clips(tmp_path)
+
+
+@pytest.mark.timeout(20)
+def test_links_in_a_circle_among_clips_are_followed_once(clip):
+    for name in "abc":
+        (clip.parent / name).symlink_to(clip.parent)
+    assert find_clips(clip.parent) == [clip]
+
+
+def test_lane_change_clips_have_the_type_of_their_routes(clip):
+    scenario = Clip(clip.rename(clip.with_name("LaneChange_Town06_Route307_Weather21"))).scenario()
+    assert {"type:SequentialLaneChange", "merging"} <= set(scenario.tags)
+
+
+def test_a_real_clips_warning_sign_gets_its_own_shape(data):
+    """It stands on a slope at a yaw of 90°. Its centre is half its true height above its origin."""
+    boxes = json.loads((data / "bench2drive/clip_frame/00000.json").read_text())["bounding_boxes"]
+    sign = Follower(boxes, 10).frame(boxes)[-1]
+    assert boxes[-1]["extent"][0] < boxes[-1]["extent"][1] and sign["length"] > sign["width"]
+    assert sign["height"] / 2 == pytest.approx(boxes[-1]["bbx_loc"][2], abs=0.002)
 
 
 def test_a_recorded_clip_holds_the_live_drive(recorded, doubles, tmp_path):

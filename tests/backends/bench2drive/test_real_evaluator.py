@@ -1,13 +1,8 @@
-"""Bench2Drive's own evaluator, scenarios and criteria, on the stand-in world.
-
-Set BENCH2DRIVE_ROOT to a checkout, and BENCH2DRIVE_PYTHON to an interpreter with its requirements.
-"""
+"""Bench2Drive's own evaluator, scenarios and criteria, on the stand-in world. `real.py` has the set-up."""
 
 import json
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,27 +13,13 @@ from olcl_gym.agents.leaderboard import LeaderboardAgent
 from olcl_gym.backends.bench2drive.guest.olcl_agent_base import thin_route
 from olcl_gym.backends.bench2drive.installation import Installation
 from olcl_gym.backends.bench2drive.processes import guest_environment
-from tests.backends.bench2drive import town
+from tests.backends.bench2drive import real, town
 from tests.backends.bench2drive.driving import drive, route_agent
 
 ROOT = os.environ.get("BENCH2DRIVE_ROOT")
-pytestmark = pytest.mark.skipif(not ROOT, reason="set BENCH2DRIVE_ROOT and BENCH2DRIVE_PYTHON")
+pytestmark = real.needs_upstream
 
 TOWN_01_AND_02 = ["24211", "24224", "24294", "24781", "24784", "24841", "28035", "28048"]
-
-
-@pytest.fixture(scope="module")
-def carla_root(data, tmp_path_factory):
-    """The real maps, and scenario_runner's test copy of CARLA's `agents` package."""
-    folder = tmp_path_factory.mktemp("carla")
-    town.install_carla(folder, {file.stem: file.read_text() for file in data.glob("bench2drive/maps/*.xodr")})
-    api = folder / "PythonAPI/carla"
-    shutil.copytree(
-        Path(ROOT, "scenario_runner/srunner/tests/carla_mocks/agents"), api / "agents", dirs_exist_ok=True
-    )
-    (api / "agents/navigation/constant_velocity_agent.py").write_text("ConstantVelocityAgent = None\n")
-    shutil.copy(town.DOUBLES / "sitecustomize.py", api)
-    return folder
 
 
 @pytest.mark.parametrize("route", TOWN_01_AND_02)

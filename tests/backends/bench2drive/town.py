@@ -79,8 +79,8 @@ def _left_turn():
     return _east(115, 140) + "".join(f'<position {place} command="LEFT"/>' for place in turn) + "".join(north)
 
 
-def _actor(type_id, x, y, heading=0.0, speed=0.0):
-    return f'<actor type="{type_id}" {_place(x, y, heading)} speed="{speed}"/>'
+def _actor(type_id, x, y, heading=0.0, speed=0.0, more=""):
+    return f'<actor type="{type_id}" {_place(x, y, heading)} speed="{speed}" {more}/>'
 
 
 def _route(id, kind, positions, actors="", more=""):
@@ -96,7 +96,7 @@ _PASSERS_BY = (
     + _actor("walker.pedestrian.0001", 120, 44.5, speed=1.0)
     + _actor("static.prop.trafficcone01", 125, 45)
     + _actor("static.prop.dirtdebris01", 122, LANE_Y)
-    + _actor("traffic.stop", 153.75 - 7, 70, -math.pi / 2)
+    + _actor("traffic.stop", 153.75 - 7, 62, -math.pi / 2)
 )
 _LIGHT = _actor("traffic.traffic_light", 134, LANE_Y - 3.5)
 _PARKED_CAR = _actor("vehicle.audi.tt", 122, LANE_Y)
@@ -108,12 +108,25 @@ ROUTES = f"""<routes>
     {_route(BROKEN, "Accident", _east(105, 115), more='crash="yes"')}
 </routes>"""
 
+_MESHES = "/Game/Carla/Static"
+_CAR = f'mesh_path="{_MESHES}/Car/4Wheeled/ParkedVehicles/Lincoln/SM_LincolnParked.SM_LincolnParked"'
+PARKED_HEADINGS = np.radians([90, -90, 180, 10, 30, -30, 135, -68])
+_PROPS = (
+    "".join(_actor("static.prop.mesh", 110 + 6 * n, 60, h, more=_CAR) for n, h in enumerate(PARKED_HEADINGS))
+    + _actor("static.prop.mesh", 120, 40, more=f'mesh_path="{_MESHES}/Dynamic/Bar/SM_Table.SM_Table"')
+    + _actor("static.prop.trafficwarning", 130, 40, math.pi / 2)
+    + _actor("traffic.speed_limit.90", 102, LANE_Y - 3.5)  # behind the start
+    + _actor("traffic.speed_limit.40", 115, LANE_Y + 7, math.pi)  # for the oncoming lane
+    + _actor("traffic.speed_limit.60", 125, LANE_Y - 3.5)
+)
+PROPS_ROUTE = f"<routes>{_route('1', 'ControlLoss', _east(105, 200), _PROPS)}</routes>"
+
 
 def install_carla(folder, maps):
     """A CARLA folder whose launcher, like the real one, is a script with the server as its child."""
     (folder / "PythonAPI/carla/agents").mkdir(parents=True)
-    for name in ("stand_in.py", "stand_in_actors.py"):
-        shutil.copy(DOUBLES / name, folder / "PythonAPI/carla")
+    for file in DOUBLES.glob("stand_in*.py"):
+        shutil.copy(file, folder / "PythonAPI/carla")
     (folder / "CarlaUE4/Content/Carla/Maps/OpenDrive").mkdir(parents=True)
     for town, text in maps.items():
         (folder / f"CarlaUE4/Content/Carla/Maps/OpenDrive/{town}.xodr").write_text(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ RANGE = 100.0  # m from the ego
 HEIGHT_RANGE = 20.0  # m: scenarios keep their actors far underground until they are needed
 # The data set files cones and barriers under signs.
 _CATEGORIES = {"vehicle.*": "vehicle", "walker.*": "walker", "static.prop.*": "traffic_sign"}
+_SIGNALS = ("traffic.traffic_light", "traffic.stop", "traffic.speed_limit.")
+# A static.prop.mesh can be any of CARLA's meshes. The folder in its mesh_path tells whether it is a vehicle.
+_VEHICLE_MESH = re.compile("/(Car|Truck|Bus|Motorcycle|Bicycle)/")
 
 
 def xyz(vector: Any) -> list[float]:
@@ -21,13 +25,13 @@ def angles(rotation: Any) -> list[float]:
 
 
 class Actors:
-    """Reads the ego, the objects around it, and the lights and stop signs along its route."""
+    """Reads the ego, the objects around it, and the lights, stop signs and speed signs along its route."""
 
     def __init__(self, ego: Any, route: np.ndarray, margin: float) -> None:
         self._ego, self._world = ego, ego.get_world()
         self._signals = []
         for actor in self._world.get_actors():
-            if actor.type_id in ("traffic.traffic_light", "traffic.stop"):
+            if actor.type_id.startswith(_SIGNALS):
                 box = _signal_box(actor)
                 if np.linalg.norm(route - box["trigger_volume_location"], axis=1).min() < margin:
                     self._signals.append((actor, box))
@@ -45,7 +49,7 @@ class Actors:
                     and abs(there.z - here.z) < HEIGHT_RANGE
                     and actor.id != self._ego.id
                 ):
-                    is_parked_car = actor.type_id == "static.prop.mesh"
+                    is_parked_car = _VEHICLE_MESH.search(actor.attributes.get("mesh_path", ""))
                     boxes.append(_object_box(actor, "vehicle" if is_parked_car else category))
         for actor, box in self._signals:
             boxes.append({**box, "state": int(actor.state)} if box["class"] == "traffic_light" else box)
@@ -63,6 +67,7 @@ def _object_box(actor: Any, category: str) -> dict[str, Any]:
         "rotation": angles(pose.rotation),
         "center": _to_world(pose, box.location),
         "extent": xyz(box.extent),
+        "extent_rotation": angles(box.rotation),  # by which CARLA has turned a prop's extent
         "speed": actor.get_velocity().dot(pose.get_forward_vector()),
     }
 
@@ -70,7 +75,7 @@ def _object_box(actor: Any, category: str) -> dict[str, Any]:
 def _signal_box(actor: Any) -> dict[str, Any]:
     pose, volume = actor.get_transform(), actor.trigger_volume
     return {
-        "class": "traffic_sign" if actor.type_id == "traffic.stop" else "traffic_light",
+        "class": "traffic_light" if actor.type_id == "traffic.traffic_light" else "traffic_sign",
         "id": str(actor.id),
         "type_id": actor.type_id,
         "location": xyz(pose.location),

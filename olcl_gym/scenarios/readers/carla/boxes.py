@@ -12,15 +12,18 @@ from numpy.typing import ArrayLike
 
 from olcl_gym.conventions import DT, Array, LightState, ObjectKind
 from olcl_gym.kernels.records import STATE
+from olcl_gym.scenarios.readers.carla import version_1
 from olcl_gym.scenarios.scenario import Tracks
 
 Box = dict[str, Any]
 
-# By CARLA's code: red, yellow, green. Others are off or unknown.
+# CARLA's codes for red, yellow and green. Any other code means off or unknown.
 LIGHT_STATES = {0: LightState.STOP, 1: LightState.CAUTION, 2: LightState.GO}
 COMMAND = 8  # a route's columns are x, y, z, pitch, roll, yaw, latitude, longitude and command
 SMALLEST_SIDE = 0.3  # m; CARLA reports some two-wheelers and props as flat
-TELEPORT = 5.0  # m in one step: scenarios move their actors into place
+TELEPORT = 5.0  # m in one step; a longer jump is a scenario moving its actor into place
+PROP, SPEED_SIGN = "static.prop.", "traffic.speed_limit."  # how their type ids begin
+CAR_PROPORTIONS = 0.42  # width over length
 
 
 def right_handed(points: ArrayLike) -> Array:
@@ -33,13 +36,17 @@ def is_signal(box: Box) -> bool:
     return "trigger_volume_location" in box and box["type_id"] in ("traffic.traffic_light", "traffic.stop")
 
 
+def is_speed_sign(box: Box) -> bool:
+    return "trigger_volume_location" in box and box["type_id"].startswith(SPEED_SIGN)
+
+
 def kind_of(box: Box) -> ObjectKind | None:
     """What a box is, or None if the ego cannot hit it."""
     if box["class"] == "walker":
         return ObjectKind.PEDESTRIAN
     if box["class"] in ("vehicle", "ego_vehicle"):
         return ObjectKind.CYCLIST if box.get("base_type") == "bicycle" else ObjectKind.VEHICLE
-    is_prop = box["type_id"].startswith("static.prop.")
+    is_prop = box["type_id"].startswith(PROP)
     return ObjectKind.OTHER if is_prop and "dirtdebris" not in box["type_id"] else None
 
 
@@ -50,6 +57,24 @@ def heading_of(box: Box) -> float:
     return -math.radians(box["rotation"][2])
 
 
+def prop_extent(box: Box) -> Sequence[float]:
+    """Half of a prop's length, width and height.
+
+    CARLA turns a prop's extent into the world's frame as if it were a vector, and drops the signs, so a
+    car parked at 90° is reported as 4.4 m wide. This turns it back. At oblique angles two shapes can give
+    the same report: a vehicle then gets the one more like a car, and any other prop the squarer one.
+    """
+    if version_1.in_use():
+        return box["extent"]
+    pitch, roll, yaw = box.get("extent_rotation", box["rotation"])
+    signs = np.array([(x, y, 1) for x in (1, -1) for y in (1, -1)])
+    shapes = signs * box["extent"] @ pose_matrix(0, 0, 0, roll, pitch, yaw)[:3, :3]
+    usual = math.atan(CAR_PROPORTIONS if box["class"] == "vehicle" else 1)
+    # A shape with a negative side is impossible, and ranks after the others.
+    ranks = [(max(-shape.min(), 0.0), abs(math.atan2(shape[1], shape[0]) - usual)) for shape in shapes]
+    return np.abs(shapes[ranks.index(min(ranks))]).tolist()
+
+
 class Follower:
     """Follows objects from frame to frame, at 10 Hz. Track 0 is the ego, whose box comes first."""
 
@@ -58,6 +83,7 @@ class Follower:
         self._most_tracks = most_tracks
         self._tracks: dict[str, int] = {}  # by CARLA's id, the longest unseen first
         self._last: dict[str, tuple[float, float]] = {}
+        self._prop_extents: dict[str, Sequence[float]] = {}
 
     @property
     def ids(self) -> list[str]:
@@ -65,7 +91,7 @@ class Follower:
         return sorted(self._tracks, key=self._tracks.__getitem__)
 
     def frame(self, boxes: Sequence[Box]) -> Array:
-        """The `STATE` of each object, relative to `origin`. Of too many, the nearest are kept."""
+        """The `STATE` of each object, relative to `origin`. If there are too many, the nearest stay."""
         objects = [box for box in boxes if kind_of(box)]
         if len(objects) > self._most_tracks:
             objects.sort(key=lambda box: math.dist(box["center"], boxes[0]["center"]))
@@ -95,8 +121,14 @@ class Follower:
         # CARLA gives no speed for pedestrians, nor for distant vehicles, which it moves without physics.
         if track and not speed and last and math.dist((x, y), last) < TELEPORT:
             vx, vy = (x - last[0]) / DT, (y - last[1]) / DT
-        size = (max(2 * half, SMALLEST_SIDE) for half in box["extent"])
+        size = (max(2 * half, SMALLEST_SIDE) for half in self._extent(id, box))
         return (x, y, z, heading, cos, sin, vx, vy, *size, track, kind_of(box))
+
+    def _extent(self, id: str, box: Box) -> Sequence[float]:
+        """A prop keeps its first extent, since CARLA does not update it when the prop is knocked over."""
+        if box["type_id"].startswith(PROP) and id not in self._prop_extents:
+            self._prop_extents[id] = prop_extent(box)
+        return self._prop_extents.get(id, box["extent"])
 
 
 def stack_frames(frames: Sequence[Array], ids: Sequence[str]) -> Tracks:

@@ -8,25 +8,31 @@ import numpy as np
 
 from olcl_gym.bench2drive.abilities import abilities_of
 from olcl_gym.conventions import PAST_GOAL, Array, LightState, ObjectKind
+from olcl_gym.kernels.polylines import arc_lengths, in_frame
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import assemble
+from olcl_gym.scenarios.readers.carla import version_1
 from olcl_gym.scenarios.readers.carla.boxes import (
     LIGHT_STATES,
     Box,
     Follower,
     is_signal,
+    is_speed_sign,
     right_handed,
     stack_frames,
 )
 from olcl_gym.scenarios.readers.carla.road import Lane, Survey, read_lanes, road_map, stop_lines
+from olcl_gym.scenarios.readers.carla.speed_limits import with_speed_limits
 from olcl_gym.scenarios.scenario import Lights, Scenario, Tracks
 
 BEHIND = 20.0  # m of route before the start
 ALONG_LANES = 80.0  # m past the goal that follow lanes, within the surveyed map
+SHORTEST_STEP, LONGEST_STEP = 0.3, 2.9  # m between the points of a route that follows its lane
+LONGEST_LANE_CHANGE = 25.0  # m
 
 
 def tags_of(scenario_type: str) -> list[str]:
-    """Clips and routes are different drives, so reports compare them by these tags."""
+    """The tags by which reports pair clips with routes, which are never the same drives."""
     return [f"type:{scenario_type}", *abilities_of(scenario_type)] if scenario_type else []
 
 
@@ -41,6 +47,9 @@ class SceneBuilder:
         origin = self.objects.origin
         self._lanes = read_lanes(survey, origin)
         self._route = right_handed(route) - origin
+        if not version_1.in_use():
+            speed_signs = {box["id"]: box for step in known for box in step if is_speed_sign(box)}
+            self._lanes = with_speed_limits(self._lanes, speed_signs.values(), self._route, origin)
         # A clip marks a signal as the ego's only while the ego is near it.
         boxes = sorted(filter(is_signal, (box for step in known for box in step)), key=_affects_ego)
         signals = {box["id"]: box for box in boxes}.values()
@@ -82,7 +91,7 @@ class SceneBuilder:
 
 
 def with_room(scenario: Scenario, tracks: int, steps: int) -> Scenario:
-    """The scenario with room for a live simulator's objects and steps. Tracks go by number."""
+    """The scenario, padded to hold a live simulator's objects and steps. Tracks are named by number."""
 
     def grown(log: Array) -> Array:
         array = np.zeros((tracks, steps, *log.shape[2:]), log.dtype)
@@ -108,10 +117,11 @@ def _affects_ego(box: Box) -> bool:
 
 def _whole_route(route: Array, heading: Array, lanes: Sequence[Lane]) -> Array:
     """The route from behind its start to well past its goal."""
-    points = _advancing([route[0] - BEHIND * heading, *route])
+    advancing = version_1.advancing if version_1.in_use() else _advancing
+    points = advancing([route[0] - BEHIND * heading, *route])
     goal = len(points) - 1
-    points = _advancing([*points, *_lanes_onward(points[-1], _direction(points), lanes)])
-    rest = PAST_GOAL - np.linalg.norm(np.diff(points[goal:], axis=0)[:, :2], axis=1).sum()
+    points = advancing([*points, *_lanes_onward(points[-1], _direction(points), lanes)])
+    rest = PAST_GOAL - arc_lengths(np.array(points[goal:]))[-1]
     return np.array([*points, points[-1] + rest * _direction(points)])
 
 
@@ -121,11 +131,29 @@ def _direction(points: Sequence[Array]) -> Array:
 
 
 def _advancing(points: Sequence[Array]) -> list[Array]:
-    """The evaluator joins its route from short pieces, which repeat and overlap."""
-    kept = list(points[:2])
-    for point in points[2:]:
-        if (point - kept[-1]) @ _direction(kept) > 0.3:
-            kept.append(point)
+    """The points of a planned route that a car can drive in order.
+
+    The evaluator joins its route from short pieces, which repeat and overlap, and its planner can step
+    straight across several lanes. The next point kept is the first that lies within 45° of the lane's
+    direction, so such steps become one diagonal.
+    """
+    kept, rest = list(points[:2]), np.array(points[2:]).reshape(-1, 3)
+    direction = _direction(kept)
+    while len(rest):
+        ahead, aside = in_frame(rest - kept[-1], direction)
+        distances = np.hypot(ahead, aside)
+        in_reach = np.logical_and.accumulate(distances < LONGEST_LANE_CHANGE)
+        in_cone = np.flatnonzero(in_reach & (ahead > SHORTEST_STEP) & (np.abs(aside) <= ahead))
+        # With no such point, the route is sparse or turns sharply, and goes on to its next distinct point.
+        onward = in_cone if len(in_cone) else np.flatnonzero(distances > LONGEST_STEP)
+        if not len(onward):
+            break
+        kept.append(rest[onward[0]])
+        rest = rest[onward[0] + 1 :]
+        goes_on_densely = len(rest) > 0 and math.dist(rest[0], kept[-1]) < LONGEST_STEP
+        changed_lane = len(in_cone) > 0 and distances[onward[0]] > LONGEST_STEP and goes_on_densely
+        if not changed_lane:
+            direction = _direction(kept)
     return kept
 
 

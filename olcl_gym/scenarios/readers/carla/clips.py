@@ -18,8 +18,10 @@ import numpy as np
 from olcl_gym.bench2drive.maps import load_map, map_files
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
-from olcl_gym.files import PathLike, absolute
+from olcl_gym.files import PathLike, absolute, walk
 from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.locations import CLIP_MARK
+from olcl_gym.scenarios.readers.carla import version_1
 from olcl_gym.scenarios.readers.carla.boxes import COMMAND, pose_matrix
 from olcl_gym.scenarios.readers.carla.builder import SceneBuilder
 from olcl_gym.scenarios.readers.carla.guest import olcl_map
@@ -31,18 +33,18 @@ GNSS_AT = -1.4  # m ahead of the car's origin: an annotation's x and y are measu
 EARTH_RADIUS = 6378137.0  # m
 
 _NAME = re.compile(r"(?P<type>.+)_(?P<town>Town[^_]+)_Route.*")
-_BULKY = ("world_cord", "bone")  # of a box; dropped as each file is read
+_ROUTE_TYPES = {"TJunction": "T_Junction", "LaneChange": "SequentialLaneChange"}  # by the name in clips
+_BULKY = ("world_cord", "bone")  # keys of a box that are not needed, and are dropped to save memory
 
 
 def find_clips(places: PathLike | Iterable[PathLike]) -> list[Path]:
     """The clips that these folders are, or hold at any depth."""
     clips = []
     for place in [places] if isinstance(places, str | os.PathLike) else places:
-        found = []
-        for folder, children, _ in os.walk(absolute(place), followlinks=True):
-            if "anno" in children:
-                found.append(Path(folder))
-            children[:] = [] if "anno" in children else sorted(name for name in children if name[0] != ".")
+        try:
+            found = [Path(path) for path in walk([str(absolute(place))], _is_clip) if _is_clip(path)]
+        except OSError as error:
+            raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
         if not found:
             raise ScenarioError(
                 f"{place} holds no Bench2Drive clip: a folder with anno/00000.json.gz. Unpack archives first."
@@ -55,14 +57,19 @@ def find_clips(places: PathLike | Iterable[PathLike]) -> list[Path]:
     return list(named.values())
 
 
+def _is_clip(path: str) -> bool:
+    return os.path.isdir(os.path.join(path, CLIP_MARK))
+
+
 def read_scenario(path: Path) -> Scenario:
     """A clip as a scenario. Its map comes from the clip, or else from $CARLA_ROOT."""
     return Clip(path).scenario()
 
 
 def scenario_type_of(path: Path) -> str:
+    """The scenario type in a clip's name, as route files spell it. Empty if the name has none."""
     name = _NAME.fullmatch(path.name)
-    return name["type"] if name else ""
+    return _ROUTE_TYPES.get(name["type"], name["type"]) if name else ""
 
 
 def to_gps(x: Any, y: Any) -> tuple[Any, Any]:
@@ -91,7 +98,7 @@ class Clip:
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """Blame the clip for a key that is missing or a value of the wrong kind."""
+        """Turn a missing key or a value of the wrong kind into an error that names the clip."""
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -152,7 +159,10 @@ class Clip:
                 stacklevel=1,
             )
             return NO_MAP
-        return olcl_map.survey(_town(file), self.route[:, :3])
+        survey = olcl_map.survey(_town(file), self.route[:, :3])
+        if version_1.in_use():
+            version_1.add_speed_limits(survey, _town(file).to_opendrive())
+        return survey
 
 
 _town = functools.lru_cache(maxsize=1)(load_map)  # the large towns take gigabytes

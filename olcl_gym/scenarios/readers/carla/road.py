@@ -11,6 +11,7 @@ import numpy as np
 
 from olcl_gym.conventions import Array, FeatureKind
 from olcl_gym.scenarios.assemble import join_lines, stack_map
+from olcl_gym.scenarios.readers.carla import version_1
 from olcl_gym.scenarios.readers.carla.boxes import Box, right_handed
 from olcl_gym.scenarios.scenario import RoadMap
 
@@ -78,14 +79,14 @@ def read_lanes(survey: Survey, origin: Array) -> list[Lane]:
                 lane["marks"],
                 [ids[key] for key in lane["successors"] if key in ids],
                 lane["junction"],
-                lane["speed_limit"] or math.nan,
+                lane.get("speed_limit") or math.nan,
             )
         )
     return lanes
 
 
 def road_map(lanes: Sequence[Lane], crosswalks: Sequence[Array], signs: Sequence[StopLine]) -> RoadMap:
-    """The lanes under their own ids, then stop signs, lines, edges and crosswalks."""
+    """The lanes, which keep their ids, followed by stop signs, lines, edges and crosswalks."""
     features = [(FeatureKind.LANE_STREET, lane.points) for lane in lanes]
     links = [(lane.id, successor) for lane in lanes for successor in lane.successors]
     for _, group in itertools.groupby(signs, lambda line: line.signal["id"]):
@@ -143,15 +144,32 @@ def _on_the_ground(outline: Array, ground: Array) -> Array:
 
 
 def stop_lines(lanes: Sequence[Lane], signal: Box, origin: Array) -> list[StopLine]:
-    """The lines of a light or stop sign: where the lanes through its trigger enter the junction."""
+    """The lines of a light or stop sign, where Bench2Drive's evaluator judges them.
+
+    A light's lines are where the lanes through its trigger enter the junction. A stop sign's are at
+    its trigger.
+    """
     trigger = right_handed(signal["trigger_volume_location"]) - origin
     if not lanes:
         return [StopLine(signal, -1, trigger)] if signal.get("affects_ego") else []
+    through = _lanes_through(lanes, trigger, max(signal["trigger_volume_extent"][:2]))
+    if signal["type_id"] == "traffic.stop" and not version_1.in_use():
+        return _lines_at_trigger(signal, through, trigger)
     lines: dict[int, Array] = {}
-    for lane, index in _lanes_through(lanes, trigger, max(signal["trigger_volume_extent"][:2])):
+    for lane, index in through:
         entered = _junction_lanes(lanes, lane, trigger)
         lines |= {inner.id: inner.points[0] for inner in entered} or {lane.id: lane.points[index]}
     return [StopLine(signal, lane, point) for lane, point in lines.items()]
+
+
+def _lines_at_trigger(sign: Box, through: Sequence[tuple[Lane, int]], trigger: Array) -> list[StopLine]:
+    """Each lane's point beside the trigger, leaving out lanes that end just before it or begin just after."""
+    gaps = [float((trigger - lane.points[index])[:2] @ lane.forward[index]) for lane, index in through]
+    return [
+        StopLine(sign, lane.id, lane.points[index] + gap * np.append(lane.forward[index], 0))
+        for (lane, index), gap in zip(through, gaps, strict=True)
+        if abs(gap) < min(map(abs, gaps)) + 0.6
+    ]
 
 
 def _lanes_through(lanes: Sequence[Lane], centre: Array, half_length: float) -> list[tuple[Lane, int]]:

@@ -4,6 +4,7 @@
 stay the real ones. Towns are read from $CARLA_ROOT, and every tick waits for `fake_server`.
 """
 
+import functools
 import itertools
 import math
 import os
@@ -16,10 +17,21 @@ from types import SimpleNamespace
 
 import carla
 import stand_in_actors as actors
+import stand_in_signals as signals
 from stand_in_actors import TICK, ignore
 
 CARS = ("lincoln.mkz_2020", "lincoln.mkz_2017", "tesla.model3", "audi.tt", "mercedes.coupe_2020")
 EARTH_RADIUS = 6378137.0
+
+matches = functools.lru_cache(maxsize=None)(fnmatch)  # the large towns have thousands of signs
+
+
+@functools.lru_cache(maxsize=1)
+def read_town(town):
+    """A town's map, and the latitude and longitude of its origin."""
+    text = Path(os.environ["CARLA_ROOT"], "CarlaUE4/Content/Carla/Maps/OpenDrive", f"{town}.xodr").read_text()
+    reference = [float(re.search(rf"{name}_0=([-+.e\d]+)", text)[1]) for name in ("lat", "lon")]
+    return carla.Map(town, text), reference
 
 
 class Attribute(str):
@@ -63,7 +75,7 @@ class Library:
 
 class Actors(list):
     def filter(self, pattern):
-        return Actors(actor for actor in self if fnmatch(actor.type_id, pattern))
+        return Actors(actor for actor in self if matches(actor.type_id, pattern))
 
     def find(self, id):
         return next((actor for actor in self if actor.id == id), None)
@@ -88,12 +100,11 @@ class World:
         self._connection, self._settings, self._weather = connection, settings, carla.WeatherParameters()
         self.actors, self.frame, self._ids = {}, 0, itertools.count(1)
         self.debug = Obliging()
+        self.signals = []
         if town:
-            text = Path(
-                os.environ["CARLA_ROOT"], "CarlaUE4/Content/Carla/Maps/OpenDrive", f"{town}.xodr"
-            ).read_text()
-            self._map = carla.Map(town, text)
-            self._reference = [float(re.search(rf"{name}_0=([-+.e\d]+)", text)[1]) for name in ("lat", "lon")]
+            self._map, self._reference = read_town(town)
+            self.signals = signals.spawn(self, self._ids)
+        self.lights = Actors(self.signals).filter("traffic.traffic_light")
 
     def gps(self, x, y):
         latitude, longitude = map(math.radians, self._reference)
@@ -123,19 +134,26 @@ class World:
     get_spectator = get_lightmanager = Obliging
 
     def get_actors(self, ids=None):
-        return Actors(actor for actor in list(self.actors.values()) if ids is None or actor.id in ids)
+        everything = [*self.signals, *self.actors.values()]
+        return Actors(actor for actor in everything if ids is None or actor.id in ids)
 
     def get_actor(self, id):
         return self.actors.get(id)
 
+    def get_traffic_light(self, landmark):
+        return next(light for light in self.lights if light.landmark == landmark.id)
+
+    def get_traffic_lights_in_junction(self, id):
+        return [light for light in self.lights if light.junction == id]
+
     def solid(self):
-        things = (
-            actor for actor in self.get_actors() if actor.type_id.startswith(("vehicle", "walker", "static"))
-        )
+        actors = list(self.actors.values())  # the evaluator spawns parked cars from another thread
+        things = (actor for actor in actors if actor.type_id.startswith(("vehicle", "walker", "static")))
         return [actor for actor in things if "dirtdebris" not in actor.type_id]
 
-    def ground_projection(self, location, depth):
-        return SimpleNamespace(location=carla.Location(location.x, location.y, 0))
+    def ground_projection(self, location, depth=None):
+        height = self._map.get_waypoint(location).transform.location.z
+        return SimpleNamespace(location=carla.Location(location.x, location.y, height))
 
     def spawn_actor(self, blueprint, pose, attach_to=None):
         kinds = {
@@ -147,8 +165,8 @@ class World:
         actor = kinds.get(blueprint.id.split(".")[0], actors.Actor)(
             self, next(self._ids), blueprint, pose, attach_to
         )
-        if isinstance(actor, actors.Vehicle) and 0 < pose.location.z < 2:
-            actor.set_location(carla.Location(pose.location.x, pose.location.y, 0))
+        if isinstance(actor, actors.Vehicle):
+            actor.settle()
         self.actors[actor.id] = actor
         return actor
 
@@ -158,10 +176,10 @@ class World:
         self._connection.sendall(b".")
         if not self._connection.recv(1):
             threading.Event().wait()  # as the real client does, until its timeout
-        for actor in self.get_actors():
+        for actor in [*self.lights, *self.actors.values()]:
             actor.advance()
         self.frame += 1
-        for sensor in self.get_actors().filter("sensor.*"):
+        for sensor in Actors(list(self.actors.values())).filter("sensor.*"):
             for reading in sensor.readings() if sensor.callback else ():
                 sensor.callback(reading)
         return self.frame

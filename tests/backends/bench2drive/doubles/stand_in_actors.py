@@ -13,6 +13,7 @@ EXTENTS = {
     "vehicle.*": (2.45, 0.92, 0.75),
     "walker.*": (0.2, 0.2, 0.9),
     "static.prop.mesh": (2.2, 0.9, 0.7),
+    "static.prop.trafficwarning": (1.2, 1.45, 1.8),
     "*": (0.3, 0.3, 0.3),
 }
 
@@ -37,7 +38,13 @@ class Actor:
         self.pose, self.speed, self.acceleration, self.yaw_rate = copied(pose), 0.0, 0.0, 0.0
         extent = next(extent for pattern, extent in EXTENTS.items() if fnmatch(self.type_id, pattern))
         centre = carla.Location(z=0 if isinstance(self, Walker) else extent[2])
+        self.extent = extent
         self.bounding_box = carla.BoundingBox(centre, carla.Vector3D(*extent))
+        if self.type_id.startswith("static.prop."):
+            # CARLA's BoundingBoxCalculator turns a prop's extent into the world's frame, as a vector.
+            turned = np.abs(np.array(pose.get_matrix())[:3, :3] @ extent)
+            self.bounding_box = carla.BoundingBox(centre, carla.Vector3D(*turned))
+            self.bounding_box.rotation = self.get_transform().rotation
 
     def get_world(self):
         return self.world
@@ -83,13 +90,9 @@ class Actor:
         if self.pose.location.distance(other.pose.location) > 6:
             return False
         ring = np.array([(x, y, 0, 1) for x in (-1, -0.5, 0, 0.5, 1) for y in (-1, 0, 1)], float)
-        ring[:, :2] *= other.bounding_box.extent.x, other.bounding_box.extent.y
+        ring[:, :2] *= other.extent[:2]
         local = ring @ np.transpose(other.pose.get_matrix()) @ np.transpose(self.pose.get_inverse_matrix())
-        return (
-            (np.abs(local[:, :2]) < (self.bounding_box.extent.x, self.bounding_box.extent.y))
-            .all(axis=1)
-            .any()
-        )
+        return (np.abs(local[:, :2]) < self.extent[:2]).all(axis=1).any()
 
 
 class Vehicle(Actor):
@@ -99,6 +102,21 @@ class Vehicle(Actor):
         super().__init__(*arguments)
         self.control, self.wheel = carla.VehicleControl(), 0.0
         self.autopilot, self.desired_speed = False, 7.0
+        self.speed_limit = 30.0  # km/h, until it drives through a sign's trigger
+
+    def settle(self):
+        """Drop onto the road, unless a scenario keeps this vehicle far below it."""
+        ground = self.world.ground_projection(self.pose.location).location
+        if abs(self.pose.location.z - ground.z) < 2:
+            self.set_location(ground)
+
+    def _read_speed_signs(self):
+        here = self.pose.location
+        for sign in self.world.signals:
+            if "speed_limit" in sign.type_id and sign.pose.location.distance(here) < 20:
+                across, along, _, _ = np.dot(sign.pose.get_inverse_matrix(), [here.x, here.y, here.z, 1])
+                if abs(across) < sign.trigger_volume.extent.x + self.extent[1] and abs(along) < 1:
+                    self.speed_limit = float(sign.type_id.split(".")[-1])
 
     def apply_control(self, control):
         self.control = control
@@ -107,7 +125,7 @@ class Vehicle(Actor):
         return self.control
 
     def get_speed_limit(self):
-        return 30.0
+        return self.speed_limit
 
     def get_light_state(self):
         return carla.VehicleLightState.NONE
@@ -130,6 +148,8 @@ class Vehicle(Actor):
         self.wheel += 0.5 * (control.steer * math.radians(60) / (1 + self.speed / 25) - self.wheel)
         self.yaw_rate = math.degrees(self.speed * math.tan(self.wheel) / 2.9)
         super().advance()
+        self.settle()
+        self._read_speed_signs()
 
     def _follow_lane(self):
         here, forward, right = (

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
 MARGIN = 100.0  # m around the route
 SPACING = 1.0  # m between a lane's points
-_LEVEL, _SLOPE = 3.5, 0.1  # m of height, and more for each metre of distance
+# A lane is on the route's level if their heights differ by less than _LEVEL plus _SLOPE times the distance.
+_LEVEL, _SLOPE = 3.5, 0.1
 _PAVED = ("Shoulder", "Parking", "Bidirectional", "Biking", "Stop")
-_METRES_PER_SECOND = {"mph": 0.44704, "km/h": 1 / 3.6, "m/s": 1.0}
 
 
 def survey(town: Any, route: np.ndarray) -> dict[str, Any]:
@@ -27,7 +26,6 @@ def survey(town: Any, route: np.ndarray) -> dict[str, Any]:
         starts[_key(start)] = start
         starts.setdefault(_key(end), end)  # the topology can leave out a lane that leads nowhere
         ends.setdefault(_key(start), []).append(end)
-    limits = _speed_limits(town.to_opendrive())
     lanes = []
     for key, start in starts.items():
         following = ends.get(key, [])
@@ -46,7 +44,6 @@ def survey(town: Any, route: np.ndarray) -> dict[str, Any]:
                 {
                     "key": key,
                     "junction": start.is_junction,
-                    "speed_limit": limits.get(start.road_id),
                     "successors": [_key(end) for end in following if _key(end) != key],
                     "points": [_cross_section(waypoint) for waypoint in waypoints],
                     "marks": [_marks(waypoint) for waypoint in waypoints[:-1]],
@@ -84,7 +81,7 @@ def _distances(points: np.ndarray, route: np.ndarray) -> np.ndarray:
 
 
 def _is_beside(points: np.ndarray, route: np.ndarray) -> np.ndarray:
-    """Which of a line's points are near the route. None of a bridge's: it would merge with the road."""
+    """Which of a line's points are near the route. A bridge has none, or it would merge with the road."""
     distances = _distances(points, route)
     point, nearest = np.unravel_index(distances.argmin(), distances.shape)
     is_level = abs(points[point, 2] - route[nearest, 2]) < _LEVEL + _SLOPE * distances.min()
@@ -128,14 +125,3 @@ def _crosswalks(town: Any) -> list[list[list[float]]]:
         else:
             outlines[-1].append(point)
     return outlines[:-1]
-
-
-def _speed_limits(opendrive: str) -> dict[int, float]:
-    """m/s by road id. CARLA's waypoints do not tell."""
-    limits = {}
-    for road in ElementTree.fromstring(opendrive).iterfind("road"):
-        speed = road.find("type/speed")
-        if speed is not None and speed.attrib["max"][0].isdigit():  # or "no limit"
-            unit = _METRES_PER_SECOND[speed.get("unit", "m/s")]
-            limits[int(road.attrib["id"])] = float(speed.attrib["max"]) * unit
-    return limits

@@ -60,7 +60,10 @@ class Route:
         ]
         self.ego = self.spawn("vehicle.lincoln.mkz_2020", self.plan[0][0])
         for actor in element.iter("actor"):
-            self.spawn(actor.get("type"), pose_of(actor)).speed = float(actor.get("speed", 0))
+            spawned = self.spawn(actor.get("type"), pose_of(actor))
+            spawned.speed = float(actor.get("speed", 0))
+            if "mesh_path" in actor.attrib:
+                spawned.attributes["mesh_path"] = actor.get("mesh_path")
         self.reached, self.hit, self.data = 0, {}, {}
         self.spawn("sensor.other.collision", carla.Transform(), self.ego).listen(self.note_collision)
 
