@@ -54,7 +54,7 @@ def random_kills(folder: Path) -> Iterator[Result]:
     for _ in range(KILLS):
         workers = ["--workers", str(rng.randint(1, 2))]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = psutil.Popen([*OLCL_EVAL, *command, *workers, "--out", str(out)], **quiet)
+        process = psutil.Popen([*OLCL_EVAL, *command, *workers, "--out", str(out), "--resume"], **quiet)
         while process.poll() is None and _parts(out).keys() <= saved.keys():
             time.sleep(0.02)
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -66,7 +66,7 @@ def random_kills(folder: Path) -> Iterator[Result]:
         kills += process.wait() != 0
         repeated += len(saved.items() - _parts(out).items())
         saved = _parts(out)
-    cost_of(*command, "--out", out)
+    cost_of(*command, "--out", out, "--resume")
     repeated += len(saved.items() - _parts(out).items())
     resumed, whole = (olcl_gym.load_run(folder / name).episodes for name in ("killed", "whole"))
     yield Result("Kills in the middle of one run", kills, "", at_least=KILLS)

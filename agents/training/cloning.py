@@ -25,11 +25,12 @@ class CloningTrainer:
 
     file_name = "model.pt"
 
-    def __init__(self, training: Training, scenes: ScenarioSource) -> None:
+    def __init__(self, training: Training, scenes: ScenarioSource, device: str) -> None:
         self.training, self.steps, chosen = training, 0, training.hyperparameters
         training.check_hyperparameters({})
         torch.manual_seed(training.seed)
-        self.model = DrivingNetwork(training.action, PLAN_STEPS, PLAN_DT, chosen["width"])
+        self.model = DrivingNetwork(training.action, PLAN_STEPS, PLAN_DT, chosen["width"]).to(device)
+        self.device = device
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), weight_decay=chosen["weight_decay"], fused=True
         )
@@ -58,7 +59,8 @@ class CloningTrainer:
             chosen = np.random.default_rng([self.training.seed, self.steps]).integers(
                 len(self.data), size=size
             )
-            loss = self._loss(*map(torch.from_numpy, (*self.data[chosen], self.data.seconds_left[chosen])))
+            batch = *self.data[chosen], self.data.seconds_left[chosen]
+            loss = self._loss(*(torch.as_tensor(array, device=self.device) for array in batch))
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()
@@ -72,9 +74,11 @@ class CloningTrainer:
         output = self.model(observations)
         if self.training.action == "discrete":
             return nn.functional.cross_entropy(output, actions)
-        # Absolute errors pick the likeliest of several things that a driver may do, and not their mean.
+        # The L1 loss fits the median of what drivers do. Their mean may be a manoeuvre that nobody makes.
         errors = (output - actions).abs() / self.model.action_frame(observations)[1]
         if self.training.action == "control":
             return errors.mean()
-        is_logged = PLAN_DT * torch.arange(1, PLAN_STEPS + 1) <= seconds_left[:, None] + 1e-3
+        is_logged = (
+            PLAN_DT * torch.arange(1, PLAN_STEPS + 1, device=self.device) <= seconds_left[:, None] + 1e-3
+        )
         return (errors * is_logged[..., None]).mean()

@@ -1,69 +1,79 @@
-"""A training folder: one owner, the same settings when it is resumed, and nothing of the user's removed."""
+"""The files of a training folder, and what must stay the same for its run to be resumed."""
 
-import contextlib
+import hashlib
+import inspect
 import json
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import filelock
+import numpy as np
 
-from olcl_gym.agents.models import MODEL_NAMES
-from olcl_gym.errors import OlclError, SettingsError
-from olcl_gym.files import writing
+from olcl_gym.agents.rollout import keeping_random_state, seed_everything
+from olcl_gym.agents.training.settings import Training
+from olcl_gym.agents.user_code import changed_modules, user_modules
+from olcl_gym.files import Claim, FolderFormat, plain_json
+from olcl_gym.metrics.custom import CUSTOM_STEPWISE
+from olcl_gym.metrics.registry import COMPUTED_BY
+from olcl_gym.scenarios import ScenarioSource
 
-FORMAT, FORMAT_VERSION = "olcl-gym training", 1
-INFO, CHECKPOINTS, TENSORBOARD = "training.json", "checkpoints", "tensorboard"
-
-
-@contextlib.contextmanager
-def claim(folder: Path, settings: dict[str, Any], overwrite: bool) -> Iterator[None]:
-    """Lock the folder for a new run, or for more of the same one. Only `steps` may have changed."""
-    if folder.exists() and not folder.is_dir():
-        raise SettingsError(f"{folder} is a file. Choose a folder to train in.")
-    folder.mkdir(parents=True, exist_ok=True)
-    found = _read_info(folder)
-    if not found and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise SettingsError(
-            f"{folder} holds other files, and is no training folder. Choose a new or empty one."
-        )
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        except filelock.Timeout:
-            raise OlclError(f"Another process is training in {folder}. Choose another folder.") from None
-        wanted = json.loads(json.dumps(settings))
-        if overwrite:
-            _clear(folder)
-        elif found and any((folder / name).exists() for name in MODEL_NAMES):
-            _check_same(folder, found, wanted)
-        with writing(folder / INFO) as file:
-            info = {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": wanted}
-            file.write(json.dumps(info, indent=1).encode())
-        yield
+CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
+LOGS = rf"{TENSORBOARD}/events\.out\.tfevents\..+"
+_REWARD_SAMPLES = 256
 
 
-def _read_info(folder: Path) -> dict[str, Any]:
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        if (info := json.loads((folder / INFO).read_bytes()))["format"] == FORMAT:
-            return info
-    return {}
+def _outputs(info: dict[str, Any]) -> tuple[str, ...]:
+    if "settings" not in info:
+        return (LOGS,)
+    suffix = "pt" if info["settings"]["algorithm"] == "bc" else "zip"
+    return rf"model\.{suffix}", rf"{CHECKPOINTS}/\d+\.{suffix}", LOGS
 
 
-def _clear(folder: Path) -> None:
-    for name in MODEL_NAMES:
-        (folder / name).unlink(missing_ok=True)
-    for name in CHECKPOINTS, TENSORBOARD:
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
+TRAINING_FOLDER = FolderFormat("training", 2, "training.json", _outputs)
 
 
-def _check_same(folder: Path, found: dict[str, Any], wanted: dict[str, Any]) -> None:
-    old = found["settings"] | {"format_version": found["format_version"]}
-    for name, value in (wanted | {"format_version": FORMAT_VERSION}).items():
-        if name != "steps" and old.get(name) != value:
-            raise SettingsError(
-                f"{folder} holds another run: {name} was {old.get(name)}, and is now {value}. "
-                "Choose another folder, or replace that run with --overwrite."
-            )
+def describe(training: Training, scenes: ScenarioSource, held_out: ScenarioSource) -> dict[str, Any]:
+    """What training.json says."""
+    identity = {"the scenarios": scenes.fingerprint(), "the held-out scenarios": held_out.fingerprint()}
+    if callable(training.reward):
+        identity["the reward function"] = _reward_hash(training.reward)
+    modules = user_modules() if _runs_users_code(training) else {}
+    return {"settings": plain_json(vars(training)), "identity": identity, "modules": modules}
+
+
+def check_same_run(claim: Claim, info: dict[str, Any]) -> None:
+    """Refuse to resume if anything but the number of steps has changed."""
+    # The identity judges the scenes, which can be spelled in several ways. Version 1 kept only settings.
+    has_identity = "identity" in claim.resumed
+    may_differ = ("steps", "scenarios", "held_out") if has_identity else ("steps",)
+    settings = {name: value for name, value in info["settings"].items() if name not in may_differ}
+    claim.check_same(settings, info["identity"] if has_identity else {})
+    claim.refuse(f"{file} changed" for file in changed_modules(claim.resumed.get("modules", {})))
+
+
+def _runs_users_code(training: Training) -> bool:
+    """Whether the reward or a hyperparameter is an object of the user's, or a weighed metric is theirs."""
+    weighed = training.reward if isinstance(training.reward, Mapping) else ()
+    try:
+        json.dumps([training.reward, training.hyperparameters])
+    except TypeError:
+        return True
+    return any(
+        name in CUSTOM_STEPWISE or not COMPUTED_BY[name].__module__.startswith("olcl_gym.")
+        for name in weighed
+    )
+
+
+def _reward_hash(reward: Callable[..., dict[str, Any]]) -> str:
+    """A hash of what the function pays for fixed values of its metrics, which shows a changed closure too."""
+    rng, parameters = np.random.default_rng(0), inspect.signature(reward).parameters.values()
+    values = {
+        each.name: rng.choice([0, 0, 1, 1, 0.01, 0.1, 0.5, -0.5, 2, 5, 20], _REWARD_SAMPLES)
+        for each in parameters
+        if each.default is each.empty
+    }
+    with keeping_random_state(), np.errstate(all="ignore"):
+        seed_everything(0)
+        terms = reward(**values)
+    # Terms that are no dict get their error from the env, at its first step.
+    paid = np.hstack([0.0, *terms.values()]) if isinstance(terms, dict) else []
+    return hashlib.sha256(" ".join(f"{value:.5g}" for value in paid).encode()).hexdigest()[:32]

@@ -33,7 +33,7 @@ class ReinforcementTrainer:
 
     file_name = "model.zip"
 
-    def __init__(self, training: Training, scenes: ScenarioSource) -> None:
+    def __init__(self, training: Training, scenes: ScenarioSource, device: str) -> None:
         self.training, algorithm = training, ALGORITHMS[training.algorithm]
         parameters = inspect.signature(algorithm).parameters.values()
         training.check_hyperparameters(
@@ -49,7 +49,8 @@ class ReinforcementTrainer:
             cache_mb=CACHE_MB,
             **settings,
         )
-        # Observations come scaled. Returns do not, and PPO's one optimiser must balance them with the policy.
+        # Observations are already scaled. PPO also needs scaled returns, since one optimiser minimises the
+        # sum of its policy loss and its value loss.
         self.normalization = VecNormalize(
             VecMonitor(env),
             norm_obs=False,
@@ -57,7 +58,7 @@ class ReinforcementTrainer:
             gamma=training.hyperparameters["gamma"],
         )
         policy, keywords = _policy(training)
-        arguments = {"device": "auto" if training.observation == "bev" else "cpu", **training.hyperparameters}
+        arguments = {"device": device, **training.hyperparameters}
         try:
             arguments["policy_kwargs"] = keywords | arguments.get("policy_kwargs", {})
             if not callable(rate := arguments["learning_rate"]):
@@ -76,11 +77,12 @@ class ReinforcementTrainer:
         save_model(self.model, file)
 
     def load(self, file: Path) -> None:
-        """Go on from a saved model, in other episodes than those that it began with."""
+        """Go on from a saved model, with a new seed so that the first episodes are not repeated."""
         self.normalization.ret_rms = thaw(read_extras(file)[1] or b"", file).ret_rms
         fresh: dict[str, Any] = {}
         if isinstance(self.model, OffPolicyAlgorithm):
-            # The saved values may be `_Supervisor`'s zero, and a class that SB3 chose but then warns of.
+            # The file may hold the zero gradient steps that `_Supervisor` sets while the buffer refills.
+            # It also holds the buffer class that SB3 chose, of which SB3 warns when it is passed in.
             fresh["gradient_steps"] = self.model.gradient_steps
             fresh["replay_buffer_class"] = self.training.hyperparameters.get("replay_buffer_class")
         self.model = type(self.model).load(file, self.normalization, self.model.device, **fresh)

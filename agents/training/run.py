@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import pkgutil
-import shutil
 import signal
 import threading
 from collections.abc import Iterator
@@ -15,21 +14,29 @@ from tqdm import tqdm
 
 from olcl_gym.agents.held_out import HeldOut
 from olcl_gym.agents.splits import MOST_HELD_OUT, split
-from olcl_gym.agents.training.folder import CHECKPOINTS, TENSORBOARD, claim
+from olcl_gym.agents.training.folder import (
+    CHECKPOINTS,
+    LOGS,
+    TENSORBOARD,
+    TRAINING_FOLDER,
+    check_same_run,
+    describe,
+)
 from olcl_gym.agents.training.settings import Training
-from olcl_gym.errors import check_count, needing_extra
-from olcl_gym.files import plain_json
+from olcl_gym.agents.user_code import user_modules
+from olcl_gym.errors import SettingsError, check_count, needing_extra
+from olcl_gym.files import Claim, claim, matching_files, remove_files
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
 
-CHECKPOINT_COUNT = 10  # in a run, each with an evaluation
+CHECKPOINT_COUNT = 10  # checkpoints in a run, each of which is evaluated
 _CLONER = "olcl_gym.agents.training.cloning:CloningTrainer"
 _LEARNER = "olcl_gym.agents.training.reinforcement:ReinforcementTrainer"
 
 
 class Trainer(Protocol):
-    """An algorithm, made from the settings and the scenes. Making it touches no file."""
+    """An algorithm, made from the settings, the scenes and the device. Making it touches no file."""
 
     file_name: str
     model: Any  # anything that `as_policy` takes
@@ -60,17 +67,22 @@ def train(
     training: Training,
     out: str | os.PathLike,
     *,
+    resume: bool = False,
     overwrite: bool = False,
+    device: str = "auto",
     threads: int = 1,
     video: bool = True,
     progress: bool = True,
 ) -> Trained:
-    """Train, or finish the run that `out` holds. Ctrl-C and SIGTERM save the model and return.
+    """Train an agent. Ctrl-C and SIGTERM save the model and return.
 
     Args:
         training: The algorithm and its settings.
         out: The folder for the model, its checkpoints and TensorBoard's logs.
-        overwrite: Replace the run that `out` holds.
+        resume: Go on with the run that `out` holds, if any. Only `steps` may have changed.
+        overwrite: Replace the run that `out` holds, when the new one saves its first model.
+        device: Torch's name for it, such as "cpu" or "cuda:0". "auto" takes a GPU only for "bev" images,
+            since the other networks are too small to gain from one.
         threads: For torch. The default networks are too small to gain from more than a few.
         video: Whether evaluations log a rollout.
         progress: Whether to show a progress bar.
@@ -86,14 +98,17 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        # All that can refuse a setting comes first, so that a mistake never costs the run being replaced.
         trainer: Trainer = pkgutil.resolve_name(_CLONER if training.algorithm == "bc" else _LEARNER)(
-            training, scenes
+            training, scenes, _chosen_device(device, training)
         )
-        held_out = HeldOut(others, training.mode, limit, video)
-        stack.enter_context(claim(folder, plain_json(vars(training)), overwrite))
-        if (file := folder / trainer.file_name).exists():
-            trainer.load(file)
+        held_out, info = HeldOut(others, training.mode, limit, video), describe(training, scenes, others)
+        claimed = stack.enter_context(claim(folder, TRAINING_FOLDER, resume, overwrite))
+        file = folder / trainer.file_name
+        if claimed.resumed:
+            check_same_run(claimed, info)
+            if file.exists():
+                trainer.load(file)
+        saver = stack.enter_context(contextlib.closing(_Saver(trainer, claimed, info)))
         logger = configure(str(folder / TENSORBOARD), ["tensorboard"])
         stack.callback(logger.close)
         bar = tqdm(
@@ -104,20 +119,58 @@ def train(
             disable=None if progress else True,
         )
         run = _Run(
-            trainer, file, held_out, logger, stack.enter_context(bar), stack.enter_context(_stop_request())
+            trainer, saver, held_out, logger, stack.enter_context(bar), stack.enter_context(_stop_request())
         )
         if trainer.steps < training.steps:
             trainer.learn(logger, run.keep_going)
         finished = trainer.steps >= training.steps
-        trainer.save(file)
+        saver.save(file)
         results = run.evaluate() if finished else {}
     return Trained(file, trainer.steps, finished, results, len(held_out.scenes))
+
+
+def _chosen_device(device: str, training: Training) -> str:
+    import torch
+
+    if device == "auto":
+        return "cuda" if training.observation == "bev" and torch.cuda.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise SettingsError(f'Torch cannot use the device {device!r} ({reason}). Try "auto".') from error
+    return device
+
+
+class _Saver:
+    """Saves the model. The run that a new one replaces stays whole until the first save."""
+
+    def __init__(self, trainer: Trainer, claimed: Claim, info: dict[str, Any]) -> None:
+        self.folder, self._trainer, self._claim, self._info = claimed.folder, trainer, claimed, info
+        self._is_under_way, self._earlier_logs = bool(claimed.resumed), matching_files(self.folder, [LOGS])
+
+    def save(self, file: Path) -> None:
+        if self._info["modules"]:  # the user's code may have imported more as it ran
+            self._info["modules"] = user_modules() | self._info["modules"]
+        if self._is_under_way:
+            TRAINING_FOLDER.write(self.folder, self._info)
+        else:
+            self._claim.replace(self._info)
+            self._is_under_way = True
+        file.parent.mkdir(exist_ok=True)
+        self._trainer.save(file)
+
+    def close(self) -> None:
+        """Remove the logs of a run that never saved a model, lest they mix with the earlier run's."""
+        if not self._is_under_way:
+            logs = matching_files(self.folder, [LOGS])
+            remove_files(self.folder, {log: logs[log] for log in logs.keys() - self._earlier_logs.keys()})
 
 
 @dataclasses.dataclass
 class _Run:
     trainer: Trainer
-    file: Path
+    saver: _Saver
     held_out: HeldOut
     logger: "Logger"
     bar: tqdm
@@ -132,9 +185,9 @@ class _Run:
         self._steps = now
         self.bar.update(min(now, total) - min(before, total))
         if before * CHECKPOINT_COUNT // total < now * CHECKPOINT_COUNT // total < CHECKPOINT_COUNT:
-            self.trainer.save(self.file)
-            (checkpoints := self.file.parent / CHECKPOINTS).mkdir(exist_ok=True)
-            shutil.copyfile(self.file, checkpoints / f"{now}{self.file.suffix}")
+            file = self.saver.folder / self.trainer.file_name
+            self.saver.save(file)
+            self.saver.save(file.parent / CHECKPOINTS / f"{now}{file.suffix}")
             self.evaluate()
         return not self.stop.is_set()
 

@@ -10,7 +10,7 @@ from olcl_gym.agents.training.demonstrations import RECOVERY_NOISE
 from olcl_gym.conventions import CLOSED_LOOP, REACTIVE
 from olcl_gym.errors import SettingsError, check_choice, check_count
 
-GAMMA = 0.98  # about five seconds matter, in an episode of eight
+GAMMA = 0.98  # a horizon of about five seconds, in an episode of eight
 _OFF_POLICY = {
     "gamma": GAMMA,
     "buffer_size": 200_000,
@@ -140,7 +140,7 @@ class Training:
             raise SettingsError("seed must be from 0 to 2**31 - 1, and perturbed at least 0.")
 
     def check_hyperparameters(self, others: Mapping[str, Any]) -> None:
-        """Refuse unknown names, and what is no fitting number. `others` are more names, with defaults."""
+        """Refuse unknown names and unfit numbers. `others` are the algorithm's other names and defaults."""
         defaults = {**others, **DEFAULTS[self.algorithm]["hyperparameters"]}
         for name, value in self.hyperparameters.items():
             check_choice(f"{self.algorithm} hyperparameter", name, defaults)

@@ -22,12 +22,13 @@ def train(
         Option(help="Scenes to evaluate on, or how many of the last. By default a tenth, up to 100."),
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Train on only the first N scenes.")] = None,
-    out: Annotated[
-        Path | None, Option(help="The folder; a run there is resumed. By default, runs/ALGORITHM-SEED.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The folder. By default, runs/ALGORITHM-SEED.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run that the folder holds.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that the folder holds.")] = False,
     steps: Annotated[float | None, Option(min=1, max=1e12, help="Steps in all, such as 2e6.")] = None,
-    seed: Annotated[int, Option(min=0, help="Of the network, the scenes' order and exploration.")] = 0,
+    seed: Annotated[
+        int, Option(min=0, help="The random seed of the network, the scenes' order and exploration.")
+    ] = 0,
     mode: Annotated[str, Option(help="reactive or nonreactive.")] = "reactive",
     action: Annotated[str | None, Option(help="control, discrete, or for bc trajectory.")] = None,
     observation: Annotated[str, Option(help="vector, or with SB3's stock networks dict or bev.")] = "vector",
@@ -47,12 +48,15 @@ def train(
     imports: Annotated[
         list[str] | None, Option("--import", help="A module or .py file that declares metrics. Repeatable.")
     ] = None,
-    threads: Annotated[int, Option(min=1, help="For torch.")] = 1,
+    device: Annotated[
+        str, Option(help="cpu, cuda or cuda:N. auto takes a GPU only for bev images.")
+    ] = "auto",
+    threads: Annotated[int, Option(min=1, help="CPU threads for torch.")] = 1,
     video: Annotated[bool, Option(help="Log a rollout with each evaluation.")] = True,
 ) -> None:
-    """Train an agent on the CPU, with curves and videos in TensorBoard.
+    """Train an agent, with curves and videos in TensorBoard.
 
-    Ctrl-C saves the model, and the same command goes on from there.
+    Ctrl-C saves the model, and --resume goes on from there.
     """
     from olcl_gym.agents import training
     from olcl_gym.agents.adapters import import_object
@@ -76,9 +80,11 @@ def train(
         hyperparameters=dict(map(key_value, hyperparameters or ())),
     )
     out = out or Path("runs", f"{algorithm}-{seed}")
-    trained = training.train(settings, out, overwrite=overwrite, threads=threads, video=video)
+    trained = training.train(
+        settings, out, resume=resume, overwrite=overwrite, device=device, threads=threads, video=video
+    )
     if not trained.finished:
-        again = "run the same command" + " without --overwrite" * overwrite
+        again = "run the same command with --resume" + (" in place of --overwrite" if overwrite else "")
         typer.echo(f"Stopped after {trained.steps:,} steps, and saved. To go on, {again}.", err=True)
         raise typer.Exit(INTERRUPTED)
     typer.echo(f"After {trained.steps:,} steps, on {trained.held_out} held-out scenes:\n")
@@ -97,4 +103,6 @@ def _weights(reward: str | None) -> Any:
 def _table(results: dict[str, dict[str, float]]) -> str:
     import pandas as pd
 
-    return pd.DataFrame(results).T.reindex(columns=_SHOWN).to_string(float_format="{:.3f}".format, na_rep="-")
+    from olcl_gym.eval.terminal import table
+
+    return table(pd.DataFrame(results).T.reindex(columns=_SHOWN))

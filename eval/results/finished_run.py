@@ -5,22 +5,23 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from olcl_gym.errors import OlclError, SettingsError, check_choice
-from olcl_gym.eval.results import traces
-from olcl_gym.eval.results.folder import TABLE, read_info
+from olcl_gym.eval.results.folder import TABLE, damaged, read_info
 from olcl_gym.eval.results.parts import scenario_rows
 from olcl_gym.eval.results.printout import printout
-from olcl_gym.eval.run.job import Job
+from olcl_gym.eval.results.rows import OK
 from olcl_gym.eval.stats import SceneTable, summarize
-from olcl_gym.metrics import Metric
-from olcl_gym.scenarios import open_scenarios
-from olcl_gym.sim.drive import Drive
+from olcl_gym.eval.stats.table import metrics_from_json
+
+if TYPE_CHECKING:
+    from olcl_gym.metrics import Metric
+    from olcl_gym.sim.drive import Drive
 
 _SHOWN_WITHOUT_HEADLINES = 6
 
@@ -51,16 +52,14 @@ class Results:
         return vars(self) | {"scratch": None}  # a copy must not remove the folder
 
     @property
-    def metrics(self) -> dict[str, Metric]:
+    def metrics(self) -> dict[str, "Metric"]:
         """What the columns mean, as they were declared when the run was made."""
-        return {
-            each["name"]: Metric(**each | {"modes": tuple(each["modes"])}) for each in self.info["metrics"]
-        }
+        return metrics_from_json(self.info["metrics"])
 
     @property
     def failed(self) -> pd.DataFrame:
         """The episodes that did not run to their end."""
-        return self.episodes[self.episodes["status"] != "ok"]
+        return self.episodes[self.episodes["status"] != OK]
 
     @property
     def ok(self) -> bool:
@@ -73,8 +72,12 @@ class Results:
         usual = table.headlines or list(table.metrics)[:_SHOWN_WITHOUT_HEADLINES]
         return summarize(table, usual if metrics is None else metrics)
 
-    def drive(self, policy: str, mode: str, scenario_id: str, seed: int = 0, scenarios: Any = None) -> Drive:
+    def drive(
+        self, policy: str, mode: str, scenario_id: str, seed: int = 0, scenarios: Any = None
+    ) -> "Drive":
         """The very drive that one row scored. Give `scenarios` if the files have moved since the run."""
+        from olcl_gym.eval.results import traces  # only drives need Numba
+
         folder = self.folder or (self.scratch and Path(self.scratch.name))
         if not folder:
             raise OlclError("These results hold no drives. Evaluate with out=FOLDER to keep them.")
@@ -82,30 +85,29 @@ class Results:
         if not rows:
             example = self.info["scenarios"][0]
             raise SettingsError(f"The run has no scenario {scenario_id!r}. Its first is {example!r}.")
-        origin = rows[0]["origin"]
+        origin = next((row["origin"] for row in rows if row["origin"]), b"")
         for column, value in ("policy", policy), ("mode", mode), ("seed", str(seed)):
             check_choice(column, value, dict.fromkeys(str(row[column]) for row in rows))
             rows = [row for row in rows if str(row[column]) == value]
         if (trace := rows[0]["trace"]) is None:
             reason = rows[0]["error"] or "none was recorded"
             raise OlclError(f"{policy} has no {mode} drive in {scenario_id}: {reason}")
-        if scenarios is None:
-            scenario = traces.scenario_of(origin or trace, scenario_id)
-        else:
-            source = open_scenarios(scenarios)
-            scenario = source[source.find(scenario_id)]
-        return traces.replay(trace, scenario, Job(**self.info["settings"]).env_settings(mode, {}), seed)
+        origin = trace if traces.holds_scenario(trace) else rows[0]["origin"] or origin
+        scenario = traces.scenario_of(origin, scenario_id, scenarios)
+        if self.info["format_version"] == 1:
+            from olcl_gym.eval.results import version_1
+
+            return version_1.replay(trace, scenario, self.info["settings"], mode, seed)
+        return traces.replay(trace, scenario)
 
 
 def load_run(folder: str | os.PathLike) -> Results:
     """Read a folder that `olcl eval` or `evaluate` wrote."""
     folder = Path(folder).expanduser().absolute()
     info = read_info(folder)
-    if not info["complete"]:
-        raise SettingsError(f"The run in {folder} is unfinished. Run the same command again to finish it.")
     try:
         with (folder / TABLE).open("rb") as file:
             episodes = pq.ParquetFile(file).read().to_pandas()
     except (OSError, pa.ArrowException) as error:
-        raise OlclError(f"{folder / TABLE} is missing or damaged. Run the same command again.") from error
+        raise damaged(folder, folder / TABLE) from error
     return Results(episodes, info, folder)

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +13,22 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from olcl_gym.errors import OlclError
-from olcl_gym.eval.results.folder import CSV, PARTS, TABLE
-from olcl_gym.eval.results.rows import COLUMNS, Outcome, Row
+from olcl_gym.eval.results.folder import CSV, PARTS, TABLE, damaged
+from olcl_gym.eval.results.rows import COLUMNS, OK, Outcome, Row, episode_of
 from olcl_gym.eval.stats.spreadsheet import without_formulas
 from olcl_gym.files import writing
-from olcl_gym.metrics import Metric
+
+if TYPE_CHECKING:
+    from olcl_gym.metrics import Metric
 
 _INDEX = "index.json"  # the tasks that hold each scenario
 _ROWS_AT_ONCE = 16_384
-# Which item of the source a row's scene is, in numbers and in words, and what `traces` recorded.
+# Columns that the episode table leaves out: the scene's index and location in the source, and what
+# `traces.record_origin` and `traces.record` returned.
 _PRIVATE = [("item", pa.int64()), ("source", pa.string()), ("origin", pa.binary()), ("trace", pa.binary())]
 
 
-def table_schema(metrics: Sequence[Metric]) -> pa.Schema:
+def table_schema(metrics: Sequence["Metric"]) -> pa.Schema:
     """The columns of the episode table."""
     fixed = [(name, pa.int64() if name == "seed" else pa.string()) for name in COLUMNS]
     measured = [(each.name, pa.string() if each.kind == "text" else pa.float64()) for each in metrics]
@@ -37,6 +40,7 @@ def save_part(folder: Path, task: int, outcome: Outcome, schema: pa.Schema) -> N
     rows = pa.array(outcome.rows, pa.struct([*schema, *_PRIVATE]), from_pandas=True)
     batch = pa.RecordBatch.from_struct_array(rows)
     batch = batch.replace_schema_metadata({"unreadable": json.dumps(outcome.unreadable)})
+    (folder / PARTS).mkdir(exist_ok=True)
     with (
         writing(_path(folder, task)) as file,
         pa.CompressedOutputStream(file, "zstd") as stream,
@@ -45,20 +49,34 @@ def save_part(folder: Path, task: int, outcome: Outcome, schema: pa.Schema) -> N
         writer.write_batch(batch)
 
 
-def finished_tasks(folder: Path, tasks: int) -> dict[int, int]:
-    """The number of rows of each task that is saved intact, and whose episodes all ran."""
-    rows = {}
+def saved_tasks(folder: Path, tasks: int) -> tuple[dict[int, int], set[int]]:
+    """How many episodes ran in each task that is saved intact, and the tasks in which nothing went wrong."""
+    ran, whole = {}, set()
     for task in range(tasks):
         with contextlib.suppress(OlclError):
-            statuses = read_part(folder, task)["status"].to_pylist()
-            if set(statuses) <= {"ok"}:
-                rows[task] = len(statuses)
-    return rows
+            part = read_part(folder, task)
+            ran[task] = part["status"].to_pylist().count(OK)
+            if ran[task] == len(part) and not _unreadable(part):
+                whole.add(task)
+    return ran, whole
+
+
+def with_saved_rows(folder: Path, task: int, outcome: Outcome) -> Outcome:
+    """A task's new outcome, in which each episode that had already run keeps its saved row."""
+    saved = {episode_of(row): row for row in read_part(folder, task).to_pylist()}
+    rows = {episode_of(row): row for row in outcome.rows}
+    if saved.keys() - rows.keys():  # a scene could not be read this time
+        return Outcome(list(saved.values()), _unreadable(read_part(folder, task)))
+    rows |= {episode: row for episode, row in saved.items() if row["status"] == OK}
+    return Outcome(list(rows.values()), outcome.unreadable)
 
 
 def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
     """One scenario's rows in a finished run, with their traces and without their metrics."""
-    tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
+    try:
+        tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
+    except (OSError, ValueError) as error:
+        raise damaged(folder, folder / PARTS / _INDEX) from error
     columns = [*COLUMNS, *(name for name, _ in _PRIVATE)]
     parts = (read_part(folder, task).select(columns) for task in tasks)
     rows = [row for part in parts for row in part.to_pylist() if row["scenario_id"] == scenario_id]
@@ -91,7 +109,7 @@ class _Scenes:
 
     def add(self, task: int, part: pa.Table) -> pa.Table:
         """Note a part's scenes, and return it without the duplicates."""
-        self.unreadable += json.loads(part.schema.metadata[b"unreadable"])
+        self.unreadable += _unreadable(part)
         columns = (part[name].to_pylist() for name in ("scenario_id", "item", "source"))
         for scenario_id, item, source in dict.fromkeys(zip(*columns, strict=True)):
             first_item, first_source = self._first.setdefault(scenario_id, (item, source))
@@ -116,8 +134,12 @@ def read_part(folder: Path, task: int) -> pa.Table:
         part = pa.ipc.open_stream(stream.read()).read_all()
         part.validate(full=True)
     except (OSError, pa.ArrowException) as error:
-        raise OlclError(f"{path} is missing or damaged. Run the same `olcl eval` command again.") from error
+        raise damaged(folder, path) from error
     return part
+
+
+def _unreadable(part: pa.Table) -> list[dict[str, str]]:
+    return json.loads(part.schema.metadata[b"unreadable"])
 
 
 def _grouped(parts: Iterator[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:

@@ -6,7 +6,7 @@ from typing import Any
 # One episode: COLUMNS, the metrics by name, and optionally "trace", from `traces.record`.
 Row = dict[str, Any]
 
-
+OK = "ok"  # the status of an episode that ran to its end
 COLUMNS = ("policy", "mode", "scenario_id", "seed", "status", "error", "plan_source", "tags")
 
 
@@ -16,3 +16,8 @@ class Outcome:
 
     rows: list[Row]
     unreadable: list[dict[str, str]] = dataclasses.field(default_factory=list)  # each a source and an error
+
+
+def episode_of(row: Row) -> tuple:
+    """What tells a row from the others of its task."""
+    return tuple(row.get(name) for name in ("item", "scenario_id", "policy", "mode", "seed"))

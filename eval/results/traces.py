@@ -1,10 +1,11 @@
-"""What a run keeps of each episode, so that the very drive can be shown again without the policy.
+"""What a run keeps of each episode, so that its drive can be shown again without the policy or the engine.
 
-The built-in engine is deterministic, so its episodes keep only what the policy decided, and baselines keep
-nothing. Whatever else moved the world is kept state by state. A checksum guards every replay.
+A trace is a line of JSON, and then the arrays that it lists. It names every state of the drive by track and
+step. A state that equals the scenario's log costs one bit, and the others are stored exactly, by `series`.
+Nothing in it depends on how the engine lays a scene out or moves it.
 """
 
-import dataclasses
+import hashlib
 import math
 import os
 from typing import Any
@@ -12,64 +13,182 @@ from typing import Any
 import numpy as np
 import orjson
 
-from olcl_gym.agents.baselines import baseline
-from olcl_gym.agents.rollout import drive_to_end, start
-from olcl_gym.conventions import DT, START_STEP, Array
-from olcl_gym.engine.settings import Settings
-from olcl_gym.envs.factory import make_simulator
+from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array
 from olcl_gym.errors import OlclError, ScenarioError
+from olcl_gym.eval.results import series
+from olcl_gym.kernels.geometry import set_heading
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.kernels.records import STATE
 from olcl_gym.scenarios import Scenario, check_scenario, codec, open_scenarios
+from olcl_gym.scenarios.readers.formats import READER_VERSION, READING_AS
+from olcl_gym.scenarios.scenario import Tracks
+from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.prepare import prepare
-from olcl_gym.sim.scene import Scene
 
-BASELINE, COMMANDS, STATES = "baseline", "commands", "states"
-_TOLERANCE = 0.01  # m: another processor may round differently
-_WORDS = STATE.itemsize // 4
+_FIELDS = ("x", "y", "z", "heading", "vx", "vy", "length", "width", "height", "kind")  # of a stored state
+_EGO_TRACK = 0
+# What the digest of a scenario covers. Fields that a later release adds stay out, so that runs still open.
+_DIGESTED = {
+    "tracks": {"kinds": "u1", "valid": "?", "scored": "?"}
+    | dict.fromkeys(("position", "heading", "velocity", "size"), "<f4"),
+    "map": {"kinds": "u1", "ids": "<i8", "points": "<f4", "speed_limits": "<f4"}
+    | dict.fromkeys(("starts", "successors", "stop_lanes"), "<i4"),
+    "lights": {"lane_ids": "<i8", "stop_points": "<f4", "states": "u1"},
+    "route": {"points": "<f4"},
+}
 
 
 def record(drive: Drive, *, scenario: bool = False) -> bytes:
     """One episode as bytes. With `scenario`, they hold the scenario too, for a row that has no origin."""
-    arrays = {
-        "commands": drive.commands,
-        "ego": drive.ego.view("u1"),
-        "light_states": drive.scene.light_states,
+    log, steps = drive.scenario.tracks, len(drive.ego)
+    head = {
+        "start_step": START_STEP,
+        "track": _EGO_TRACK,
+        "last_step": drive.last_step,
+        "mode": drive.mode,
+        "horizon": drive.horizon,
+        "live": drive.live,
+        "traced": drive.traced,
     }
+    arrays = {"commands": series.compress(drive.commands)}
+    arrays["ego_differs"], arrays["ego"] = _differences(drive.ego, np.arange(steps + 1), log)
+    if drive.states is not drive.scene.states:  # otherwise the others are the whole log
+        arrays["frame_sizes"] = np.diff(drive.frame_starts).astype("<i4")
+        arrays["tracks"] = drive.states["track"].astype("<i2")
+        arrays["others_differ"], arrays["others"] = _differences(drive.states, drive.frame_starts, log)
     if drive.planned is not None:
-        arrays["planned"] = drive.planned
-    if drive.plan_starts is not None:
-        arrays["plan_starts"] = drive.plan_starts
-    if drive.states is not drive.scene.states:
-        tracks, starts = drive.states["track"], drive.frame_starts
-        # Whoever keeps to the log becomes zeros, which take no room once compressed.
-        changes = drive.states.view("u4").reshape(-1, _WORDS) ^ _logged(drive.scene, tracks, starts)
-        arrays |= {"tracks": tracks, "frame_starts": starts, "changes": changes.T}
+        starts = drive.plan_starts
+        starts = np.arange(START_STEP, drive.last_step, PLAN_EVERY) if starts is None else starts
+        head["plans"] = drive.planned.shape
+        arrays |= {
+            "plan_starts": starts.astype("<i4"),
+            "plans": series.compress(drive.planned.reshape(-1, 3)),
+        }
+    if drive.scene.light_states.tobytes() != drive.scenario.lights.states.tobytes():
+        arrays["light_states"] = drive.scene.light_states  # a live simulator wrote its own
     if scenario:
-        arrays["scenario"] = np.frombuffer(codec.encode(drive.scenario), "u1")
-    head = {"kind": STATES, "live": drive.live, "traced": drive.traced}
-    return _pack(head | {"check": _checksum(drive)}, arrays)
+        head["digest"], arrays["scenario"] = digest(drive.scenario), _encoded(drive.scenario)
+    return pack(head, arrays)
+
+
+def replay(trace: bytes, scenario: Scenario) -> Drive:
+    """The drive that `record` was given, in the scenario that `scenario_of` returns."""
+    head, arrays = unpack(trace)
+    if (head["start_step"], head["track"]) != (START_STEP, _EGO_TRACK):
+        raise OlclError(
+            f"The drive in {scenario.id} takes over track {head['track']} at step {head['start_step']}, "
+            "which this release cannot show. Use the release that wrote the run."
+        )
+    scene, log, steps = prepare(scenario, head["live"]), scenario.tracks, head["last_step"] + 1
+    if "light_states" in arrays:
+        scene.light_states[...] = arrays["light_states"]
+    ego_tracks = np.full(steps, head["track"])
+    ego = _states(ego_tracks, np.arange(steps), arrays["ego_differs"], arrays["ego"], log)
+    states, frame_starts = scene.states, scene.frame_starts
+    if (sizes := arrays.get("frame_sizes")) is not None:
+        frame_starts, at_steps = np.append(0, np.cumsum(sizes)), np.repeat(np.arange(len(sizes)), sizes)
+        states = _states(arrays["tracks"], at_steps, arrays["others_differ"], arrays["others"], log)
+    planned = plan_starts = None
+    if shape := head.get("plans"):
+        planned = series.expand(arrays["plans"], shape[0] * shape[1], 3).reshape(shape)
+        plan_starts = arrays["plan_starts"].astype(np.int64)
+    return Drive(
+        scene,
+        head["mode"],
+        ego,
+        states,
+        frame_starts,
+        series.expand(arrays["commands"], head["last_step"], 3),
+        planned,
+        head["horizon"],
+        traced=head["traced"],
+        plan_starts=plan_starts,
+    )
 
 
 def record_origin(scenario: Scenario, origin: tuple[str, int] | None) -> bytes:
-    """Where a scenario is stored, or all of it if it is only in memory."""
+    """A scenario's digest, and where it is stored, or all of it if it is only in memory."""
+    head = {"digest": digest(scenario), "reader_version": READER_VERSION}
     if origin is None:
-        return _pack({}, {"scenario": np.frombuffer(codec.encode(scenario), "u1")})
-    return _pack({"item": origin[1]}, {"location": np.frombuffer(os.fsencode(origin[0]), "u1")})
+        return pack(head, {"scenario": _encoded(scenario)})
+    return pack(head | {"item": origin[1]}, {"location": np.frombuffer(os.fsencode(origin[0]), "u1")})
 
 
-def scenario_of(data: bytes, scenario_id: str) -> Scenario:
-    """The scenario that `record_origin`, or `record` with `scenario`, was given."""
-    head, arrays = _unpack(data)
-    if "scenario" in arrays:
-        scenario = codec.decode(scenario_id, arrays["scenario"].tobytes())
-        check_scenario(scenario)
-        return scenario
-    location = os.fsdecode(arrays["location"].tobytes())
+def holds_scenario(trace: bytes) -> bool:
+    """Whether `record` was asked to keep the scenario."""
+    return "scenario" in unpack(trace)[1]
+
+
+def scenario_of(origin: bytes, scenario_id: str, scenarios: Any = None) -> Scenario:
+    """The scenario that `record_origin`, or `record` with `scenario`, was given. Refuses a changed one.
+
+    Args:
+        origin: What either returned.
+        scenario_id: The scenario's id.
+        scenarios: Where to look for it, if not where the run read it.
+    """
+    head, arrays = unpack(origin)
+    token = READING_AS.set(head.get("reader_version", 1))  # version 1 runs do not say
+    try:
+        if scenarios is not None:
+            source = open_scenarios(scenarios)
+            scenario = source[source.find(scenario_id)]
+        elif "scenario" in arrays:
+            scenario = codec.decode(scenario_id, arrays["scenario"].tobytes())
+            check_scenario(scenario)
+        else:
+            scenario = _read_again(os.fsdecode(arrays["location"].tobytes()), head["item"], scenario_id)
+    finally:
+        READING_AS.reset(token)
+    now = digest(scenario)
+    if changed := [part for part, before in head.get("digest", {}).items() if now[part] != before]:
+        raise ScenarioError(
+            f"The drive in {scenario_id} no longer comes out as it was scored: the scenario's "
+            f"{' and '.join(changed)} changed after the run. Say where the original is, or evaluate again."
+        )
+    return scenario
+
+
+def digest(scenario: Scenario) -> dict[str, str]:
+    """A hash of each part of a scenario. The map is simplified first, as it is in a packed store."""
+    parts = scenario.tracks, simplify(scenario.road_map), scenario.lights, scenario.route
+    hashes = {}
+    for (name, fields), part in zip(_DIGESTED.items(), parts, strict=True):
+        content = hashlib.sha256()
+        for field, dtype in fields.items():
+            array = np.ascontiguousarray(getattr(part, field), dtype)
+            content.update(repr(array.shape).encode())
+            content.update(array.data)
+        hashes[name] = content.hexdigest()[:16]
+    return hashes
+
+
+def pack(head: dict[str, Any], arrays: dict[str, Array]) -> bytes:
+    """JSON values and named arrays, as bytes."""
+    layout = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+    text = orjson.dumps(head | {"arrays": layout}, option=orjson.OPT_APPEND_NEWLINE)
+    return b"".join([text, *(array.tobytes() for array in arrays.values())])
+
+
+def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
+    """What `pack` was given."""
+    text, _, body = data.partition(b"\n")
+    head, arrays, at = orjson.loads(text), {}, 0
+    for name, (dtype, shape) in head["arrays"].items():
+        arrays[name] = np.frombuffer(body, dtype, math.prod(shape), at).reshape(shape).copy()
+        at += arrays[name].nbytes
+    return head, arrays
+
+
+def _encoded(scenario: Scenario) -> Array:
+    return np.frombuffer(codec.encode(scenario), "u1")
+
+
+def _read_again(location: str, item: int, scenario_id: str) -> Scenario:
     try:
         source = open_scenarios(location)
-        if head["item"] < len(source) and (scenario := source[head["item"]]).id == scenario_id:
+        if item < len(source) and (scenario := source[item]).id == scenario_id:
             return scenario
         return source[source.find(scenario_id)]
     except ScenarioError as error:
@@ -79,89 +198,68 @@ def scenario_of(data: bytes, scenario_id: str) -> Scenario:
         ) from error
 
 
-def replay(data: bytes, scenario: Scenario, settings: Settings, seed: int) -> Drive:
-    """The drive that `record` was given. `settings` are the run's, in the episode's mode."""
-    head, arrays = _unpack(data)
-    scene = prepare(scenario, head["live"], version_1=head["kind"] != STATES)
-    if head["kind"] == STATES:
-        drive = _from_states(arrays, scene, settings)
-    elif head["kind"] == COMMANDS:
-        drive = _from_commands(arrays, scene, settings, seed)
-    else:
-        policy = baseline(head["baseline"])
-        simulator = make_simulator(dataclasses.replace(settings, **policy.env_settings))
-        drive_to_end(simulator, policy, [scene], seed)
-        drive = simulator.drive(0)
-    if drive is None or not np.allclose(_checksum(drive), head["check"], rtol=0, atol=_TOLERANCE):
-        raise OlclError(
-            f"The drive in {scenario.id} no longer comes out as it was scored: the scenario or olcl-gym "
-            "has changed since the run. Use the versions in its run.json, or evaluate again."
-        )
-    return dataclasses.replace(drive, traced=head["traced"])
+def _differences(states: Array, frame_starts: Array, log: Tracks) -> tuple[Array, Array]:
+    """A bit for each state that differs from the log, and those states, compressed track by track."""
+    differs, values = np.empty(len(states), bool), np.empty((len(states), len(_FIELDS)), np.float32)
+    columns: tuple = log.kinds, log.position, log.heading, log.velocity, log.size
+    # One layout and writability, whatever the reader made, keeps the kernel to one compilation.
+    columns = tuple(each if each.flags.carray else each.copy() for each in columns)
+    count = _find_differences(states, frame_starts, columns, differs, values)
+    order = np.argsort(states["track"][differs], kind="stable")
+    return np.packbits(differs), series.compress(values[:count].take(order, axis=0))
 
 
-def _from_commands(arrays: dict[str, Array], scene: Scene, settings: Settings, seed: int) -> Drive:
-    simulator = make_simulator(dataclasses.replace(settings, observation="none"))
-    start(simulator, [scene], seed)
-    no_vectors = np.empty((0, SIZE), np.float32)
-    for command in arrays["commands"][START_STEP:]:
-        simulator.world.command[0] = command
-        simulator.backend.step(simulator, no_vectors)
-    return dataclasses.replace(simulator.drive(0), planned=arrays.get("planned"))
+@kernel
+def _find_differences(
+    states: Array, frame_starts: Array, columns: tuple, differs: Array, values: Array
+) -> int:
+    """Mark the states that differ from the log, copy their `_FIELDS` to `values`, and count them."""
+    kinds, position, heading, velocity, size = columns
+    count = 0
+    for step in range(len(frame_starts) - 1):
+        for index in range(frame_starts[step], frame_starts[step + 1]):
+            state = states[index]
+            track = state.track
+            differs[index] = not (
+                0 <= track < len(kinds)
+                and step < heading.shape[1]
+                and state.x == position[track, step, 0]
+                and state.y == position[track, step, 1]
+                and state.z == position[track, step, 2]
+                and state.heading == heading[track, step]
+                and state.vx == velocity[track, step, 0]
+                and state.vy == velocity[track, step, 1]
+                and state.length == size[track, step, 0]
+                and state.width == size[track, step, 1]
+                and state.height == size[track, step, 2]
+                and state.kind == kinds[track]
+            )
+            if differs[index]:
+                row = values[count]
+                row[0], row[1], row[2], row[3] = state.x, state.y, state.z, state.heading
+                row[4], row[5], row[6], row[7] = state.vx, state.vy, state.length, state.width
+                row[8], row[9] = state.height, state.kind
+                count += 1
+    return count
 
 
-def _from_states(arrays: dict[str, Array], scene: Scene, settings: Settings) -> Drive | None:
-    if arrays["light_states"].shape != scene.light_states.shape:
-        return None
-    scene.light_states[...] = arrays["light_states"]  # a live simulator wrote its own
-    states, starts = scene.states, arrays.get("frame_starts", scene.frame_starts)
-    if "changes" in arrays:
-        words = _logged(scene, arrays["tracks"], starts) ^ arrays["changes"].T
-        states = np.ascontiguousarray(words).ravel().view(STATE)
-    ego, horizon = arrays["ego"].view(STATE), round(settings.horizon / DT)
-    return Drive(
-        scene,
-        settings.mode,
-        ego,
-        states,
-        starts,
-        arrays["commands"],
-        arrays.get("planned"),
-        horizon,
-        plan_starts=arrays.get("plan_starts"),
+def _states(tracks: Array, steps: Array, bits: Array, data: Array, log: Tracks) -> Array:
+    """The states of these tracks at these steps, from the log and from what `_differences` returned."""
+    differs = np.unpackbits(bits, count=len(tracks)).astype(bool)
+    values, at = np.empty((len(tracks), len(_FIELDS)), np.float32), (tracks[~differs], steps[~differs])
+    values[~differs] = np.column_stack(
+        [log.position[at], log.heading[at], log.velocity[at], log.size[at], log.kinds[at[0]]]
     )
+    stored = np.flatnonzero(differs)[np.argsort(tracks[differs], kind="stable")]
+    values[stored] = series.expand(data, len(stored), len(_FIELDS))
+    states = np.zeros(len(tracks), STATE)
+    _set_headings(states, values[:, _FIELDS.index("heading")].copy())
+    for name, column in zip((*_FIELDS, "track"), (*values.T, tracks), strict=True):
+        states[name] = column
+    return states
 
 
-def _logged(scene: Scene, tracks: Array, frame_starts: Array) -> Array:
-    """The log's state, as (n, _WORDS) uint32, for each of a drive's. Any will do where the log has none."""
-    if not len(scene.states):
-        return np.zeros((len(tracks), _WORDS), "u4")
-    steps = np.repeat(np.arange(len(frame_starts) - 1), np.diff(frame_starts))
-    places = scene.state_at.take(tracks.astype(int) * scene.state_at.shape[1] + steps, mode="clip")
-    return scene.states.view("u4").reshape(-1, _WORDS).take(places, axis=0, mode="clip")
-
-
-def _checksum(drive: Drive) -> list[float]:
-    """Where the ego, its log, the others and the first plan end up."""
-    ego, logged = drive.ego[-1].item(), drive.scene.log[drive.scene.log_end].item()
-    others = drive.frame(drive.last_step)
-    spread = sum(others["x"].tolist()) + sum(others["y"].tolist())
-    planned = (
-        drive.planned[0, -1, :2].tolist() if drive.planned is not None and len(drive.planned) else [0, 0]
-    )
-    return [drive.last_step, *ego[:2], *logged[:2], spread, *planned]
-
-
-def _pack(head: dict[str, Any], arrays: dict[str, Array]) -> bytes:
-    layout = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
-    text = orjson.dumps(head | {"arrays": layout}, option=orjson.OPT_APPEND_NEWLINE)
-    return b"".join([text, *(array.tobytes() for array in arrays.values())])
-
-
-def _unpack(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
-    text, _, body = data.partition(b"\n")
-    head, arrays, at = orjson.loads(text), {}, 0
-    for name, (dtype, shape) in head["arrays"].items():
-        arrays[name] = np.frombuffer(body, dtype, math.prod(shape), at).reshape(shape).copy()
-        at += arrays[name].nbytes
-    return head, arrays
+@kernel
+def _set_headings(states: Array, headings: Array) -> None:
+    for index in range(len(states)):
+        set_heading(states[index], headings[index])

@@ -17,16 +17,18 @@ from typing import Any
 from tqdm import tqdm
 
 import olcl_gym
+from olcl_gym.agents.user_code import user_modules
 from olcl_gym.backends import BACKENDS
 from olcl_gym.conventions import MODES
 from olcl_gym.errors import OlclError, ScenarioError, SettingsError, check_choice, check_count
 from olcl_gym.eval.results import parts
 from olcl_gym.eval.results.finished_run import Results, load_run
-from olcl_gym.eval.results.folder import abandon, claim, write_info
-from olcl_gym.eval.results.rows import Outcome
-from olcl_gym.eval.run.fingerprint import changed_modules, fingerprint, user_modules
+from olcl_gym.eval.results.folder import RUN_FOLDER
+from olcl_gym.eval.results.rows import OK, Outcome
+from olcl_gym.eval.run import resuming
 from olcl_gym.eval.run.job import Job, Work, chosen_modes, chosen_seeds, listed, named_policies
 from olcl_gym.eval.run.logged_scenes import SceneWork
+from olcl_gym.files import Claim, claim
 from olcl_gym.metrics import METRIC_VERSION
 
 # Backends that bring their own episodes: each is a `Work`, made from the `Job`.
@@ -70,7 +72,7 @@ def evaluate(
         modes: Any of "open_loop", "nonreactive" and "reactive".
         backend: "builtin", "waymax" or "bench2drive".
         seeds: How many times to drive each scene, or the seeds themselves.
-        out: The run folder, which must be new or empty. By default nothing is saved.
+        out: The run folder. One that holds a run needs `resume` or `overwrite`. By default nothing is saved.
         metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
         traffic: Who drives the others in `reactive`, as for an env.
         horizon: Seconds over which open loop scores a plan.
@@ -85,7 +87,7 @@ def evaluate(
         timeout: Seconds after which a policy that has not returned an action fails its episode.
         gpus_per_worker: The GPUs that each worker gets. A fraction lets several workers share one.
         resume: Go on with the run that `out` holds, if any, and retry its episodes that failed to run.
-        overwrite: Replace the run that `out` holds.
+        overwrite: Replace the run that `out` holds, once the new one is under way.
         report: Whether `out` also gets the report and TensorBoard's logs.
         videos: How many videos those get.
         progress: Whether to show a progress bar, and print the summary.
@@ -113,15 +115,8 @@ def evaluate(
     work = _work_for(job, workers, ray)
     scratch = tempfile.TemporaryDirectory(prefix="olcl-run-") if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
-    with claim(folder, _describe(job, work), resume, overwrite) as info:
-        if changed := changed_modules(info["modules"]):
-            raise SettingsError(f"{folder} holds another run: {', '.join(changed)} changed.")
-        _run(work, folder, progress)
-        scenes = parts.join_parts(folder, work.tasks, parts.table_schema(work.metrics), with_csv=not scratch)
-        if not scenes["scenarios"]:
-            abandon(folder)
-            raise ScenarioError(f"No scenario could be read. {scenes['unreadable'][0]['error']}")
-        write_info(folder, info | scenes | {"complete": True})
+    with claim(folder, RUN_FOLDER, resume, overwrite) as claimed:
+        _Run(claimed, job, work, is_kept=not scratch).complete(progress)
         results = load_run(folder)
         if progress:
             print(results, flush=True)
@@ -141,55 +136,107 @@ def _work_for(job: Job, workers: int | None, ray: str | None) -> Work:
     return pkgutil.resolve_name(OWN_EPISODES[job.backend])(job)
 
 
-def _describe(job: Job, work: Work) -> dict[str, Any]:
-    """What run.json says from the start."""
-    used = {name: importlib.metadata.version(name) for name in _LIBRARIES if name in sys.modules}
-    metrics = [dataclasses.asdict(metric) for metric in work.metrics]
-    ours = {"olcl-gym's version": olcl_gym.__version__, "the metric version": METRIC_VERSION}
-    return {
-        "metric_version": METRIC_VERSION,
-        "settings": job.as_json(),
-        "versions": {"olcl-gym": olcl_gym.__version__, "python": platform.python_version(), **used},
-        "identity": ours
-        | work.identity
-        | {
-            f"the policy {name}": fingerprint(job.policies[name], each)
-            for name, each in work.policies.items()
+class _Run:
+    """Saves the outcomes of a job's tasks in its folder, and joins them into the table.
+
+    A new run is under way once an episode has run. Until then its outcomes wait in memory, and the run that
+    it is to replace stays whole.
+    """
+
+    def __init__(self, claimed: Claim, job: Job, work: Work, is_kept: bool) -> None:
+        self._claim, self._folder, self._job, self._work = claimed, claimed.folder, job, work
+        self._is_kept, self._is_under_way = is_kept, bool(claimed.resumed)
+        self._schema, self._lock = parts.table_schema(work.metrics), threading.Lock()
+        self._waiting: dict[int, Outcome] = {}
+        self._ran: dict[int, int] = {}  # of the resumed run's tasks, how many episodes ran
+        self._done: set[int] = set()
+        if claimed.resumed:
+            resuming.check_same_run(claimed, job, work)
+            self._ran, self._done = parts.saved_tasks(self._folder, work.tasks)
+        self._info = claimed.resumed or self._description()
+        self._has_users_code, self._imported = is_kept and bool(resuming.users_parts(job, work)), 0
+        self._note_modules()
+
+    def complete(self, progress: bool) -> None:
+        """Do the tasks that the folder lacks, or in which something failed, and write the table."""
+        if self._ran and progress:
+            episodes = sum(self._ran.values())
+            print(f"{self._folder} already holds {episodes:,} episodes of this run.", file=sys.stderr)
+        with _noting_ctrl_c():
+            can_repeat = self._job.backend not in OWN_EPISODES
+            resuming.check_same_rows(self._claim, self._job, self._work, self._ran, can_repeat)
+        try:
+            self._drive(progress)
+            if missing := self._work.tasks - len(self._done):
+                raise OlclError(f"{missing:,} of {self._work.tasks:,} parts of the run are not done.")
+            if not self._is_under_way and not any(outcome.rows for outcome in self._waiting.values()):
+                raise ScenarioError(f"No scenario could be read. {self._waiting[0].unreadable[0]['error']}")
+            self._save_waiting()
+            scenes = parts.join_parts(self._folder, self._work.tasks, self._schema, with_csv=self._is_kept)
+            RUN_FOLDER.write(self._folder, self._info | scenes | {"complete": True})
+        except OlclError as error:
+            if self._is_kept and self._is_under_way and "--resume" not in str(error):
+                error.args = (
+                    f"{error} What was saved is kept: to go on, run the same command with --resume.",
+                )
+            raise
+
+    def _description(self) -> dict[str, Any]:
+        """What run.json says from the start."""
+        used = {name: importlib.metadata.version(name) for name in _LIBRARIES if name in sys.modules}
+        return {
+            "complete": False,
+            "metric_version": METRIC_VERSION,
+            "settings": self._job.as_json(),
+            "versions": {"olcl-gym": olcl_gym.__version__, "python": platform.python_version(), **used},
+            "identity": resuming.identity(self._job, self._work),
+            "modules": {},
+            "metrics": [dataclasses.asdict(metric) for metric in self._work.metrics],
         }
-        | {"the list of metrics": " ".join(each["name"] for each in metrics)},
-        "modules": user_modules(),
-        "metrics": metrics,
-    }
 
-
-def _run(work: Work, folder: Path, progress: bool) -> None:
-    """Do the tasks that the folder does not have yet."""
-    schema, rows = parts.table_schema(work.metrics), parts.finished_tasks(folder, work.tasks)
-    if rows and progress:
-        print(f"{folder} already holds {sum(rows.values()):,} episodes of this run.", file=sys.stderr)
-    bar = tqdm(
-        total=work.episodes,
-        initial=sum(rows.values()),
-        unit=" episodes",
-        disable=not progress,
-        mininterval=0.1 if sys.stderr.isatty() else 5,
-    )
-    lock = threading.Lock()
-
-    def save(task: int, outcome: Outcome) -> None:
-        if interrupted.is_set():
-            raise KeyboardInterrupt
-        with lock:
-            parts.save_part(folder, task, outcome, schema)
-            rows[task] = len(outcome.rows)
-            bar.update(rows[task])
-
-    with bar, _noting_ctrl_c() as interrupted:
-        work.run([task for task in range(work.tasks) if task not in rows], save, folder)
-    if missing := work.tasks - len(rows):
-        raise OlclError(
-            f"{missing:,} of {work.tasks:,} parts of the run are not done. Run the same command with --resume."
+    def _drive(self, progress: bool) -> None:
+        bar = tqdm(
+            total=self._work.episodes,
+            initial=sum(self._ran[task] for task in self._done),
+            unit=" episodes",
+            disable=not progress,
+            mininterval=0.1 if sys.stderr.isatty() else 5,
         )
+
+        def save(task: int, outcome: Outcome) -> None:
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+            with self._lock:
+                is_retry = task in self._ran
+                self._waiting[task] = (
+                    parts.with_saved_rows(self._folder, task, outcome) if is_retry else outcome
+                )
+                if self._is_under_way or any(row["status"] == OK for row in outcome.rows):
+                    self._save_waiting()
+                self._done.add(task)
+                bar.update(len(outcome.rows))
+
+        with bar, _noting_ctrl_c() as interrupted:
+            self._work.run(
+                [task for task in range(self._work.tasks) if task not in self._done], save, self._folder
+            )
+
+    def _save_waiting(self) -> None:
+        known = len(self._info["modules"])
+        self._note_modules()
+        if not self._is_under_way:
+            self._claim.replace(self._info)
+            self._is_under_way = True
+        elif len(self._info["modules"]) > known:
+            RUN_FOLDER.write(self._folder, self._info)
+        while self._waiting:
+            parts.save_part(self._folder, *self._waiting.popitem(), self._schema)
+
+    def _note_modules(self) -> None:
+        """Add the user's modules imported since the last call. A policy may import more while it drives."""
+        if self._has_users_code and self._imported != len(sys.modules):
+            self._imported = len(sys.modules)
+            self._info["modules"] = user_modules() | self._info["modules"]
 
 
 @contextlib.contextmanager

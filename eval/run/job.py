@@ -26,7 +26,7 @@ MOST_SEEDS = 1000
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """The arguments of `evaluate` that decide what is in the table, checked. It describes them."""
+    """The checked arguments of `evaluate` that say what to drive and how. `evaluate` describes each."""
 
     policies: Mapping[str, Any]  # by name, as the user gave them, with log_replay
     scenarios: Any
@@ -59,7 +59,7 @@ class Job:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether the ego's commands are all that it takes to drive an episode again."""
+        """Whether the built-in engine moves everyone else, with one of its own traffic models."""
         return self.backend == "builtin" and isinstance(self.traffic, str)
 
     def baseline(self, name: str) -> str:

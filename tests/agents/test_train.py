@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import signal
@@ -17,6 +18,8 @@ from olcl_gym.agents.training import Training, run, train
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.cli import app
 from olcl_gym.metrics import FAMILIES
+from olcl_gym.scenarios import pack_scenarios
+from tests.eval.run.samples import files_in
 
 QUICK = {
     "ppo": {"steps": 512, "envs": 4, "hyperparameters": {"batch_size": 64, "n_epochs": 1}},
@@ -31,9 +34,11 @@ def two_checkpoints(monkeypatch):
     monkeypatch.setattr(run, "CHECKPOINT_COUNT", 2)
 
 
-def quick(algorithm, scenes, out, overwrite=False, **changes):
+def quick(algorithm, scenes, out, resume=False, overwrite=False, device="auto", **changes):
     training = Training(algorithm, scenes, **{"held_out": 2, **QUICK[algorithm], **changes})
-    return train(training, out, overwrite=overwrite, video=False, progress=False)
+    return train(
+        training, out, resume=resume, overwrite=overwrite, device=device, video=False, progress=False
+    )
 
 
 def weights(file):
@@ -63,7 +68,7 @@ def test_an_interrupted_run_is_saved_resumed_and_evaluated(scenes, tmp_path, mon
     assert (stopped.finished, stopped.steps) == (False, steps // 4) and signal.getsignal(number) == handler
     early = weights(stopped.model)
 
-    done = quick(algorithm, scenes, tmp_path)
+    done = quick(algorithm, scenes, tmp_path, resume=True)
     assert (done.finished, done.steps) == (True, steps) and not torch.equal(early, weights(done.model))
     assert [file.stem for file in (tmp_path / "checkpoints").iterdir()] == [str(steps // 2)]
     table = olcl_gym.evaluate({"new": tmp_path}, scenes[-2:], metrics="realism", progress=False).episodes
@@ -87,7 +92,9 @@ def test_resumed_cloning_ends_as_an_unbroken_run_does(scenes, tmp_path, monkeypa
     whole = quick("bc", scenes, tmp_path / "whole")
     interrupt_at(monkeypatch, 200)
     assert not quick("bc", scenes, tmp_path / "broken").finished
-    assert torch.equal(weights(quick("bc", scenes, tmp_path / "broken").model), weights(whole.model))
+    assert torch.equal(
+        weights(quick("bc", scenes, tmp_path / "broken", resume=True).model), weights(whole.model)
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "bc"])
@@ -122,19 +129,53 @@ def test_cloning_beats_going_straight_on(scenes, tmp_path, action):
     assert error < 0.5 * table.query("policy == 'constant_velocity'")["ade"].mean()
 
 
-def test_a_folder_is_never_harmed_by_mistake(scenes, tmp_path):
-    model = quick("bc", scenes, tmp_path).model
-    (tmp_path / "notes.txt").write_text("mine")
-    saved = weights(model)
+def test_only_the_same_run_is_resumed_and_only_on_request(scenes, tmp_path):
+    pack_scenarios(scenes[:4], tmp_path / "scenes" / "a.olcl")
+    folder, out = tmp_path / "scenes", tmp_path / "run"
+    saved = weights(quick("bc", folder, out).model)
+    with pytest.raises(SettingsError, match=r"already holds a run.*--resume"):
+        quick("bc", folder, out)
     with pytest.raises(SettingsError, match=r"seed was 0, and is now 1.*--overwrite"):
-        quick("bc", scenes, tmp_path, seed=1)
+        quick("bc", folder, out, resume=True, seed=1)
+    assert torch.equal(weights(quick("bc", folder, out, resume=True).model), saved)
+    assert quick("bc", folder, out, resume=True, steps=1024, device="cpu").steps == 1024
+    pack_scenarios(scenes[4:], folder / "b.olcl")
+    with pytest.raises(SettingsError, match="the scenarios changed"):
+        quick("bc", folder, out, resume=True, steps=2048)
+
+
+def test_a_changed_reward_function_is_refused(scenes, tmp_path, monkeypatch):
+    def paying(weight):
+        return lambda progress: {"progress": weight * progress}
+
+    def train_for(reward):
+        return quick("dqn", scenes, tmp_path / "run", resume=True, steps=8, reward=reward)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "reward_helper.py").write_text("LIMIT = 1")
+    importlib.import_module("reward_helper")
+    assert train_for(paying(1)).finished and train_for(paying(1)).finished
+    with pytest.raises(SettingsError, match="the reward function changed"):
+        train_for(paying(2))
+    (tmp_path / "reward_helper.py").write_text("LIMIT = 2")
+    with pytest.raises(SettingsError, match=r"reward_helper\.py changed"):
+        train_for(paying(1))
+
+
+def test_a_folder_is_never_harmed_by_mistake(scenes, tmp_path):
+    quick("bc", scenes, tmp_path)
+    mine = {"notes.txt", "checkpoints/best.pt", "checkpoints/256_best.pt", "tensorboard/notes.txt"}
+    for name in mine:
+        (tmp_path / name).write_text("mine")
+    before = files_in(tmp_path)
     with pytest.raises(SettingsError, match="Unknown ppo hyperparameter 'speed'"):
         quick("ppo", scenes, tmp_path, overwrite=True, hyperparameters={"speed": 1})
-    assert torch.equal(weights(quick("bc", scenes, tmp_path).model), saved)
-    assert quick("bc", scenes, tmp_path, steps=1024).steps == 1024
+    with pytest.raises(SettingsError, match="must return a dict"):
+        quick("ppo", scenes, tmp_path, overwrite=True, reward=lambda progress: progress)
+    assert files_in(tmp_path) == before
 
     quick("ppo", scenes, tmp_path, overwrite=True)
-    assert not model.exists() and (tmp_path / "notes.txt").read_text() == "mine"
+    assert before.keys() & files_in(tmp_path).keys() == mine | {"training.json"}
     (tmp_path / "training.json").unlink()
     with pytest.raises(SettingsError, match="no training folder"):
         quick("ppo", scenes, tmp_path, overwrite=True)
@@ -166,6 +207,8 @@ def test_the_command_trains_and_says_what_to_do_next(tmp_path, monkeypatch):
         ("bc --reward carl", "bc has no use for reward"),
         ("bc --observation bev", "bc observation"),
         ("bc --set batch_size=big", "batch_size must be a number"),
+        ("bc --device gpu", "cannot use the device 'gpu'"),
+        ("ppo --device cuda:99", "cannot use the device"),
         ("ppo --mode open_loop", "nonreactive, reactive"),
         ("ppo --reward colision=-1", "Unknown metric"),
         ("ppo --set batch_size=1", "PPO refuses"),

@@ -68,6 +68,12 @@ def saved_parts(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("drives/*.zst")}
 
 
+def files_in(folder):
+    """The contents of each file but the lock, by relative path."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
 def noisy(observation):
     return np.random.normal(0, [0.3, 0.01])
 

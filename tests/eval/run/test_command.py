@@ -56,6 +56,8 @@ def test_the_exit_status_tells_what_went_wrong(olcl, store, tmp_path):
     status, output = olcl("--scenarios", "bad.pkl", "--scenarios", store, "--policy", "brake", *common)
     assert status == 1 and "bad.pkl" in output
     status, output = olcl("--scenarios", store, "--policy", "math:sqrt", *common)
-    assert status == 2 and "--overwrite" in output
+    assert status == 2 and "--resume" in output and "--overwrite" in output
+    status, output = olcl("--scenarios", store, "--policy", "math:sqrt", "--resume", *common)
+    assert status == 2 and "holds another run: policies was" in output
     status, output = olcl("--scenarios", store, "--policy", "math:sqrt", "--overwrite", *common)
     assert status == 1 and "6 with status policy_error" in output

@@ -184,6 +184,9 @@ def test_a_drive_is_refused_once_its_scene_has_moved_or_changed(tmp_path):
         ({"seeds": [-1]}, "seeds must be"),
         ({"limit": 0}, "limit must be"),
         ({"workers": 1.5}, "workers must be"),
+        ({"timeout": 0}, "timeout must be"),
+        ({"gpus_per_worker": -1}, "gpus_per_worker must be"),
+        ({"resume": True, "overwrite": True}, "not both"),
         ({"metrics": "safty"}, "Unknown metric"),
         ({"traffic": "imd"}, "Unknown traffic"),
         ({"backend": "carla"}, "Unknown backend"),
@@ -212,6 +215,6 @@ class Routes(Work):
 
 def test_a_backend_can_bring_its_own_episodes(monkeypatch, tmp_path):
     monkeypatch.setitem(runner.OWN_EPISODES, "routes", "tests.eval.run.test_evaluate:Routes")
-    with pytest.raises(OlclError, match="1 of 2 parts"):
+    with pytest.raises(OlclError, match=r"1 of 2 parts.*--resume"):
         run([], "builtin", backend="routes", out=tmp_path)
-    assert run([], "builtin", backend="routes", out=tmp_path).episodes["ade"].tolist() == [0, 1]
+    assert run([], "builtin", backend="routes", out=tmp_path, resume=True).episodes["ade"].tolist() == [0, 1]
