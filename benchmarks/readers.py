@@ -1,5 +1,7 @@
 """How fast scenes are opened, read and packed. Reading includes the checks, the route and the tags."""
 
+import dataclasses
+import itertools
 import os
 import tempfile
 import time
@@ -10,8 +12,18 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import DATA, REAL_SET, Result, real_scenarios, seconds
-from olcl_gym.scenarios import ScenarioSource, check_scenario, open_scenarios, pack_scenarios
+from olcl_gym.scenarios import (
+    ScenarioSource,
+    Track,
+    check_scenario,
+    make_scenario,
+    open_scenarios,
+    pack_scenarios,
+    viewpoints,
+)
 from olcl_gym.scenarios.codec import encode
+from olcl_gym.scenarios.details import with_drivable_areas, with_lane_details
+from olcl_gym.scenarios.store import write_store
 
 WOMD_VALIDATION = 44_000  # scenes
 
@@ -44,6 +56,29 @@ def _store(folder: Path) -> Iterator[Result]:
     yield Result("Check a scene with its full map", 1000 * taken / len(scenes), "ms")
 
 
+def _details() -> Iterator[Result]:
+    scenes = real_scenarios()
+    for name, derive in (("lane details", with_lane_details), ("drivable areas", with_drivable_areas)):
+        derive(scenes[0].road_map)
+        taken = seconds(lambda derive=derive: [derive(scene.road_map) for scene in scenes], repeats=1)
+        yield Result(f"Derive a scene's {name}", 1000 * taken / len(scenes), "ms")
+    yield Result("Make a viewpoint of a scene in memory", _ms_per_scene(viewpoints(scenes[:20]), 1), "ms")
+
+
+def _large_store(folder: Path) -> Iterator[Result]:
+    path, small = folder / "large.olcl", make_scenario("small", Track.straight(0, 0, 10))
+    payloads = [encode(dataclasses.replace(small, tags=scene.tags)) for scene in real_scenarios()]
+    ids = [f"{index:016x}" for index in range(WOMD_VALIDATION)]
+    with path.open("wb") as stream:
+        write_store(stream, zip(ids, itertools.cycle(payloads)))
+    for name, work in (
+        ("Open", lambda: len(open_scenarios(path))),
+        ("Choose a tag in", lambda: open_scenarios(path).filter(tags="left_turn")),
+        ("Choose 11,000 ids in", lambda: open_scenarios(path).filter(ids=ids[::4])),
+    ):
+        yield Result(f"{name} a store of {WOMD_VALIDATION:,} scenes", 1000 * seconds(work), "ms")
+
+
 def _large_folder(folder: Path) -> Iterator[Result]:
     original = folder / "original"
     original.write_bytes(min(REAL_SET.iterdir()).read_bytes())
@@ -59,6 +94,8 @@ def _large_folder(folder: Path) -> Iterator[Result]:
 def run() -> Iterator[Result]:
     """Every reader's figures."""
     yield from _formats()
+    yield from _details()
     with tempfile.TemporaryDirectory() as scratch:
         yield from _store(Path(scratch))
+        yield from _large_store(Path(scratch))
         yield from _large_folder(Path(scratch))

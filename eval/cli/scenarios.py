@@ -13,55 +13,64 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List scenes, or pack them for fast reading.", no_args_is_help=True)
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help='Files, folders, globs, URLs, or "builtin[:train]".')
+    list[str],
+    typer.Argument(
+        metavar="PATH...", help='Files, folders, globs, URLs, "builtin[:train]" or "viewpoints:PATH".'
+    ),
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes that read. Default: one for each core.")]
-_ROW = "{id:<40} {steps:>5} {objects:>7} {lights:>6} {drive_m:>7} {route:<8} {tags}"
+Tags = Annotated[list[str] | None, typer.Option("--tag", help="Only scenes with this tag. May be repeated.")]
+Ids = Annotated[
+    Path | None,
+    typer.Option("--ids", metavar="FILE", help="Only scenes whose ids this text or CSV file lists."),
+]
 
 
 @app.command("list")
 def list_scenes(
     scenarios: Sources,
-    tag: Annotated[list[str] | None, typer.Option(help="Only scenes with this tag. May be repeated.")] = None,
+    tags: Tags = None,
+    ids: Ids = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after listing this many.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object on each line.")] = False,
     workers: Workers = None,
 ) -> None:
-    """Read and check every scene, and print a line for each. The exit status is 1 if any is unreadable."""
+    """Read and check scenes, and print a line for each. The exit status is 1 if any is unreadable."""
     import orjson
 
     from olcl_gym.errors import ScenarioError
-    from olcl_gym.scenarios import open_scenarios
+    from olcl_gym.scenarios import choose, open_scenarios
     from olcl_gym.scenarios.scanning import scan
+    from olcl_gym.scenarios.store import Store
 
     source = open_scenarios(scenarios)
-    if not as_json:
-        typer.echo(
-            _ROW.format_map({name: name for name in "id steps objects lights drive_m route tags".split()})
-        )
-    ids: Counter[str] = Counter()
-    tags: Counter[str] = Counter()
-    listed = unreadable = 0
+    # Only a store knows its tags without reading. Other scenes are chosen below, so that --limit stops early.
+    is_packed = all(isinstance(part, Store) for part in source.parts)
+    source = choose(source, tags if is_packed else None, ids)
+    id_counts: Counter[str] = Counter()
+    tag_counts: Counter[str] = Counter()
+    rows, unreadable = [], 0
     for index, row in enumerate(scan(source, _describe, workers or (1 if limit else _cores()))):
         if isinstance(row, ScenarioError):
             unreadable += 1
             typer.echo(f"unreadable: {row}", err=True)
             continue
-        ids[row["id"]] += 1
-        tags.update(row["tags"])
-        if set(tag or ()) <= set(row["tags"]):
-            line = _ROW.format_map({**row, "tags": " ".join(row["tags"])}).rstrip()
-            typer.echo(orjson.dumps({**row, "location": source.locate(index)}).decode() if as_json else line)
-            if (listed := listed + 1) == limit:
+        id_counts[row["id"]] += 1
+        tag_counts.update(row["tags"])
+        if set(tags or ()) <= set(row["tags"]):
+            rows.append(row)
+            if as_json:
+                typer.echo(orjson.dumps({**row, "location": source.locate(index)}).decode())
+            if len(rows) == limit:
                 break
-    repeated = ids.total() - len(ids)
+    if rows and not as_json:
+        typer.echo(_table(rows))
+    read, repeated = id_counts.total(), id_counts.total() - len(id_counts)
     typer.echo(
-        f"{listed:,} listed, {ids.total():,} read, {unreadable:,} unreadable, {repeated:,} repeated ids",
-        err=True,
+        f"{len(rows):,} listed, {read:,} read, {unreadable:,} unreadable, {repeated:,} repeated ids", err=True
     )
-    typer.echo(
-        "tags: " + (", ".join(f"{name} {count:,}" for name, count in tags.most_common()) or "none"), err=True
-    )
+    counts = ", ".join(f"{name} {count:,}" for name, count in tag_counts.most_common())
+    typer.echo(f"tags: {counts or 'none'}", err=True)
     raise typer.Exit(1 if unreadable else 0)
 
 
@@ -70,12 +79,15 @@ def pack(
     scenarios: Sources,
     out: Annotated[str, typer.Option(help="The file to write.")] = "scenes.olcl",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing store.")] = False,
+    tags: Tags = None,
+    ids: Ids = None,
     workers: Workers = None,
 ) -> None:
     """Convert scenes to one file that reads fast. The exit status is 1 if any is unreadable and left out."""
-    from olcl_gym.scenarios import pack_scenarios
+    from olcl_gym.scenarios import choose, pack_scenarios
 
-    report = pack_scenarios(scenarios, out, workers=workers or _cores(), overwrite=overwrite, progress=True)
+    source = choose(scenarios, tags, ids)
+    report = pack_scenarios(source, out, workers=workers or _cores(), overwrite=overwrite, progress=True)
     problems = {"unreadable": report.unreadable, "repeated": report.repeated, "renamed": report.renamed}
     for label, messages in problems.items():
         for message in messages:
@@ -90,12 +102,22 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _table(rows: list[dict]) -> str:
+    import pandas as pd
+
+    from olcl_gym.eval.terminal import table
+
+    frame = pd.DataFrame(rows).set_index("id").rename_axis(columns="id")
+    return table(
+        frame.assign(drive_m=frame["drive_m"].map("{:.1f}".format), tags=frame["tags"].map(" ".join))
+    )
+
+
 def _describe(scenario: "Scenario") -> dict:
-    from olcl_gym.conventions import START_STEP
     from olcl_gym.kernels.polylines import arc_lengths
 
-    tracks = scenario.tracks
-    path = tracks.position[0, START_STEP:][tracks.valid[0, START_STEP:]]
+    tracks, start = scenario.tracks, scenario.start_step
+    path = tracks.position[0, start:][tracks.valid[0, start:]]
     return {
         "id": scenario.id,
         "steps": scenario.num_steps,

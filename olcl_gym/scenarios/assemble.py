@@ -174,6 +174,13 @@ def join_lines(lines: Sequence[Array]) -> tuple[Array, list[int]]:
     return np.concatenate([np.empty((0, 3), np.float32), *lines]), counts
 
 
+def cut_log(tracks: Tracks, lights: Lights, steps: slice) -> tuple[Tracks, Lights]:
+    """Views of the tracks and the lights at some steps only."""
+    names = ("position", "heading", "velocity", "size", "valid")
+    tracks = dataclasses.replace(tracks, **{name: getattr(tracks, name)[:, steps] for name in names})
+    return tracks, dataclasses.replace(lights, states=lights.states[steps])
+
+
 def known_codes(codes: ArrayLike, known: type[ObjectKind | LightState | StaticKind], default: int) -> Array:
     """Codes as uint8, with `default` for those that are not members of `known`."""
     return np.where(np.isin(codes, list(known)), codes, default).astype(np.uint8, order="C")
@@ -185,12 +192,8 @@ def _closed(ring: Array) -> Array:
 
 def _logged_tags(tracks: Tracks, road_map: RoadMap, lights: Lights, course: Course, start: int) -> list[str]:
     """The tags that the log earns from `start` on. `derive_tags` expects exactly a second of history."""
-    kept = slice(start - START_STEP, None)
-    states = {
-        name: getattr(tracks, name)[:, kept] for name in ("position", "heading", "velocity", "size", "valid")
-    }
-    lights = dataclasses.replace(lights, states=lights.states[kept])
-    return derive_tags(dataclasses.replace(tracks, **states), road_map, lights, course)
+    tracks, lights = cut_log(tracks, lights, slice(start - START_STEP, None))
+    return derive_tags(tracks, road_map, lights, course)
 
 
 def _link_indices(links: Array, ids: Array, sources: Array, targets: Array) -> Array:

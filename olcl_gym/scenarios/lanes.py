@@ -29,10 +29,12 @@ class Leg:
 
 
 class Lanes:
-    """The lanes for cars, and after them any paths that came with the scene."""
+    """The lanes of some kinds, by default those for cars, followed by any paths that came with the scene."""
 
-    def __init__(self, road_map: RoadMap, paths: Sequence[Array] = ()) -> None:
-        is_lane = np.isin(road_map.kinds, CAR_LANES)
+    def __init__(
+        self, road_map: RoadMap, paths: Sequence[Array] = (), kinds: Sequence[int] = CAR_LANES
+    ) -> None:
+        is_lane = np.isin(road_map.kinds, kinds)
         counts = np.diff(road_map.starts)
         points = np.concatenate(
             [road_map.points.compress(is_lane.repeat(counts), axis=0), *paths], dtype=float
@@ -49,7 +51,7 @@ class Lanes:
         self.first = self.last - pieces  # (L,)
         self.lane = np.repeat(np.arange(len(pieces)), pieces + 1)  # (S,) each sample's lane
         share = (np.arange(len(self.lane)) - self.first[self.lane]) / pieces[self.lane]
-        # Just inside the ends, since the next lane's first point may lie at the same distance.
+        # Sample just inside the ends, where the next lane's first point may have the same arc length.
         at = (begins + 1e-6)[self.lane] + share * (lengths - 2e-6)[self.lane]
         self.points = interpolate(at, arcs, points) if len(at) else np.empty((0, 3))  # (S, 3) m
         steps = np.diff(self.points[:, :2], axis=0, append=np.zeros((1, 2)))
@@ -67,9 +69,9 @@ class Lanes:
         return np.flatnonzero((self._x > left) & (self._x < right) & (self._y > bottom) & (self._y < top))
 
     def follow(self, point: Array, direction: Array, sample: int, length: float, sign: int) -> list[Leg]:
-        """The legs that lead on from a point for `length` or more: forwards if `sign` is 1, or backwards.
+        """Follow lanes from a point for at least `length`, forwards if `sign` is 1 and backwards if -1.
 
-        They keep to the lane of `sample`, take the straightest way at forks, and go straight where lanes end.
+        The legs start in the lane of `sample`, take the straightest fork, and go straight where lanes end.
         """
         legs: list[Leg] = []
         direction, gap = sign * direction, np.zeros(3)
@@ -91,7 +93,7 @@ class Lanes:
         return [*legs, _straight(point, direction, length)]
 
     def _next(self, visited: list[int], point: Array, direction: Array, sign: int) -> int:
-        """The sample at which the straightest of the lanes that follow the last visited one begins."""
+        """Choose the straightest lane after the last visited one, and return the sample where it begins."""
         entries, exits = (self.first, self.last)[::sign]
         sources, targets = self._links.T[::sign]
         options = targets[sources == visited[-1]]
@@ -111,7 +113,7 @@ class Lanes:
     def _join(
         self, point: Array, direction: Array, sign: int, visited: list[int]
     ) -> tuple[int, float, Array]:
-        """The handiest sample of a lane that runs our way: which, how far ahead, and how far to the side."""
+        """Find the best place to join a lane going our way. Returns its sample, distance and offset."""
         samples = self.near(np.array([point[:2], point[:2] + _JOIN_AHEAD * direction]), _JOIN_ASIDE)
         offsets = self.points[samples] - point
         ahead, aside = in_frame(offsets, direction)

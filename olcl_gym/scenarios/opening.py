@@ -14,15 +14,18 @@ import numpy as np
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.check import check_scenario
 from olcl_gym.scenarios.files import file_parts
+from olcl_gym.scenarios.id_lists import read_ids
 from olcl_gym.scenarios.readers.formats import reading
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.source import Part, ScenarioSource
+from olcl_gym.scenarios.viewpoint import Viewpoints
 
 _One: TypeAlias = str | os.PathLike | Scenario | ScenarioSource
 Scenarios: TypeAlias = _One | Iterable[_One]
 
 BUILTIN_COUNTS = {"test": 200, "train": 2000}
 _BUILTIN = re.compile(r"builtin(?::(train|test)(?::([1-9]\d{0,8})(?::(\d{1,18}))?)?)?")
+_VIEWPOINTS = re.compile(r"viewpoints(?:@(\d{1,18}))?:(.*)", re.DOTALL)  # with @N, of scene N only
 
 
 def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
@@ -30,7 +33,8 @@ def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
 
     Args:
         scenarios: "builtin" or "builtin:SPLIT[:COUNT[:SEED]]", where the split is test or train; a file,
-            folder, glob or fsspec URL; a `Scenario`; a `ScenarioSource`; or a list of these.
+            folder, glob or fsspec URL; any of those after "viewpoints:"; a `Scenario`; a `ScenarioSource`;
+            or a list of these.
 
     Raises:
         ScenarioError: if a path does not exist or holds no scenario files.
@@ -43,6 +47,27 @@ def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
     return ScenarioSource(parts)
 
 
+def viewpoints(scenarios: Scenarios) -> ScenarioSource:
+    """A source with each moving vehicle of each scene as the ego, if its log can be followed.
+
+    Each viewpoint has its own route and tags, the id PARENT@TRACK, and its scene's id as `parent`. The scenes
+    are read once to count their viewpoints, when the first viewpoint or the length is asked for.
+    """
+    return ScenarioSource([Viewpoints(open_scenarios(scenarios))])
+
+
+def choose(
+    scenarios: Scenarios, tags: Sequence[str] | None = None, ids_file: str | os.PathLike | None = None
+) -> ScenarioSource:
+    """Open scenes as a command's `--tag` and `--ids` ask: those with all the tags and an id in the file."""
+    source = open_scenarios(scenarios)
+    if ids_file is not None:
+        ids = read_ids(ids_file)
+        with reading(os.fspath(ids_file)):
+            source = source.filter(ids=ids)
+    return source.filter(tags=tags or None)
+
+
 def _parts(scenarios: Scenarios) -> Iterator[Part]:
     if isinstance(scenarios, ScenarioSource):
         yield from scenarios.parts
@@ -50,6 +75,9 @@ def _parts(scenarios: Scenarios) -> Iterator[Part]:
         yield _Objects([scenarios])
     elif isinstance(scenarios, str) and scenarios.partition(":")[0] == "builtin":
         yield _Builtin.parse(scenarios)
+    elif isinstance(scenarios, str) and (match := _VIEWPOINTS.fullmatch(scenarios)):
+        source = open_scenarios(match[2])
+        yield Viewpoints(source if match[1] is None else source[int(match[1]) : int(match[1]) + 1])
     elif isinstance(scenarios, str | os.PathLike):
         yield from file_parts(os.fspath(scenarios))
     elif isinstance(scenarios, Iterable) and not isinstance(scenarios, bytes | dict):
@@ -64,7 +92,7 @@ def _parts(scenarios: Scenarios) -> Iterator[Part]:
 
 @dataclasses.dataclass(frozen=True)
 class _Builtin(Part):
-    """The generated suite. It is imported on first use, since it builds on this package."""
+    """The generated suite. It is imported on first use, so that reading files does not load it."""
 
     split: str
     count: int

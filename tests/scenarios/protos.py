@@ -13,7 +13,10 @@ MESSAGES = {
     "Track": "1:id:int32 2:type:int32 3:states:*State",
     "Signal": "1:lane:int64 2:state:int32 3:stop_point:Point",
     "Signals": "1:lane_states:*Signal",
-    "Lane": "1:speed_limit_mph:double 2:type:int32 8:points:*Point 10:exit_lanes:+int64",
+    "Lane": "1:speed_limit_mph:double 2:type:int32 8:points:*Point 10:exit_lanes:+int64 "
+    "11:left_neighbours:*Neighbour 13:left_boundaries:*Boundary",
+    "Neighbour": "1:feature:int64",
+    "Boundary": "1:start:int32 2:end:int32 3:feature:int64 4:type:int32",
     "Line": "1:type:int32 2:points:*Point",
     "Sign": "1:lanes:*int64 2:position:Point",
     "Polygon": "1:points:*Point",

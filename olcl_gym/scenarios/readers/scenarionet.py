@@ -6,9 +6,9 @@ import numpy as np
 
 from olcl_gym.conventions import DT, LANES, POLYGONS, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import ScenarioError
-from olcl_gym.kernels.polylines import in_frame
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import MPH, assemble, join_lines, stack_map
+from olcl_gym.scenarios.outlines import NO_BORDER, split_outline
 from olcl_gym.scenarios.readers.data_pickle import load_data, to_array, to_list
 from olcl_gym.scenarios.readers.formats import Names
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, StaticKind, Tracks
@@ -53,7 +53,6 @@ _LIGHT_STATES = Names(
 )
 # These data sets have flat maps, in which a third column is a heading.
 _FLAT_DATA_SETS = Names({"nuscenes": "nuscenes", "nuplan": "nuplan"})
-_NO_BORDER = np.empty((0, 3))
 
 
 def read_scenarionet(payload: bytes) -> Scenario:
@@ -182,12 +181,12 @@ def _road_map(features: dict, numbers: _Numbers, flat: bool) -> RoadMap:
             or float(feature.get("speed_limit_kmh") or 0) / 3.6
         )
         links += [(ids[-1], numbers[target]) for target in to_list(targets)]
-        left = right = _NO_BORDER
+        left = right = NO_BORDER
         if kind in LANES:
             for side, pairs in beside.items():
                 pairs += [(ids[-1], neighbour) for neighbour in _neighbours(feature.get(side) or ())]
             if "polygon" in feature:
-                left, right = _borders(lines[-1], _points(to_array(feature["polygon"]), flat))
+                left, right = split_outline(lines[-1], _points(to_array(feature["polygon"]), flat))
         left_borders.append(left)
         right_borders.append(right)
         points += len(lines[-1]) + len(left) + len(right)
@@ -211,28 +210,6 @@ def _road_map(features: dict, numbers: _Numbers, flat: bool) -> RoadMap:
 def _neighbours(entries: Any) -> list[str]:
     """The ids in WOMD's records of neighbours. Other converters' plain lists may hold any parallel lane."""
     return [_text(entry["feature_id"]) for entry in to_list(entries) if isinstance(entry, dict)]
-
-
-def _borders(centre: Array, outline: Array) -> tuple[Array, Array]:
-    """Split a lane's polygon into its left and right borders, at the sides nearest to the lane's ends."""
-    if len(outline) > 1 and (outline[0] == outline[-1]).all():
-        outline = outline[:-1]
-    if len(centre) < 2 or len(outline) < 4 or not np.isfinite(outline).all():
-        return _NO_BORDER, _NO_BORDER
-    following = np.roll(outline, -1, axis=0)
-    _, swept = in_frame(following - outline[0], outline - outline[0])
-    if swept.sum() < 0:  # make it anticlockwise, so that the right border follows the entry
-        outline, following = following[::-1], outline[::-1]
-    middles, sides = (outline + following) / 2, following - outline
-    ends = []
-    for point, onward in ((centre[0], centre[1] - centre[0]), (centre[-1], centre[-2] - centre[-1])):
-        along, aside = in_frame(sides, onward)
-        distances = np.where(aside < -np.abs(along), np.linalg.norm(middles - point, axis=1), np.inf)
-        if np.isinf(distances.min()):
-            return _NO_BORDER, _NO_BORDER
-        ends.append(int(distances.argmin()))
-    right, left = np.split(np.roll(outline, -ends[0] - 1, axis=0), [(ends[1] - ends[0]) % len(outline)])
-    return (left[::-1], right) if min(len(left), len(right)) > 1 else (_NO_BORDER, _NO_BORDER)
 
 
 def _lights(signals: dict, steps: int, numbers: _Numbers, flat: bool) -> Lights:

@@ -9,6 +9,8 @@ from olcl_gym.kernels.records import STATE
 
 REAR_AXLE = 1.461  # m behind the centre
 MARGIN = 0.25  # m that any two objects keep between them; the ego keeps half of it from the kerb
+# The suite's own limits, which are tighter than nuPlan's. Changing them changes which scenes are generated.
+_MAX_BRAKING, _MAX_ACCELERATION, _MAX_JERK = 3.7, 2.3, 3.5  # m/s², m/s², m/s³
 
 
 def is_safe(poses: Array, actors: Array, kerbs: list[Array]) -> bool:
@@ -26,7 +28,7 @@ def is_gentle(drive: Array) -> bool:
     # nuPlan moves the acceleration from the rear axle to the centre in a way that adds these terms.
     felt = accel[1:-1] + REAR_AXLE * (turning[1:] ** 2 + (turning[1:] - turning[:-1]) / DT)
     swing = np.abs(felt[10:] - felt[:-10])  # in one second
-    return bool(felt.min() > -3.7 and felt.max() < 2.3 and swing.max() < 3.5)
+    return bool(felt.min() > -_MAX_BRAKING and felt.max() < _MAX_ACCELERATION and swing.max() < _MAX_JERK)
 
 
 def _boxes(centres: Array, tangents: Array, length: Array, width: Array | float) -> Array:
