@@ -66,7 +66,7 @@ def prop_extent(box: Box) -> Sequence[float]:
     """
     if version_1.in_use():
         return box["extent"]
-    pitch, roll, yaw = box.get("extent_rotation", box["rotation"])
+    pitch, roll, yaw = box["extent_rotation" if "extent_rotation" in box else "rotation"]
     signs = np.array([(x, y, 1) for x in (1, -1) for y in (1, -1)])
     shapes = signs * box["extent"] @ pose_matrix(0, 0, 0, roll, pitch, yaw)[:3, :3]
     usual = math.atan(CAR_PROPORTIONS if box["class"] == "vehicle" else 1)
@@ -126,9 +126,11 @@ class Follower:
 
     def _extent(self, id: str, box: Box) -> Sequence[float]:
         """A prop keeps its first extent, since CARLA does not update it when the prop is knocked over."""
-        if box["type_id"].startswith(PROP) and id not in self._prop_extents:
+        if not box["type_id"].startswith(PROP):
+            return box["extent"]
+        if id not in self._prop_extents:
             self._prop_extents[id] = prop_extent(box)
-        return self._prop_extents.get(id, box["extent"])
+        return self._prop_extents[id]
 
 
 def stack_frames(frames: Sequence[Array], ids: Sequence[str]) -> Tracks:

@@ -227,7 +227,7 @@ class Sensor(Actor):
             return [SimpleNamespace(frame=frame, actor=car, other_actor=other) for other in hit]
         if self.type_id == "sensor.camera.rgb":
             # Blue tells the cameras apart, and green tells the time.
-            height, width = int(self.attributes["image_size_y"]), int(self.attributes["image_size_x"])
+            height, width = (int(float(self.attributes[f"image_size_{axis}"])) for axis in "yx")
             # Large images stay as they were, so that benchmarks time the bridge and not this.
             if self.pixels is None or width < 1000:
                 self.pixels = bytes([round(self.pose.rotation.yaw / 2) % 256, frame % 256, 200, 255]) * (
