@@ -29,9 +29,7 @@ class Moment:
     """A drive at one step."""
 
     plan: Array  # STATE, from its start on. Empty if there is none to show
-    ghost_step: (
-        int | None
-    )  # the step of the log that the ego, or in open loop the plan's end, is held against
+    ghost_step: int | None  # the step at which to outline the logged ego: now, or at the plan's end
     incidents: list[Incident]  # of the drive so far, or in open loop of this plan
     touched: int  # the track that the ego overlaps, or -1
     readings: dict[str, str]  # values with their units, by label
@@ -47,7 +45,7 @@ def moment_of(drive: Drive, step: int) -> Moment:
 def _closed_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
     signals = drive.shared(scored_paths).signals[0, : max(step - START_STEP, 0)]
     progress = signals["progress"].sum()
-    logged = step <= drive.scene.log_end and drive.scene.log_end > START_STEP
+    logged = step <= drive.scene.log_end and not drive.live
     readings |= {
         "from log": _amount(_distance(drive.ego[step], drive.scene.log[step]) if logged else math.nan, "m"),
         "progress": "-" if math.isnan(progress) else f"{min(max(0, progress), 1):.0%}",

@@ -3,14 +3,12 @@
 A pixel is a metre. Edges are anti-aliased, so that positions show to a fraction of that.
 """
 
-import math
-
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, norm, rotate_into, speed_of, to_frame
-from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.render.raster import Box, beyond_sides, columns_of, narrow, rows_of
+from olcl_gym.kernels.geometry import norm, on_same_level, rotate_into, speed_of, to_frame
+from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.render.raster import Box, beyond_sides, columns_of, rows_of
 from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
@@ -73,12 +71,16 @@ def _draw_route(scene: Scene, events: Record, ego: Record, step: int, layer: Arr
         if stop.light < 0:
             value = 0 if events.has_stopped and stop.arc <= events.arc + STOP_BEFORE else STOP_SIGN
         else:
-            state = scene.light_states[step, stop.light]
-            value = (
-                RED_LIGHT * is_red(state) + YELLOW_LIGHT * is_yellow(state) + GREEN_LIGHT * is_green(state)
-            )
+            value = _light_value(scene.light_states[step, stop.light])
         if -ROUTE_BEHIND < stop.arc - events.arc < ROUTE_AHEAD:
             _fill(layer, _box(ego, route_point(route, stop.arc), STOP_LENGTH, STOP_WIDTH), narrow(value))
+
+
+@inline
+def _light_value(state: int) -> int:
+    if is_red(state):
+        return RED_LIGHT
+    return YELLOW_LIGHT if is_yellow(state) else GREEN_LIGHT if is_green(state) else 0
 
 
 @inline
@@ -125,9 +127,7 @@ def _in_view(start: tuple[float, float], end: tuple[float, float]) -> bool:
 
 @inline
 def _on_level(rise: float, pixel: tuple[float, float]) -> bool:
-    return abs(rise) <= LEVEL_BAND + HILL_SLOPE * math.sqrt(
-        (pixel[0] - EGO_COLUMN) ** 2 + (pixel[1] - EGO_ROW) ** 2
-    )
+    return on_same_level(rise, norm(pixel[0] - EGO_COLUMN, pixel[1] - EGO_ROW))
 
 
 @inline
@@ -147,7 +147,7 @@ def _stroke(start: tuple[float, float], end: tuple[float, float], width: float) 
 
 @kernel
 def _fill(layer: Array, box: Box, value: float) -> None:
-    """Where shapes overlap, the higher value stays."""
+    """Draw a box on a layer. Where shapes overlap, the higher value stays."""
     (top, bottom), half = rows_of(box, SIDE), narrow(0.5)
     for row in range(top, bottom):
         left, right = columns_of(box, row, SIDE)

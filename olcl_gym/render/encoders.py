@@ -32,7 +32,7 @@ def mp4(frames: Iterable[Array], fps: float) -> bytes:
     """H.264 of one or more (H, W, 3) uint8 frames."""
     # Otherwise FFmpeg is started by a full fork, which is slow and can hang beside JAX's threads.
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
-    # FFmpeg and imageio read meaning into names, so they get none of the user's.
+    # FFmpeg and imageio take some file names for options or URLs, so they never see the user's.
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "video.mp4")
         options: dict[str, Any] = {
@@ -48,7 +48,7 @@ def mp4(frames: Iterable[Array], fps: float) -> bytes:
 
 
 def gif(frames: Iterable[Array], fps: float) -> bytes:
-    """A looping GIF of the same. One palette, no dithering and only what changes keep it small."""
+    """A looping GIF of such frames. To be small, it has one palette and stores only changed pixels."""
     frames = list(frames)
     palette = Image.new("P", (1, 1))
     palette.putpalette(colours := _palette(frames))

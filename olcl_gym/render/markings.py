@@ -7,9 +7,10 @@ import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, EDGES, START_STEP, Array
 from olcl_gym.conventions import FeatureKind as Kind
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND
+from olcl_gym.kernels.geometry import on_same_level
 from olcl_gym.render import theme
 from olcl_gym.render.shapes import boxes, directions_of, line, points_of, strokes
+from olcl_gym.scenarios.segments import segments_of
 from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.scene import Scene
 
@@ -52,19 +53,18 @@ class Pieces:
 def pieces_of(scene: Scene) -> Pieces:
     """Cut a scene's map into pieces."""
     road_map = simplify(scene.scenario.road_map)
-    points, heights = road_map.points[:, 0] + 1j * road_map.points[:, 1], road_map.points[:, 2]
-    features = np.repeat(np.arange(len(road_map.kinds)), np.diff(road_map.starts))
-    first = np.flatnonzero((np.diff(features) == 0) & (np.abs(np.diff(points)) > 1e-3))
-    on_level = _on_level(scene, points, heights)
-    kinds, on_level = road_map.kinds[features[first]], on_level[first] | on_level[first + 1]
-    return Pieces(points[first], points[first + 1], kinds, features[first], on_level)
+    segments = segments_of(road_map)
+    features, *points = segments.where(segments.lengths > 1e-3)
+    starts, ends = (part[:, 0] + 1j * part[:, 1] for part in points)
+    on_level = _on_level(scene, starts, points[0][:, 2]) | _on_level(scene, ends, points[1][:, 2])
+    return Pieces(starts, ends, road_map.kinds[features], features, on_level)
 
 
 def _on_level(scene: Scene, points: Array, heights: Array) -> Array:
+    """Whether each point is on the level of the nearest part of the route."""
     route = scene.route[:: -(-len(scene.route) // _LEVEL_SAMPLES)]
     distances = np.abs(points[:, None] - points_of(route))
-    rises = np.abs(heights - route["z"][distances.argmin(axis=1)])
-    return rises <= LEVEL_BAND + HILL_SLOPE * distances.min(axis=1)
+    return on_same_level.py_func(heights - route["z"][distances.argmin(axis=1)], distances.min(axis=1))
 
 
 def underlay(pieces: Pieces) -> Array:
@@ -102,7 +102,7 @@ def _painted_lines(pieces: Pieces, width: float) -> Iterator[Array]:
 
 
 def _dashes(starts: Array, ends: Array) -> tuple[Array, Array]:
-    """Dashes at even distances along pieces laid end to end."""
+    """Evenly spaced dashes along pieces of many separate lines, which are measured as if joined."""
     lengths = np.abs(ends - starts)
     arcs = np.append(0, np.cumsum(lengths))
     middles = np.arange(DASH_PERIOD / 2, arcs[-1], DASH_PERIOD)
@@ -149,6 +149,6 @@ def _stop_signs(scene: Scene) -> list[Array]:
 
 
 def _octagons(centres: Array, up: complex, width: float, colour: theme.Colour) -> list[Array]:
-    """Each is four bars, which join opposite sides."""
+    """Draw each octagon as four bars that join its opposite sides."""
     turns = np.exp(0.25j * np.pi * np.arange(4))
     return [boxes(centres, up * turn, width, width * np.tan(np.pi / 8), colour) for turn in turns]

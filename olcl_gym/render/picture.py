@@ -7,7 +7,7 @@ import numpy as np
 
 from olcl_gym.conventions import OPEN_LOOP, REACTIVE, START_STEP, Array, LightState
 from olcl_gym.errors import SettingsError
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND
+from olcl_gym.kernels.geometry import on_same_level
 from olcl_gym.render import theme
 from olcl_gym.render.annotations import Moment, moment_of
 from olcl_gym.render.backdrop import Backdrop
@@ -96,7 +96,7 @@ class Painter:
     def _tags(
         self, drive: Drive, step: int, moment: Moment, corner: complex
     ) -> list[tuple[float, float, str]]:
-        """Name the ghost, to the right of its box, once it has parted from the ego or the plan."""
+        """Label the logged ego's outline, to its right, once it has parted from the ego or the plan."""
         if moment.ghost_step is None:
             return []
         ghost, own = (
@@ -140,11 +140,11 @@ class Painter:
             reacting = (places >= 0) & (np.abs(points_of(frame) - points_of(logged)) > OFF_LOG)
             colours[reacting] = theme.REACTING
         colours[frame["track"] == moment.touched] = theme.RED
-        on_level = np.abs(frame["z"] - ego["z"]) <= LEVEL_BAND + HILL_SLOPE * distances
+        on_level = on_same_level.py_func(frame["z"] - ego["z"], distances)
         yield road_users(frame, colours, np.where(on_level, 1.0, 0.25))
 
     def _ego(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:
-        """The ghost, where the plan ends, and the ego."""
+        """The outline of the logged ego, that of the plan's last pose, and the ego itself."""
         if moment.ghost_step is not None:
             ghost = drive.scene.log[moment.ghost_step : moment.ghost_step + 1]
             yield outlines(ghost, theme.GHOST, 0, alpha=0.16)

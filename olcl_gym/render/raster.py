@@ -5,13 +5,11 @@ row = d x + e y + f. It may turn, flip and scale, but not shear. Pixel (0, 0) ha
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from olcl_gym.conventions import Array
-from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.jit import inline, kernel, narrow
 
 View = tuple[float, float, float, float, float, float]
 Box = tuple[float, float, float, float, float, float]  # px: x, y, cos, sin, half the length, half the width
@@ -20,7 +18,6 @@ Box = tuple[float, float, float, float, float, float]  # px: x, y, cos, sin, hal
 X, Y, COS, SIN, LENGTH, WIDTH, RADIUS, OUTLINE, RED, GREEN, BLUE, ALPHA, COLUMNS = range(13)
 
 # Pixel loops stay in single precision.
-narrow: Callable[[Any], float] = np.float32  # type: ignore[assignment]
 _ZERO, _HALF, _ONE = narrow(0), narrow(0.5), narrow(1)
 
 

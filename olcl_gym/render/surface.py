@@ -3,8 +3,8 @@
 import math
 
 from olcl_gym.conventions import Array
-from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.render.raster import blend, narrow
+from olcl_gym.kernels.jit import inline, kernel, narrow
+from olcl_gym.render.raster import blend
 
 GRID = 4  # px between the points at which the distance to the nearest edge is worked out
 REACH = 14.0  # m: further from every edge than this, only a lane shows that there is road

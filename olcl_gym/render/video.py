@@ -8,6 +8,7 @@ import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.files import writing
 from olcl_gym.render import encoders, theme
 from olcl_gym.render.picture import SIZE, Painter
 from olcl_gym.sim.drive import Drive
@@ -40,11 +41,12 @@ def drive_frames(
 
 
 def write_video(path: str | Path, frames: Iterable[Array], fps: float = FPS) -> Path:
-    """Write RGB frames as H.264 or as a GIF, by the name's ending. The file is written last."""
+    """Write RGB frames as H.264 or as a GIF, by the name's ending. A failure keeps any older file."""
     path = Path(path).expanduser()
     data = encode(frames, path.suffix.lower(), fps)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    with writing(path) as file:
+        file.write(data)
     return path
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from olcl_gym.conventions import DT, Array
 from olcl_gym.engine.simulator import Simulator
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import SettingsError, needing_extra
 from olcl_gym.render.picture import Painter
 
 
@@ -15,7 +15,7 @@ class Viewer:
         self._window = _Window() if render_mode == "human" else None
         self._painters: dict[int, Painter] = {}  # by env
 
-    def show(self, simulator: "Simulator", index: int) -> Array | None:
+    def show(self, simulator: Simulator, index: int) -> Array | None:
         """An RGB array of one env, or None after showing it in the window."""
         scene = simulator.scenes[index]
         if scene is None:
@@ -39,12 +39,8 @@ class _Window:
     """Shows frames no faster than real time. Once the user has closed it, the env runs on unseen."""
 
     def __init__(self) -> None:
-        try:
+        with needing_extra("display"):
             import pygame
-        except ImportError as error:
-            raise SettingsError(
-                "A window needs pygame. In your clone of olcl-gym, run `pip install '.[display]'`."
-            ) from error
         self._pygame: Any = pygame
         self._clock, self._dismissed = pygame.time.Clock(), False
 

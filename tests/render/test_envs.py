@@ -12,7 +12,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from olcl_gym.conventions import MODES
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.render import theme
 from olcl_gym.scenarios import Track
 from tests.helpers import road, scene
@@ -97,7 +97,7 @@ def test_the_window_shows_the_picture_and_can_be_closed_by_the_user():
 
 def test_a_window_without_pygame_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygame", None)
-    with pytest.raises(SettingsError, match=r"\.\[display\]"):
+    with pytest.raises(OlclError, match=r"\.\[display\]"):
         make(render_mode="human").reset()
 
 

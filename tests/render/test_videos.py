@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from olcl_gym.conventions import MODES
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.cli import main
 from olcl_gym.eval.videos import file_name
 from olcl_gym.render.picture import draw
@@ -105,6 +105,20 @@ def test_a_drive_that_ends_early_stays_on_show():
 def test_frames_must_be_rgb(tmp_path, frames):
     with pytest.raises(SettingsError, match="uint8"):
         write_video(tmp_path / "a.mp4", frames)
+
+
+def test_a_video_that_cannot_be_written_whole_keeps_the_older_one(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = write_video(tmp_path / "a.gif", [np.zeros((4, 4, 3), np.uint8)])
+    older, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    noise = np.random.default_rng(0).integers(0, 255, (3, 64, 64, 3), np.uint8)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # as on a full disk
+    try:
+        with pytest.raises(OlclError, match=r"Cannot write .*a\.gif"):
+            write_video(path, noise)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == older and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_gif_keeps_flat_colours_and_still_moments(tmp_path):
