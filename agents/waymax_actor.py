@@ -32,11 +32,11 @@ class ActorPolicy(Planner):
         self, actor: Any, params: Any = None, dynamics: Any = None, privileged: bool = True, seed: int = 0
     ) -> None:
         load_waymax()
-        from olcl_gym.backends.waymax.actor_state import Acting
+        from olcl_gym.backends.waymax.actor_state import CompiledActor
 
         self.privileged, self._seed = privileged, seed
-        self._acting = Acting(actor, params, dynamics, privileged)
-        self.env_settings = MappingProxyType({"action": self._acting.kind, "observation": "none"})
+        self._actor = CompiledActor(actor, params, dynamics, privileged)
+        self.env_settings = MappingProxyType({"action": self._actor.kind, "observation": "none"})
         self._episodes: dict[int, tuple[Array, Any]] = {}  # by env: slots by track, and what JAX carries
 
     def act(self, simulator: Simulator) -> Array:
@@ -50,7 +50,7 @@ class ActorPolicy(Planner):
             slots, carried = self._episodes[index]
             rows = np.zeros((SLOTS, COLUMNS), np.float32)
             write_frame(world.ego[index, step], simulator.frame(index), slots, rows)
-            carried, actions[index] = self._acting.act(carried, rows, step)
+            carried, actions[index] = self._actor.act(carried, rows, step)
             self._episodes[index] = slots, carried
         # Read only now, so that the device works through the batch without waiting.
         batch = np.zeros((simulator.num_envs, *(simulator.action.space.shape or ())), np.float32)
@@ -62,4 +62,4 @@ class ActorPolicy(Planner):
         scene = simulator.scenes[index]
         seed = zlib.crc32(f"{self._seed} {scene.scenario.id}".encode())
         slots = slots_of(relevant_tracks(scene.scenario.tracks, SLOTS), scene)
-        return slots, self._acting.start(scene.scenario, simulator.world.ego[index, : START_STEP + 1], seed)
+        return slots, self._actor.start(scene.scenario, simulator.world.ego[index, : START_STEP + 1], seed)

@@ -9,10 +9,12 @@ from waymax import datatypes
 
 from olcl_gym.conventions import START_STEP, Array, LightState
 from olcl_gym.errors import ScenarioError, SettingsError
+from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.scenarios.assemble import assemble
 from olcl_gym.scenarios.readers.sightings import lights_from_sightings
 from olcl_gym.scenarios.readers.womd_example import sampled_map
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Route, Scenario, Tracks
+from olcl_gym.scenarios.segments import Segments, segments_of
 from olcl_gym.waymax_state.tables import relevant_tracks
 
 # Waymax measures to the nearest point, so lines with longer gaps than WOMD's are filled in.
@@ -75,20 +77,20 @@ def from_state(state: datatypes.SimulatorState, ids: Sequence[str]) -> list[Scen
 
 def road_points(road_map: RoadMap) -> datatypes.RoadgraphPoints:
     """The map's points in order, each with the direction to the next of its feature, or zero."""
-    features = np.repeat(np.arange(len(road_map.kinds)), np.diff(road_map.starts))
-    xyz, directions, source = _sampled(road_map.points, road_map.starts[1:] - 1)
+    xyz, directions, features = _sampled(segments_of(road_map), road_map.points[road_map.starts[1:] - 1])
     return datatypes.RoadgraphPoints(
         **dict(zip(("x", "y", "z", "dir_x", "dir_y", "dir_z"), [*xyz.T, *directions.T], strict=True)),
-        types=road_map.kinds[features[source]].astype(np.int32),
-        ids=_numbers(road_map.ids.tolist())[features[source]],
+        types=road_map.kinds[features].astype(np.int32),
+        ids=_numbers(road_map.ids.tolist())[features],
         valid=np.ones(len(xyz), bool),
     )
 
 
 def route_path(route: Route, size: int | None = None) -> datatypes.Paths:
     """The route as one on-route path, padded or cut to `size` points."""
-    xyz = _sampled(route.points, np.array([-1]))[0][:size]
-    arcs = np.append(0, np.linalg.norm(np.diff(xyz, axis=0), axis=1).cumsum()).astype(np.float32)
+    segments = Segments(np.zeros(len(route.points) - 1, int), route.points[:-1], route.points[1:])
+    xyz = _sampled(segments, route.points[-1:])[0][:size]
+    arcs = arc_lengths(xyz).astype(np.float32)
     columns = dict(zip("xyz", xyz.T, strict=True), arc_length=arcs)
     columns |= {"ids": np.zeros(len(xyz), np.int32), "valid": np.ones(len(xyz), bool)}
     parts = {name: part[None] for name, part in padded(columns, size).items()}
@@ -100,16 +102,16 @@ def mean_sizes(tracks: Tracks) -> Array:
     return tracks.size.sum(axis=1, dtype=np.float64) / np.maximum(tracks.valid.sum(axis=1), 1)[:, None]
 
 
-def _sampled(points: Array, ends: Array) -> tuple[Array, Array, Array]:
-    """Lines that end at these indices, with gaps filled: points, directions, and the point each follows."""
-    spans = np.diff(points, axis=0, append=points[-1:])
-    spans[ends] = 0
-    lengths = np.linalg.norm(spans, axis=1)
+def _sampled(segments: Segments, last_points: Array) -> tuple[Array, Array, Array]:
+    """Each feature's points with wide gaps filled, their directions, and the feature of each."""
+    lengths = segments.lengths
     pieces = np.where(lengths > WIDEST_GAP, np.round(lengths / SPACING), 1).astype(np.int64)
-    source = np.repeat(np.arange(len(points)), pieces)
-    share = (np.arange(len(source)) - (pieces.cumsum() - pieces)[source]) / pieces[source]
-    xyz = (points[source] + share[:, None] * spans[source]).astype(np.float32)
-    return xyz, (spans / np.maximum(lengths, 1e-9)[:, None])[source], source
+    features, starts, ends = segments.split(pieces)
+    spans = np.concatenate([ends - starts, np.zeros_like(last_points)])
+    directions = spans / np.maximum(np.linalg.norm(spans, axis=1, keepdims=True), 1e-9)
+    features = np.append(features, np.arange(len(last_points)))
+    order = np.argsort(features, kind="stable")
+    return np.concatenate([starts, last_points])[order], directions[order], features[order]
 
 
 def _trajectory(tracks: Tracks, kept: Array) -> datatypes.Trajectory:

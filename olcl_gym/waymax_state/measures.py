@@ -53,7 +53,12 @@ def _room(count: int, least: int) -> int:
 
 
 def _rows(drive: Drive) -> tuple[Array, Array, Array]:
-    """For each step: the ego and its neighbours; the ego before and now; the log's start, now and end."""
+    """The rows that Waymax's metrics need at each step.
+
+    Returns:
+        The ego with its nearest neighbours; the ego at the previous step and at this one; and the logged
+        ego at its first step, at this one and at its last.
+    """
     tracks, steps = drive.scenario.tracks, np.arange(START_STEP + 1, drive.last_step + 1)
     slots = np.arange(max(len(tracks.ids), 1 + NEIGHBOURS))
     rows = np.zeros((drive.last_step + 1, len(slots), COLUMNS), np.float32)

@@ -99,7 +99,7 @@ def _write_track(scene: Scene, track: int, rows: Array) -> None:
         state, row = scene.states[scene.state_at[track, held]], rows[step]
         _write_row(state, row)
         arc = scene.waypoints[scene.waypoint_at[track, held]].arc if has_path else NO_PATH
-        coasted = max(step - last, 0) * DT * speed_of(state) * has_path
+        coasted = max(step - last, 0) * DT * speed_of(state) if has_path else 0.0
         row[X], row[Y] = state.x + coasted * state.cos, state.y + coasted * state.sin
         row[VALID], row[ARC] = step == held, arc + coasted
         row[LAST_ARC] = arc if step >= last else math.inf

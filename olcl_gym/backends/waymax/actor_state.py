@@ -17,7 +17,7 @@ from olcl_gym.waymax_state.convert import to_state
 from olcl_gym.waymax_state.from_rows import trajectory_of
 from olcl_gym.waymax_state.tables import SLOTS
 
-# WOMD's sizes, but for lights: here each has a row of its own for the whole scene.
+# These are WOMD's sizes, except that lights need more rows, since each keeps one for the whole scene.
 _padded_state = functools.partial(
     to_state, max_objects=SLOTS, max_points=30_000, max_lights=64, max_path_points=800
 )
@@ -33,8 +33,8 @@ class Carried(NamedTuple):
     key: jax.Array
 
 
-class Acting:
-    """An actor's two calls, compiled, with its actions turned into those of the kind `kind`."""
+class CompiledActor:
+    """An actor's `init` and `select_action`, jitted. Its actions are converted to our action kind `kind`."""
 
     def __init__(self, actor: agents.WaymaxActorCore, params: Any, model: Any, privileged: bool) -> None:
         self._actor, self._params, self._privileged = actor, jax.device_put(params), privileged

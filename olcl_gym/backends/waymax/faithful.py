@@ -1,10 +1,14 @@
 """The default reactive traffic: log playback, and Waymax's `IDMRoutePolicy` for whoever is disturbed.
 
-That policy tests every box against every other at every look-ahead point. So each driver is stepped in a
-scene of three, with the ego and the first other object in its way, and with settings from its own log.
+It shares its driving style, thresholds and look-ahead with `olcl_gym.sim.traffic`, but it is another model:
+Waymax's IDM ignores traffic lights and brakes without limit, and drivers are disturbed by a different test.
+
+Waymax's policy tests every box against every other at every look-ahead point. So each driver is stepped in
+a scene of three, with the ego and the first other object in its way, and with settings from its own log.
 Arrays of rows are (B, SLOTS, COLUMNS), and `logs` is (B, SLOTS, T, COLUMNS).
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -14,7 +18,17 @@ from waymax.utils import geometry
 
 from olcl_gym.backends.waymax.stepping import speed_of, step_egos, step_objects
 from olcl_gym.conventions import DT
-from olcl_gym.sim.traffic import CATCH_UP, HARDEST_BRAKING, OFF_PLACE, OFF_SPEED, SETTLING, STYLE
+from olcl_gym.kernels.geometry import on_same_level
+from olcl_gym.kernels.idm import look_ahead
+from olcl_gym.sim.traffic import (
+    CATCH_UP,
+    HARDEST_BRAKING,
+    OFF_PLACE,
+    OFF_SPEED,
+    SAFE_ARRIVAL,
+    SETTLING,
+    STYLE,
+)
 from olcl_gym.waymax_state.tables import (
     ARC,
     COLUMNS,
@@ -32,10 +46,10 @@ from olcl_gym.waymax_state.tables import (
 )
 
 WAYPOINTS = 14  # over one braking distance
-WATCH_STRIDE, WATCHES = 3, 14  # a replayed object watches where its log is at every third step for 4 s
-ARRIVAL_WATCHES = 4  # nobody appears who would meet a disturber within this many
+# To notice a disturber, a replayed object tests its own logged box at WATCHES steps, WATCH_STRIDE apart.
+WATCH_STRIDE, WATCHES = 3, 14
+ARRIVAL_WATCHES = math.ceil(SAFE_ARRIVAL / (WATCH_STRIDE * DT))  # that must be clear for an object to appear
 BACK_ON_PLACE, BACK_ON_SPEED = 0.05, 0.3  # m and m/s from its log at which a driver rejoins it
-LEVELS_APART = 3.0  # m of height between objects that pass over and under
 
 
 def step_faithful(kind: str, orders: jax.Array, now: jax.Array, logs: jax.Array) -> jax.Array:
@@ -100,7 +114,10 @@ def _drive(kind: str, order: jax.Array, now: jax.Array, slot: jax.Array, log: ja
     )
     leader = now[blocked_at.min(axis=0).argmin()].at[VALID].set(blocked_at.min() < WAYPOINTS)
     # Waymax's boxes have no height, so an ego on another level is left out.
-    order = order.at[VALID].set(jnp.abs(order[Z] - path[:, Z]).min() < LEVELS_APART)
+    distances = jnp.hypot(order[X] - path[:, X], order[Y] - path[:, Y])
+    order = order.at[VALID].set(
+        on_same_level.py_func(order[Z] - path[distances.argmin(), Z], distances.min())
+    )
 
     # Waymax never drives objects that touch at the log's first step, so the path starts at its second.
     paths = jnp.pad(path[None], ((1, 1), (1, 0), (0, 0)))
@@ -115,7 +132,7 @@ def _drive(kind: str, order: jax.Array, now: jax.Array, slot: jax.Array, log: ja
 
 def _idm(speed: jax.Array, target: jax.Array) -> agents.IDMRoutePolicy:
     """Waymax's IDM for slot 1, set so that on a free road it goes from `speed` to `target` in one step."""
-    # The free-road term, solved for the desired speed. At rest that has no effect, and acceleration is set.
+    # Solve IDM's free-road term for the desired speed. At rest it vanishes, so set the acceleration instead.
     share = jnp.maximum(1 - (target - speed) / (STYLE.acceleration * DT), 1e-4)
     starting = jnp.clip(target / DT, 1e-3, STYLE.acceleration)
     return agents.IDMRoutePolicy(
@@ -142,7 +159,7 @@ def _target_speed(row: jax.Array, logged: jax.Array, following: jax.Array, place
 def _path_ahead(row: jax.Array, log: jax.Array) -> jax.Array:
     """(WAYPOINTS, COLUMNS) rows along a logged path, from one step ahead to a braking distance ahead."""
     speed = speed_of(row)
-    reach = 3 * STYLE.min_gap + speed * STYLE.headway + speed**2 / (2 * STYLE.braking)
+    reach = look_ahead.py_func(STYLE, speed)
     # Closer together nearby, since Waymax takes the gap to be the distance to the first blocked waypoint.
     arcs = row[ARC] + speed * DT + reach * jnp.linspace(0, 1, WAYPOINTS, dtype=row.dtype) ** 1.5
     upper = jnp.clip((log[:, ARC] <= arcs[:, None]).sum(axis=1), 1, len(log) - 1)
@@ -158,7 +175,7 @@ def _path_ahead(row: jax.Array, log: jax.Array) -> jax.Array:
 def _touch(first: jax.Array, second: jax.Array, margin: jax.Array | float) -> jax.Array:
     """Whether the boxes of rows overlap, if the first is `margin` longer at each end."""
     angles = first[..., YAW], second[..., YAW]
-    # The barrier has these computed once for each row, and not again for each pair.
+    # The barrier makes XLA compute these once for each row, and not again for each pair.
     cos, other_cos, sin, other_sin = jax.lax.optimization_barrier(
         (*map(jnp.cos, angles), *map(jnp.sin, angles))
     )
@@ -173,7 +190,7 @@ def _touch(first: jax.Array, second: jax.Array, margin: jax.Array | float) -> ja
         along = 2 * jnp.abs(cos * dx + sin * dy) < own[0] + parallel * other[0] + crossed * other[1]
         return along & (2 * jnp.abs(cos * dy - sin * dx) < own[1] + crossed * other[0] + parallel * other[1])
 
-    level = jnp.abs(second[..., Z] - first[..., Z]) < LEVELS_APART
+    level = on_same_level.py_func(second[..., Z] - first[..., Z], jnp.sqrt(dx * dx + dy * dy))
     return (
         level
         & overlap_in_frame(cos, sin, size, other_size)

@@ -35,6 +35,7 @@ from olcl_gym.waymax_state.tables import (
 
 STEPS = 208  # room for logs of 20 s. A longer one doubles it, which compiles again
 STOCK_SIZES = (0, 40, 72, SLOTS)  # the cost of stock traffic grows with the square of the slots that it steps
+STOCK_GROUP = 64  # envs that an accelerator steps at once. Each tests up to 180,000 pairs of boxes
 
 # With invalidate_on_end, Waymax keeps the objects that it ends, and moves them to (-1, -1).
 _NOT_OFFERED = {"is_controlled_func", "invalidate_on_end"}
@@ -62,9 +63,10 @@ class DeviceTraffic:
 
     def __init__(self, num_envs: int, kind: str, idm: IDMArguments | None) -> None:
         self._kind, self._idm = kind, idm
+        self._together = jax.default_backend() != "cpu"
         self._logs = jnp.zeros((num_envs, SLOTS, STEPS, COLUMNS), jnp.float32)
         self._now = jnp.zeros((num_envs, SLOTS, COLUMNS), jnp.float32)
-        self._casts: dict[int, tuple[Array, Array]] = {}  # by env: tracks by slot, and slots by track
+        self._slots: dict[int, tuple[Array, Array]] = {}  # by env: tracks by slot, and slots by track
 
     def step(self, batch: Batch, orders: Array) -> Array:
         """Write every running env's coming frame, and return the egos' motion, (B, MOTION)."""
@@ -72,10 +74,10 @@ class DeviceTraffic:
         for index in running:
             if orders[index, STEP] == START_STEP:
                 self._load(index, batch.scenes[index])
-        self._now = step_traffic(self._kind, self._idm, orders, self._now, self._logs)
+        self._now = step_traffic(self._kind, self._idm, self._together, orders, self._now, self._logs)
         rows = np.array(self._now)
         for index in running:
-            place_frame(batch.world, index, *self._casts[index], rows[index])
+            place_frame(batch.world, index, *self._slots[index], rows[index])
         return np.array(rows[:, 0, :MOTION])
 
     def _load(self, index: int, scene: Scene) -> None:
@@ -84,7 +86,7 @@ class DeviceTraffic:
             self._logs = jnp.pad(self._logs, ((0, 0), (0, 0), (0, steps), (0, 0)), mode="edge")
             self._logs = self._logs.at[:, :, steps:, VALID].set(0)
         tracks = relevant_tracks(scene.scenario.tracks, SLOTS)
-        self._casts[index] = tracks, slots_of(tracks, scene)
+        self._slots[index] = tracks, slots_of(tracks, scene)
         log = np.zeros(self._logs.shape[1:], np.float32)
         write_log(scene, tracks, log)
         if self._idm is not None:
@@ -97,26 +99,31 @@ def _replace_scene(logs: jax.Array, now: jax.Array, index: int, log: Array) -> t
     return logs.at[index].set(log), now.at[index].set(log[:, START_STEP])
 
 
-@jax.jit(static_argnames=("kind", "idm"), donate_argnames="now")
+@jax.jit(static_argnames=("kind", "idm", "together"), donate_argnames="now")
 def step_traffic(
-    kind: str, idm: IDMArguments | None, orders: jax.Array, now: jax.Array, logs: jax.Array
+    kind: str, idm: IDMArguments | None, together: bool, orders: jax.Array, now: jax.Array, logs: jax.Array
 ) -> jax.Array:
-    """Every env's rows one step on, (B, SLOTS, COLUMNS)."""
+    """Every env's rows one step on, (B, SLOTS, COLUMNS).
+
+    With `together`, stock traffic steps its envs at once, all at the size of the fullest, which suits an
+    accelerator. A CPU is faster stepping each in turn at its own size.
+    """
     if idm is None:
         return step_faithful(kind, orders, now, logs)
 
-    def step_first(size: int, order: jax.Array, now: jax.Array, log: jax.Array) -> jax.Array:
+    def step_env(size: int, env: tuple[jax.Array, ...]) -> jax.Array:
+        order, now, log = env
         return now.at[:size].set(_step_stock(kind, idm, order, now[:size], log[:size])) if size else now
 
-    def step_env(env: tuple[jax.Array, ...]) -> jax.Array:
-        order, _, log = env
-        used = (log[..., VALID].any(axis=1) * jnp.arange(1, SLOTS + 1)).max()
-        # One slot stays empty, as some do in Waymax's data: that decides who counts as starting in contact.
-        branch = jnp.searchsorted(jnp.array(STOCK_SIZES), used, side="right") * (order[IS_RUNNING] > 0)
-        return jax.lax.switch(branch, [functools.partial(step_first, size) for size in STOCK_SIZES], *env)
-
-    # In turn, because a full scene alone tests 180,000 pairs of boxes, and a batch would need gigabytes.
-    return jax.lax.map(step_env, (orders, now, logs))
+    envs, running = (orders, now, logs), orders[:, IS_RUNNING] > 0
+    by_size = [functools.partial(step_env, size) for size in STOCK_SIZES]
+    used = (logs[..., VALID].any(axis=2) * jnp.arange(1, SLOTS + 1)).max(axis=1)
+    # One slot stays empty, as some do in Waymax's data: that decides who counts as starting in contact.
+    sizes = jnp.where(running, jnp.searchsorted(jnp.array(STOCK_SIZES), used, side="right"), 0)
+    if together:
+        batched = [functools.partial(jax.lax.map, step, batch_size=STOCK_GROUP) for step in by_size]
+        return jnp.where(running[:, None, None], jax.lax.switch(sizes.max(), batched, envs), now)
+    return jax.lax.map(lambda each: jax.lax.switch(each[0], by_size, each[1]), (sizes, envs))
 
 
 def _step_stock(kind: str, idm: IDMArguments, order: jax.Array, now: jax.Array, log: jax.Array) -> jax.Array:

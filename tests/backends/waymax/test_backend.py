@@ -146,6 +146,30 @@ def test_a_queue_forms_in_a_crowded_scene_and_catches_up_afterwards():
     assert speed.min() < 2 and 8 < speed[-1] <= 10.01
 
 
+def test_stock_traffic_is_the_same_when_an_accelerator_steps_envs_together(monkeypatch):
+    def queue(count, **more):
+        return road(f"{count}", [Track.straight(-12 * (1 + place), 0, 8) for place in range(count)], **more)
+
+    scenes, settings = [queue(2), queue(45), queue(3, steps=16)], {"mode": "reactive", "traffic": "stock"}
+    in_turn = drives(scenes, "waymax", constant(-0.5, 0.01), 12, **settings)
+    compiled = step_traffic._cache_size()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("olcl_gym.backends.waymax.traffic.STOCK_GROUP", 2)
+    together = drives(scenes, "waymax", constant(-0.5, 0.01), 12, **settings)
+    assert step_traffic._cache_size() == compiled + 1
+    assert abs(path_of(in_turn[0], 1)["vx"][-1] - 8) > 0.5  # the traffic has left its log
+    for one, other in zip(in_turn, together, strict=True):
+        for part in "ego", "states":
+            np.testing.assert_allclose(getattr(one, part).tolist(), getattr(other, part).tolist(), atol=1e-4)
+
+
+@pytest.mark.parametrize("traffic", ["faithful", "stock"])
+def test_traffic_that_is_logged_to_the_end_never_vanishes(traffic):
+    others = [Track.straight(30, 0, 8), Track.straight(-15, 0, 10)]
+    (drive,) = drives([road("stays", others)], "waymax", constant(-0.1, 0), mode="reactive", traffic=traffic)
+    assert [len(path_of(drive, track)) for track in (1, 2)] == [81, 81]
+
+
 def test_nobody_appears_inside_the_ego_or_brakes_for_one_on_a_bridge():
     arrival = Track.straight(-15, 0, 8, valid=np.arange(91) >= 50)
     below = Track(np.column_stack([np.arange(91) - 30.0, np.zeros(91), np.full(91, -6.0)]))
