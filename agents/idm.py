@@ -8,9 +8,9 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.kernels.geometry import clip, rotate_into, speed_of, to_frame, within_reach
 from olcl_gym.kernels.idm import IDM, following_acceleration, idm_acceleration, look_ahead
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.events import STOP_AFTER
 from olcl_gym.sim.leader import gap_on_route
-from olcl_gym.sim.route import is_red, is_yellow, route_point, route_position
+from olcl_gym.sim.route import route_point, route_position
+from olcl_gym.sim.route_following import route_direction, stop_line
 from olcl_gym.sim.scene import Scene, scene_at
 from olcl_gym.sim.world import RUNNING, World, current_frame
 
@@ -20,8 +20,8 @@ DEFAULT_SPEED = 12.0  # m/s, where the limit is unknown and the ego is no faster
 CORNERING = 2.5  # m/s² of lateral acceleration
 EASING = 1.5  # m/s² of braking for a bend or a lower limit
 BEND_SPAN = 4  # m of route over which curvature is taken
-SETTLING = 1.5  # s, and
-SETTLING_DISTANCE = 6.0  # m at least, over which an offset from the route fades
+SETTLING = 1.5  # s over which an offset from the route fades
+SETTLING_DISTANCE = 6.0  # m: the shortest distance over which it fades
 
 
 class IDMPlanner(Planner):
@@ -47,7 +47,7 @@ def _plan_all(world: World, plans: Array) -> None:
 def _plan(scene: Scene, events: Record, ego: Record, frame: Array, step: int, plan: Array) -> None:
     speed, start, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
     gap, leader_speed = _leader(scene, ego, start, frame)
-    line = stop_line(scene, events, ego, step)
+    line = stop_line(scene, ego, events.arc, step, events.has_stopped, False)
     arc, desired, settling = start, 0.0, max(SETTLING * speed, SETTLING_DISTANCE)
     for ahead in range(len(plan)):
         if ahead % 5 == 0:
@@ -77,23 +77,6 @@ def _leader(scene: Scene, ego: Record, arc: float, frame: Array) -> tuple[float,
 
 
 @kernel
-def stop_line(scene: Scene, events: Record, ego: Record, step: int) -> float:
-    """The arc at which the ego's centre should stop for a light or a sign, or infinity."""
-    for index in range(len(scene.stops)):
-        stop = scene.stops[index]
-        distance, halt = stop.arc - events.arc, wide(stop.arc - 0.5 * ego.length - 0.5)
-        needed = speed_of(ego) ** 2 / (2 * max(distance, 0.01))
-        if stop.light < 0:
-            if distance > -STOP_AFTER and not (events.has_stopped and distance < 10.0):
-                return halt
-        elif distance > 0:
-            state = scene.light_states[step, stop.light]
-            if (is_red(state) and needed < HARDEST_BRAKING) or (is_yellow(state) and needed < STYLE.braking):
-                return halt
-    return math.inf
-
-
-@kernel
 def safe_speed(route: Array, arc: float, speed: float, unknown_limit: float) -> float:
     """The speed from which the limits and bends ahead can be met with gentle braking."""
     squared = math.inf
@@ -116,15 +99,14 @@ def pose_on_route(
     settling: float,
     pose: Array,
 ) -> None:
-    """Write an ego-frame pose at an arc, a `share` of the `settling` distance from `offset` to `target`."""
+    """Write the ego-frame pose at an arc, on a path that eases sideways from `offset` to `target`.
+
+    The change takes `settling` metres, of which a `share` has been driven.
+    """
     remaining = 1 - clip(share, 0.0, 1.0)
     x, y = route_position(route, arc, target + (offset - target) * remaining * remaining)
-    # Each route point's direction is that of the metre after it, so blend two for a smooth heading.
-    behind, point = route_point(route, arc - 0.5), route_point(route, arc + 0.5)
-    blend = arc + 0.5 - math.floor(arc + 0.5)
-    cos, sin = rotate_into(
-        ego, behind.cos + blend * (point.cos - behind.cos), behind.sin + blend * (point.sin - behind.sin)
-    )
+    along_x, along_y = route_direction(route, arc)
+    cos, sin = rotate_into(ego, along_x, along_y)
     slope = -2 * (offset - target) * remaining / settling * min(share * settling, 1.0)
     pose[0], pose[1] = to_frame(ego, x, y)
     pose[2] = math.atan2(sin + slope * cos, cos - slope * sin)

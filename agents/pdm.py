@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from olcl_gym.agents.idm import safe_speed, stop_line
+from olcl_gym.agents.idm import safe_speed
 from olcl_gym.agents.policy import Planner, as_actions
 from olcl_gym.conventions import Array
 from olcl_gym.engine.simulator import Simulator
@@ -11,6 +11,7 @@ from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import PDM_FILTERS
 from olcl_gym.metrics.official.workspace import HORIZON, NO, Workspace, workspace
+from olcl_gym.sim.route_following import stop_line
 from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.world import RUNNING, World, current_frame
 
@@ -34,5 +35,5 @@ def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> No
             history, frame = world.ego[index][: step + 1], current_frame(world, index, scene)
             speed = wide(speed_of(history[step]))
             cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))
-            halt = stop_line(scene, events, history[step], step)
+            halt = stop_line(scene, history[step], events.arc, step, events.has_stopped, NO)
             plan_best(scene, work, history, frame, arc, cruise, halt, NO, filters, plans[index])

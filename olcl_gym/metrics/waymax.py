@@ -15,14 +15,16 @@ def _metric(name: str, unit: str, description: str, better: Any = "lower", **mor
 @declare(
     _metric("overlap", "", "Waymax finds an overlap at some step.", kind="flag"),
     _metric("offroad", "", "Waymax finds a corner off the road at some step.", kind="flag"),
-    _metric("log_divergence", "m", "Waymax's mean distance from the log."),
-    _metric("kinematic_infeasibility", "", "The share of steps that Waymax finds infeasible."),
-    _metric("sdc_wrongway", "m", "Waymax's mean distance from the supplied path, counted from 3.5 m."),
-    _metric("sdc_off_route", "m", "Waymax's mean distance from the supplied path, counted from 5 m."),
-    _metric("sdc_progression", "", "Waymax's share of the logged progress, at the last step.", "higher"),
+    _metric("log_divergence", "m", "Waymax measures this mean distance from the log."),
+    _metric("kinematic_infeasibility", "", "Waymax finds this share of steps infeasible."),
+    _metric("sdc_wrongway", "m", "Waymax averages the distance from the supplied path, with 0 under 3.5 m."),
+    _metric("sdc_off_route", "m", "Waymax averages the distance from the supplied path, with 0 under 5 m."),
+    _metric(
+        "sdc_progression", "", "Waymax finds this share of the log's progress at the last step.", "higher"
+    ),
 )
 def waymax_metrics(drive: Drive) -> dict[str, float]:
-    """Those that apply to the drive's scene."""
+    """Compute those of Waymax's metrics that apply to the drive's scene."""
     load_waymax()
     from olcl_gym.waymax_state.measures import step_values
 

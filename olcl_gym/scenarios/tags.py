@@ -3,8 +3,9 @@
 import numpy as np
 
 from olcl_gym.conventions import DT, START_STEP, Array, ObjectKind
+from olcl_gym.kernels.geometry import on_same_level
 from olcl_gym.kernels.polylines import arc_lengths, in_frame, unit_vectors
-from olcl_gym.scenarios.lanes import SAME_LEVEL
+from olcl_gym.scenarios.matching import LoggedPath
 from olcl_gym.scenarios.route import Course
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Tracks
 
@@ -30,8 +31,6 @@ def derive_tags(tracks: Tracks, road_map: RoadMap, lights: Lights, course: Cours
     is_close = (present & (ahead > -_ASIDE) & (ahead < zone) & (np.abs(aside) < _ASIDE)).any(axis=1)
     is_around = present[:, 0] & (np.hypot(ahead[:, 0], aside[:, 0]) < _DENSE_RADIUS)
     kinds = tracks.kinds[1:]
-    drive = course.drive
-    onward = drive.points[-1] + np.arange(_LOOKAHEAD)[:, None] * np.append(drive.directions[-1], 0)
     lit = lights.states.any(axis=0)
     earned = {
         "left_turn": _TURN < turns.max() <= _U_TURN,
@@ -40,7 +39,7 @@ def derive_tags(tracks: Tracks, road_map: RoadMap, lights: Lights, course: Cours
         "lane_change": course.changes_lane,
         "pedestrian_interaction": (is_close & (kinds == ObjectKind.PEDESTRIAN)).any(),
         "cyclist_interaction": (is_close & (kinds == ObjectKind.CYCLIST)).any(),
-        "signalised": _passes(np.vstack([drive.points, onward]), lights.stop_points[lit]),
+        "signalised": _passes(course.drive, lights.stop_points[lit]),
         "stop_sign": np.isin(course.features, road_map.stop_lanes[:, 1]).any(),
         "stationary_ego": np.hypot(*(path - path[0])[:, :2].T).max() < _STATIONARY,
         "high_speed": speed.max() > _HIGH_SPEED,
@@ -61,8 +60,15 @@ def _seen_from_ego(tracks: Tracks) -> tuple[Array, Array, Array]:
     offsets = tracks.position[1:, START_STEP:] - tracks.position[0, START_STEP:]
     present = tracks.valid[1:, START_STEP:] & tracks.valid[0, START_STEP:]
     ahead, aside = in_frame(offsets, unit_vectors(tracks.heading[0, START_STEP:]))
-    return ahead, aside, present & (np.abs(offsets[..., 2]) < SAME_LEVEL)
+    return ahead, aside, present & on_same_level.py_func(offsets[..., 2], np.hypot(ahead, aside))
 
 
-def _passes(path: Array, places: Array) -> bool:
-    return any((np.abs(path - place).max(axis=1) < _ON_PATH).any() for place in places)
+def _passes(drive: LoggedPath, places: Array) -> bool:
+    """Whether the logged path, continued straight on, comes close to any of the places on their level."""
+    onward = np.arange(_LOOKAHEAD)
+    path = np.vstack([drive.points, drive.points[-1] + onward[:, None] * np.append(drive.directions[-1], 0)])
+    offsets = path - places[:, None]
+    distances = np.hypot(offsets[..., 0], offsets[..., 1])
+    # The continuation keeps the log's last height, so a hill may explain more of a difference there.
+    is_level = on_same_level.py_func(offsets[..., 2], distances + np.pad(onward, (len(drive.points), 0)))
+    return bool(((distances < _ON_PATH) & is_level).any())

@@ -3,13 +3,21 @@
 import math
 
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
-from olcl_gym.kernels.geometry import boxes_overlap, speed_of, within_reach
+from olcl_gym.kernels.geometry import (
+    boxes_overlap,
+    footprints_overlap,
+    heights_overlap,
+    same_level,
+    speed_of,
+    within_reach,
+)
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.official.map_areas import in_junction
 from olcl_gym.metrics.official.workspace import HORIZON, Workspace, blame
 from olcl_gym.sim.events import BEHIND, bearing_cosine, is_at_fault
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.vehicle import follow_ground
 
 AHEAD = math.cos(math.radians(30))
 CREEPING = 0.005  # m/s: slower than this, the ego has no time to collision
@@ -31,10 +39,10 @@ def judge_plan_contacts(
         states, starts: The other objects, with frame 0 at the plan's start. There may be too few frames
             for the last looks ahead, which are then left out.
         spare_initial: Whether to ignore objects that overlap the ego at the start, as v2 does.
-        findings: The first two take the two scores.
+        findings: Receives the collision score, and then the time-to-collision score.
 
     Returns:
-        Whether any object was ignored for that reason.
+        Whether any object was ignored because it overlaps the ego at the start.
     """
     marks, shifted, spared = work.marks, work.probes[0], False
     clear_marks(work)
@@ -46,7 +54,7 @@ def judge_plan_contacts(
             _advance(ego, speed * ahead * DT, shifted)
             for index in range(starts[step + ahead], starts[step + ahead + 1]):
                 other = states[index]
-                if not boxes_overlap(shifted, other):
+                if not _meets(scene, ego, shifted, other):
                     continue
                 if spare_initial and step + ahead == 0:
                     marks[other.track], spared = _TOUCHED | _DISMISSED, True
@@ -91,7 +99,11 @@ def judge_drive_contacts(
                 if is_at_fault(ego, other, other_speed, is_straddling(scene, ego)):
                     blame(findings[0], max(findings[0].value - 0.5, 0.0) if is_static else 0.0, step, other)
                     blame(findings[1], 0.0, step, other)
-            elif findings[1].value > 0 and speed > CREEPING and _meet_soon(work, ego, other, other_speed):
+            elif (
+                findings[1].value > 0
+                and speed > CREEPING
+                and _meet_soon(scene, work, ego, other, other_speed)
+            ):
                 if _is_concern(scene, ego, other, is_straddling(scene, ego)):
                     blame(findings[1], 0.0, step, other)
 
@@ -110,6 +122,17 @@ def _advance(box: Record, distance: float, moved: Record) -> None:
 
 
 @inline
+def _meets(scene: Scene, ego: Record, shifted: Record, other: Record) -> bool:
+    """Whether the ego's shifted box overlaps another. On a hill, the shift changes its height too."""
+    if not (within_reach(shifted, other, 0.0) and footprints_overlap(shifted, other)):
+        return False
+    if scene.version_1:
+        return heights_overlap(shifted, other)
+    follow_ground(scene, ego, shifted)
+    return same_level(shifted, other)
+
+
+@inline
 def _first_speed(states: Array, first: int, other: Record) -> float:
     """NAVSIM keeps each object's speed from the frame in which it first appears."""
     while states[first].track != other.track:
@@ -125,13 +148,15 @@ def _is_concern(scene: Scene, ego: Record, other: Record, straddling: bool) -> b
 
 
 @inline
-def _meet_soon(work: Workspace, ego: Record, other: Record, other_speed: float) -> bool:
+def _meet_soon(scene: Scene, work: Workspace, ego: Record, other: Record, other_speed: float) -> bool:
     """Whether two boxes that keep their headings and speeds overlap at one of the next nine steps."""
     probes, speed = work.probes, wide(speed_of(ego))
     probes[0], probes[1] = ego, other
     for ahead in range(1, TTC_STEPS + 1):
         _advance(ego, speed * ahead * DT, probes[0])
         _advance(other, other_speed * ahead * DT, probes[1])
-        if boxes_overlap(probes[0], probes[1]):
-            return True
+        if within_reach(probes[0], probes[1], 0.0) and footprints_overlap(probes[0], probes[1]):
+            follow_ground(scene, ego, probes[0])
+            follow_ground(scene, other, probes[1])
+            return same_level(probes[0], probes[1])
     return False

@@ -9,12 +9,12 @@ import numpy as np
 from olcl_gym.bench2drive.penalties import COSTS, OUTSIDE_LANES, is_success, penalty
 from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
 from olcl_gym.errors import SettingsError
-from olcl_gym.kernels.geometry import boxes_overlap
-from olcl_gym.metrics.official.drive_checks import traffic_speed
+from olcl_gym.kernels.geometry import boxes_overlap, norm, speed_of
+from olcl_gym.kernels.jit import kernel
 from olcl_gym.metrics.official.faults import Fault, object_id, trace_metrics, trace_values
-from olcl_gym.metrics.official.lane_positions import driven_places, logged_places
-from olcl_gym.metrics.official.workspace import workspace
+from olcl_gym.metrics.official.map_areas import driven_places, logged_places
 from olcl_gym.metrics.registry import Metric, declare
+from olcl_gym.metrics.safety import MOVING
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.step import SUCCESS_PROGRESS
@@ -26,9 +26,10 @@ FAMILY = "bench2drive_style"
 
 DEVIATION = 30.0  # m from the route, which ends it
 LIVE_FINISH = 0.99  # of the way to a live drive's goal
-STANDING = 0.1  # m/s: CARLA ignores collisions of a slower ego,
-SAME_PLACE = 5.0  # m: those this close to the last one,
-SAME_TIME = 5.0  # s: and those with the same object this soon after it
+# CARLA ignores a collision of an ego slower than STANDING, one within SAME_PLACE of the last one, and one
+# with the same object within SAME_TIME of the last one.
+STANDING, SAME_PLACE, SAME_TIME = 0.1, 5.0, 5.0  # m/s, m, s
+NEARBY = 100.0  # m: CARLA keeps its traffic around the ego, so vehicles further away do not set the pace
 DETOUR_MARGIN = 15.0  # m around where the log leaves the route's lanes, in which the ego may too
 
 _COLLISIONS = {
@@ -38,30 +39,52 @@ _COLLISIONS = {
     ObjectKind.OTHER: "collisions_layout",
 }
 _SIGNALS = {"red_light": "red_light", "stop_infraction": "stop_sign"}
-_COUNTED = (*dict.fromkeys(_COLLISIONS.values()), *_SIGNALS)
+_COUNTED = {
+    "collisions_vehicle": "collisions with vehicles and cyclists",
+    "collisions_pedestrian": "collisions with pedestrians",
+    "collisions_layout": "collisions with static objects",
+    "red_light": "red lights run",
+    "stop_infraction": "stop signs run",
+}
 
 
-def _metric(name: str, unit: str, description: str, **more: object) -> Metric:
+def _metric(name: str, description: str, **more: object) -> Metric:
     settings: dict = {"better": "higher", "modes": CLOSED_LOOP, **more}
-    return Metric(name, FAMILY, unit, description=description, **settings)
+    return Metric(name, FAMILY, "", description=description, **settings)
 
 
 @declare(
     _metric(
         "driving_score",
-        "",
-        "Route completion × infraction penalty, 0 to 100, in Bench2Drive's style. Not a CARLA result.",
+        "Route completion is multiplied by an infraction penalty, from 0 to 100, in Bench2Drive's style. "
+        "It is not a CARLA result.",
         headline=True,
     ),
-    _metric("success", "", "Completes the route with no infraction, likewise.", kind="flag", headline=True),
-    _metric("driving_score_lb2", "", "The same score under Leaderboard 2.0, which also penalises low speed."),
-    _metric("driving_score_completion", "", "Share of the way to the goal, at 80% of the log's distance."),
-    _metric("driving_score_penalty", "", "Product of the infractions' factors."),
-    _metric("driving_score_in_lanes", "", "Share of the distance driven within the lanes of the route."),
-    _metric("driving_score_speed", "", "Mean speed as a share of the moving traffic's, up to 1."),
+    _metric(
+        "success",
+        "The ego completes the route with no infraction, in Bench2Drive's style. It is not a CARLA result.",
+        kind="flag",
+        headline=True,
+    ),
+    _metric(
+        "driving_score_lb2", "This is `driving_score` under Leaderboard 2.0, which penalises low speed too."
+    ),
+    _metric(
+        "driving_score_completion", "The ego covers this share of the way to the goal of `driving_score`."
+    ),
+    _metric("driving_score_penalty", "The factors of all infractions multiply to this penalty."),
+    _metric("driving_score_in_lanes", "The ego drives this share of its distance within the route's lanes."),
+    _metric(
+        "driving_score_speed",
+        "The ego keeps this share of the speed of moving traffic within 100 m, up to 1.",
+    ),
     *(
-        _metric(f"driving_score_{name}", "", f"Infractions that cost a factor of {factor}.", better="lower")
-        for name, factor in ((name, COSTS[name].factor) for name in _COUNTED)
+        _metric(
+            f"driving_score_{name}",
+            f"This counts {words}, each of which multiplies `driving_score` by {COSTS[name].factor}.",
+            better="lower",
+        )
+        for name, words in _COUNTED.items()
     ),
     *trace_metrics("driving_score", FAMILY, CLOSED_LOOP),
 )
@@ -102,7 +125,7 @@ def _driving_score(drive: Drive) -> dict[str, float | str]:
 
 def _completion(drive: Drive, arcs: Array) -> float:
     scene, start = drive.scene, float(arcs[0])
-    if scene.log_end > START_STEP:
+    if not drive.live:
         # An episode allows only the logged driver's time, so its goal lies short of the log's end.
         needed = SUCCESS_PROGRESS * (float(scene.log_arcs[scene.log_end]) - start) - 1.0
     else:
@@ -111,7 +134,7 @@ def _completion(drive: Drive, arcs: Array) -> float:
 
 
 def _collisions(drive: Drive, signals: Array) -> list[Fault]:
-    """Every collision counts, whoever is at fault, unless it is the last one going on."""
+    """Every collision counts, whoever is at fault, unless it only continues the previous one."""
     faults, last_place, last_track, last_step = [], (math.inf, math.inf), -1, 0
     for index in np.flatnonzero((signals["collision"] > 0) & (signals["mean_speed"] >= STANDING)).tolist():
         signal, step = signals[index], START_STEP + 1 + index
@@ -150,9 +173,22 @@ def _strays(places: Array) -> tuple[Array, Array]:
 
 
 def _speed_share(drive: Drive, signals: Array) -> float:
-    first, end = drive.frame_starts[[START_STEP + 1, START_STEP + 1 + len(signals)]]
-    traffic = traffic_speed(workspace(), drive.states[first:end])
-    return min(float(signals["mean_speed"].mean()) / traffic, 1.0) if traffic else 1.0
+    steps = slice(START_STEP + 1, START_STEP + 1 + len(signals))
+    totals = np.zeros((int(drive.states["track"].max(initial=0)) + 1, 3))
+    _sum_nearby_speeds(drive.ego[steps], drive.states, drive.frame_starts[steps.start :], totals)
+    speeds, count, _ = totals[totals[:, 2] > MOVING].sum(axis=0)  # parked cars do not count
+    return min(float(signals["mean_speed"].mean() * count / speeds), 1.0) if count else 1.0
+
+
+@kernel
+def _sum_nearby_speeds(path: Array, states: Array, starts: Array, totals: Array) -> None:
+    """For each vehicle near the ego, write the sum, count and maximum of its speeds to `totals[track]`."""
+    for step in range(len(path)):
+        for index in range(starts[step], starts[step + 1]):
+            ego, other = path[step], states[index]
+            if other.kind == ObjectKind.VEHICLE.value and norm(other.x - ego.x, other.y - ego.y) < NEARBY:
+                own, speed = totals[other.track], speed_of(other)
+                own[0], own[1], own[2] = own[0] + speed, own[1] + 1, max(own[2], speed)
 
 
 def ability_table(episodes: "pd.DataFrame", metric: str = "success") -> "pd.DataFrame":

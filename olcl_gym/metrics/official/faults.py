@@ -43,9 +43,9 @@ def faults_in(
 def trace_metrics(score: str, family: str, modes: tuple[str, ...]) -> tuple[Metric, ...]:
     """The columns that explain a score."""
     columns: tuple[tuple[str, str, Literal["number", "text"], str], ...] = (
-        ("zero_cause", "", "text", f"What first made `{score}` 0, for the drive or for one of its plans."),
-        ("zero_step", "step", "number", "The log step of that."),
-        ("faults", "", "text", f"What lowered `{score}`: each cause with its value, step and object."),
+        ("zero_cause", "", "text", f"This names the term that first made `{score}` 0."),
+        ("zero_step", "step", "number", f"`{score}` first became 0 at this log step."),
+        ("faults", "", "text", f"This lists what lowered `{score}`, each with its value, step and object."),
     )
     return tuple(
         Metric(f"{score}_{name}", family, unit, None, description, modes, kind)

@@ -1,12 +1,16 @@
 """What stands in for nuPlan's map polygons, on a map that has only centre lines and road edges."""
 
 import math
+import weakref
 
-from olcl_gym.conventions import Array, Record
+import numpy as np
+
+from olcl_gym.conventions import START_STEP, Array, Record
 from olcl_gym.kernels.geometry import clip, nearest_share, segment_direction
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.metrics.official.workspace import lower
+from olcl_gym.metrics.official.workspace import PLACE, lower
 from olcl_gym.sim.cells import LANE_LAYER, cell_at
+from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.roads import HALF_LANE, beyond_edge, lane_alignment, nearest_lane, offroad_depth, underside
 from olcl_gym.sim.route import follow_route, route_point
 from olcl_gym.sim.scene import Scene
@@ -18,11 +22,47 @@ JUNCTION_REACH = 4.0  # m
 CROSSING = math.sin(math.radians(25))
 WRONG_WAY_STEPS = 11
 WRONG_WAY_HALVES, WRONG_WAY_FAILS = 2.0, 6.0  # m within those steps
+CAR_PARK_REACH = 6  # m along the route, about a car's length
+CAR_PARK_SLACK = 0.5  # m deeper than the log goes
+
+# Keyed by the prepared scene, which is a snapshot. A scenario's own arrays may be edited in place.
+_LOGGED: weakref.WeakKeyDictionary[Scene, Array] = weakref.WeakKeyDictionary()
+
+
+def driven_places(drive: Drive) -> Array:
+    """A `PLACE` for each step from 10. Use it as `drive.shared(driven_places)`."""
+    return _places(drive.scene, drive.ego)
+
+
+def logged_places(scene: Scene) -> Array:
+    """A `PLACE` for each step of the logged ego, from step 10."""
+    if scene not in _LOGGED:
+        _LOGGED[scene] = _places(scene, scene.log[: scene.log_end + 1])
+    return _LOGGED[scene]
+
+
+def car_parks(scene: Scene) -> Array:
+    """For each metre of the route, how far the drivable area reaches beyond the road's edge.
+
+    nuPlan counts car parks as drivable, and WOMD's edges often leave them and driveways out. So there is
+    taken to be one wherever the logged driver is beyond an edge.
+    """
+    depths, places = np.zeros(len(scene.route)), logged_places(scene)
+    for arc, _, depth, _ in places[places["depth"] > 0].tolist():
+        near = depths[max(int(arc) - CAR_PARK_REACH, 0) : max(int(arc) + CAR_PARK_REACH + 1, 1)]
+        np.maximum(near, depth + CAR_PARK_SLACK, out=near)
+    return depths
+
+
+def _places(scene: Scene, ego: Array) -> Array:
+    places = np.empty(len(ego) - START_STEP, PLACE)
+    locate(scene, ego[START_STEP:], float(scene.log_arcs[START_STEP]), False, places)
+    return places
 
 
 @kernel
 def locate(scene: Scene, path: Array, arc: float, settle: bool, places: Array) -> None:
-    """Fill `places` for a path that starts near an arc. To `settle` it is to put it on the ground first."""
+    """Fill `places` for a path that starts near an arc. With `settle`, its heights follow the road."""
     for index in range(len(path)):
         state, place = path[index], places[index]
         if settle and index:
@@ -36,7 +76,7 @@ def locate(scene: Scene, path: Array, arc: float, settle: bool, places: Array) -
 
 @inline
 def _in_parallel_lane(scene: Scene, point: Record, state: Record) -> bool:
-    """A road block holds every lane that runs its way, out to the road's edge."""
+    """Whether a state is on the road, in a lane that runs the same way as the route does at `point`."""
     x, y, z = wide(state.x), wide(state.y), underside(state)
     segment, distance = nearest_lane(scene, x, y, z, wide(point.cos), wide(point.sin))
     if not distance < 2 * HALF_LANE or lane_alignment(scene, segment, point) < SAME_WAY:
@@ -48,19 +88,26 @@ def _in_parallel_lane(scene: Scene, point: Record, state: Record) -> bool:
 def in_junction(scene: Scene, state: Record) -> bool:
     """Whether two lanes that pass close to a box's centre run across each other."""
     cell = cell_at(scene, int(LANE_LAYER), wide(state.x), wide(state.y), underside(state))
-    feature, cos, sin = -1, 0.0, 0.0
-    for place in range(cell.count):
-        x, y = state.x - cell.x0[place], state.y - cell.y0[place]
-        if nearest_share(x, y, cell.dx[place], cell.dy[place])[1] > JUNCTION_REACH**2:
+    for first in range(cell.count):
+        if not _passes_close(cell, first, state):
             continue
-        segment = scene.segments[cell.segments[place]]
-        if segment.feature != feature:
-            other_cos, other_sin = segment_direction(segment)
-            if feature < 0:
-                feature, cos, sin = segment.feature, wide(other_cos), wide(other_sin)
-            elif abs(cos * other_sin - sin * other_cos) > CROSSING:
-                return True
+        one = scene.segments[cell.segments[first]]
+        cos, sin = segment_direction(one)
+        for second in range(first + 1, cell.count):
+            other = scene.segments[cell.segments[second]]
+            if other.feature != one.feature and _passes_close(cell, second, state):
+                other_cos, other_sin = segment_direction(other)
+                if abs(wide(cos) * other_sin - wide(sin) * other_cos) > CROSSING:
+                    return True
+        if scene.version_1:  # version 1 compared the other lanes with the cell's first one only
+            break
     return False
+
+
+@inline
+def _passes_close(cell: Record, place: int, state: Record) -> bool:
+    x, y = state.x - cell.x0[place], state.y - cell.y0[place]
+    return nearest_share(x, y, cell.dx[place], cell.dy[place])[1] <= JUNCTION_REACH**2
 
 
 @inline

@@ -1,4 +1,4 @@
-"""NAVSIM's PDMS (v1.1) and single-stage EPDMS (v2), for any plans on any scene."""
+"""NAVSIM's PDMS (v1.1) and single-stage EPDMS (v2), for any plans, and as means over an episode's plans."""
 
 import dataclasses
 import math
@@ -9,20 +9,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, OPEN_LOOP, PLAN_EVERY, START_STEP, Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.kernels.polylines import arc_lengths
+from olcl_gym.metrics.episode import mean_known
 from olcl_gym.metrics.official import plan_checks as checks
-from olcl_gym.metrics.official.faults import Fault, faults_in
-from olcl_gym.metrics.official.lane_positions import car_parks
+from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
+from olcl_gym.metrics.official.map_areas import car_parks
 from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
+from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.prepare import prepare
-from olcl_gym.sim.route import is_red
+from olcl_gym.sim.route_following import stop_line
 from olcl_gym.sim.scene import Scene
+
+FAMILY = "navsim"
 
 # Each score's checks, gates first.
 PDMS_CHECKS = {
@@ -92,7 +97,7 @@ def score_plans(
     """Score candidate plans for one moment of a log. Each is scored as if it were the only one.
 
     Args:
-        scene: A scenario, or `prepare(scenario)` to save that work when calling often.
+        scene: A scenario, or `prepare(scenario)`, a snapshot of it that saves work when calling often.
         plans: (K, n, 3) x, y and heading in the logged ego's frame, from `plan_dt` ahead to 4 s or more.
         step: The log step at which they start.
         plan_dt: Seconds between poses. Sparse plans are interpolated linearly, as in NAVSIM.
@@ -118,22 +123,22 @@ def score_plans(
         dense = _dense_plans(name, poses, plan_dt, lever, rear_axle)
         if count is not None and len(dense) not in (1, count):
             raise SettingsError(f"{name} holds {len(dense)} plans, where there is room for {count}.")
-        return simulate_plans(scene, scene.log, np.full(len(dense), start), dense)
+        return _simulate_plans(scene, scene.log, np.full(len(dense), start), dense)
 
     candidates = tracked("plans", plans, step)
     count = len(candidates.findings)
-    planner, human = yardsticks(scene, np.array([step]))
+    planner, human = _reference_checks(scene, np.array([step]))
     if reference is not None:
         planner = tracked("reference", reference, step, 1).findings["value"]
     gentle = np.full(count, math.nan)
     if previous is not None:
         before = tracked("previous", previous, step - PLAN_EVERY, count).traces
-        gentle = extended_comfort(candidates.traces, np.broadcast_to(before, candidates.traces.shape).copy())
-    return weigh(scene, np.full(count, step), candidates, planner, human if human_filter else None, gentle)
+        gentle = _extended_comfort(candidates.traces, np.broadcast_to(before, candidates.traces.shape).copy())
+    return _weigh(scene, np.full(count, step), candidates, planner, human if human_filter else None, gentle)
 
 
 def _dense_plans(name: str, poses: ArrayLike, plan_dt: float, lever: float, rear_axle: bool) -> Array:
-    """Checked plans of the centre at 10 Hz. Interpolation is on the rear axle."""
+    """Check plans, and return the centre's poses at 10 Hz. As in NAVSIM, the rear axle is interpolated."""
     plans = np.array(poses, np.float64, ndmin=3)
     if plans.ndim != 3 or plans.shape[2] != 3:
         raise SettingsError(f"{name} must have shape (plans, poses, 3), not {np.shape(poses)}.")
@@ -161,7 +166,7 @@ def _shift(plans: Array, forward: float) -> None:
     plans[..., 1] += forward * np.sin(plans[..., 2])
 
 
-def simulate_plans(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
+def _simulate_plans(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
     """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`."""
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
     connectors, parks, _ = _known(scene)
@@ -169,17 +174,17 @@ def simulate_plans(scene: Scene, ego: Array, steps: Array, plans: Array) -> Trac
     return out
 
 
-def extended_comfort(now: Array, before: Array) -> Array:
+def _extended_comfort(now: Array, before: Array) -> Array:
     """0 or 1 for each pair of traces of plans made half a second apart."""
     gentle = np.empty(len(now))
     changes_gently(workspace(), now, before, PLAN_EVERY, CHANGE_FILTERS, gentle)
     return gentle
 
 
-def weigh(
+def _weigh(
     scene: Scene, steps: Array, plans: Tracked, planner: Array, human: Array | None, gentle: Array
 ) -> PlanScores:
-    """Combine checks into scores. `planner` and `human` are the values of their checks."""
+    """Combine checks into scores. `planner` and `human` hold the checks of the PDM planner and the log."""
     progress, planned = plans.findings["value"][:, checks.PROGRESS], planner[:, checks.PROGRESS]
     first, second = list(PDMS_CHECKS.values()), list(EPDMS_CHECKS.values())
     findings = {"pdms": plans.findings.take(first, axis=1), "epdms": plans.findings.take(second, axis=1)}
@@ -192,7 +197,7 @@ def weigh(
     values |= {"pdms_nc": nc, "pdms_dac": dac, "pdms_ttc": ttc, "pdms_comfort": comfort, "pdms_ddc": ddc}
 
     parts = findings["epdms"]["value"]
-    # The normaliser is that of the unfiltered gates.
+    # Officially, progress is normalised before the human filter is applied.
     best = np.maximum(parts[:, :4].prod(axis=1) * progress, planner[:, second[:4]].prod(axis=1) * planned)
     ep = np.where(best <= LEAST_PROGRESS, 1.0, np.minimum(progress / np.maximum(best, LEAST_PROGRESS), 1.0))
     if human is not None:
@@ -206,7 +211,7 @@ def weigh(
     return PlanScores(values, tracked, scene.scenario, steps, findings)
 
 
-def in_first_frame(paths: Array) -> Array:
+def _in_first_frame(paths: Array) -> Array:
     """(K, 1 + n) STATE paths as (K, n, 3) float32 plans, each in the frame of its first state."""
     start, rest = paths[:, :1], paths[:, 1:]
     dx, dy = rest["x"] - start["x"], rest["y"] - start["y"]
@@ -215,24 +220,24 @@ def in_first_frame(paths: Array) -> Array:
 
 
 class _Known(NamedTuple):
-    """What is the same for every policy on a scenario."""
+    """What is the same for every policy on a scene."""
 
-    connectors: Array
-    parks: Array
-    yardsticks: dict[bytes, tuple[Array, Array]]
+    connectors: Array  # (S,) m: the arc at which the lane behind each of the scene's stops ends
+    parks: Array  # from `car_parks`
+    references: dict[bytes, tuple[Array, Array]]  # the results of `_reference_checks`, by its steps
 
 
-_KNOWN: weakref.WeakKeyDictionary[Scenario, _Known] = weakref.WeakKeyDictionary()
+# Keyed by the prepared scene, which is a snapshot. A scenario's own arrays may be edited in place.
+_KNOWN: weakref.WeakKeyDictionary[Scene, _Known] = weakref.WeakKeyDictionary()
 
 
 def _known(scene: Scene) -> _Known:
-    if scene.scenario not in _KNOWN:
-        stops = scene.stops.tolist()
-        ends = [
-            arc + _connector_length(scene.scenario, light) if light >= 0 else arc for arc, light, _ in stops
+    if scene not in _KNOWN:
+        lengths = [
+            _connector_length(scene.scenario, light) if light >= 0 else 0.0 for light in scene.stops["light"]
         ]
-        _KNOWN[scene.scenario] = _Known(np.array(ends, np.float64), car_parks(scene), {})
-    return _KNOWN[scene.scenario]
+        _KNOWN[scene] = _Known(scene.stops["arc"] + np.array(lengths, np.float64), car_parks(scene), {})
+    return _KNOWN[scene]
 
 
 def _connector_length(scenario: Scenario, light: int) -> float:
@@ -245,15 +250,15 @@ def _connector_length(scenario: Scenario, light: int) -> float:
     return float(arc_lengths(points[nearest:])[-1])
 
 
-def yardsticks(scene: Scene, steps: Array) -> tuple[Array, Array]:
+def _reference_checks(scene: Scene, steps: Array) -> tuple[Array, Array]:
     """The values of the checks for the PDM planner, and for the logged driver, at these steps."""
-    known, key = _known(scene).yardsticks, steps.tobytes()
+    known, key = _known(scene).references, steps.tobytes()
     if key not in known:
         plans = np.empty((2, len(steps), HORIZON, 3), np.float32)
         for step, plan in zip(steps.tolist(), plans[0], strict=True):
             _plan_reference(scene, step, plan)
-        plans[1] = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
-        values = simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
+        plans[1] = _in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
+        values = _simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
             "value"
         ]
         known[key] = values[: len(steps)].copy(), values[len(steps) :].copy()
@@ -262,13 +267,88 @@ def yardsticks(scene: Scene, steps: Array) -> tuple[Array, Array]:
 
 def _plan_reference(scene: Scene, step: int, plan: Array) -> None:
     """PDM-Closed cruises at the lane's limit, and heeds red lights but no signs."""
-    arc, length = float(scene.log_arcs[step]), float(scene.log["length"][step])
+    arc = float(scene.log_arcs[step])
     limit = float(scene.route["speed_limit"][min(max(int(arc), 0), len(scene.route) - 1)])
-    halts = (
-        line - 0.5 * length - 0.5
-        for line, light, _ in scene.stops.tolist()
-        if light >= 0 and line > arc and is_red(int(scene.light_states[step, light]))
-    )
-    frame = scene.states[scene.frame_starts[step] : scene.frame_starts[step + 1]]
+    halt = stop_line(scene, scene.log[step], scene.log_arcs[step], step, False, True)
+    frame = scene.frame(step)
     cruise, history = limit if limit > 0 else UNKNOWN_LIMIT, scene.log[: step + 1]
-    plan_best(scene, workspace(), history, frame, arc, cruise, next(halts, math.inf), True, PDM_FILTERS, plan)
+    plan_best(scene, workspace(), history, frame, arc, cruise, halt, True, PDM_FILTERS, plan)
+
+
+_SUB_SCORES = {
+    "nc": "the collision term is 0 after hitting a road user at fault, and 0.5 after a static object",
+    "dac": "the drivable area check passes if every corner stays on the road",
+    "ep": "ego progress is the plan's distance along the route, as a share of the PDM planner's",
+    "ttc": "the time-to-collision check passes if that time stays above 0.9 s",
+    "comfort": "comfort passes if accelerations, jerk and yaw stay within nuPlan's bounds when smoothed over "
+    "the whole plan, which is more lenient than nuPlan's own check",
+    "ddc": "driving direction is 0.5 after 2 m outside the route's lanes within a second, and 0 after 6 m",
+    "tlc": "the traffic light check passes if the box never touches a lane of the route whose light is red",
+    "lk": "lane keeping passes unless the ego is over 0.5 m from the route for 2 s outside junctions",
+    "hc": "history comfort passes if the logged past and the plan together pass nuPlan's own comfort check",
+    "ec": "extended comfort passes if the motion agrees with that of the plan made half a second earlier",
+}
+
+
+def _described(score: str, *parts: str) -> dict[str, str]:
+    return {f"{score}_{part}": f"In NAVSIM's `{score}`, {_SUB_SCORES[part]}." for part in parts}
+
+
+_SCORES = {
+    "pdms": "This is NAVSIM v1.1's PDM score of 4 s plans: it weighs progress, time to collision and "
+    "comfort, and is cut by at-fault collisions or leaving the road.",
+    **_described("pdms", "nc", "dac", "ep", "ttc", "comfort", "ddc"),
+    "cl_proxy": "This is the product of the collision, drivable area and progress terms of `pdms`, which has "
+    "been proposed as a predictor of closed-loop scores.",
+    "epdms": "This is NAVSIM v2's single-stage extended PDM score, which adds driving direction, lights, "
+    "lane keeping and two comfort checks, and forgives what the logged driver fails too.",
+    **_described("epdms", "nc", "dac", "ddc", "tlc", "ep", "ttc", "lk", "hc", "ec"),
+}
+
+
+@declare(
+    *(
+        Metric(name, FAMILY, "", "higher", description, (OPEN_LOOP,), headline=name in GATES)
+        for name, description in _SCORES.items()
+    ),
+    Metric(
+        "navsim_distance", FAMILY, "m", None, "A simulated plan gets this far along the route.", (OPEN_LOOP,)
+    ),
+    *(metric for score in GATES for metric in trace_metrics(score, FAMILY, (OPEN_LOOP,))),
+)
+def _navsim(drive: Drive) -> dict[str, float | str]:
+    scores = episode_scores(drive)
+    if scores is None:
+        return {}
+    means = mean_known(np.array(list(scores.values.values())).T)
+    values: dict[str, float | str] = dict(zip(scores.values, means, strict=True))
+    for score, gates in GATES.items():
+        values |= trace_values(score, _worst_faults(scores, score), gates)
+    return values
+
+
+def episode_scores(drive: Drive) -> PlanScores | None:
+    """The scores of each plan of an open-loop drive that has 4 s of plan and of log, if there is any."""
+    scene, made = drive.scene, drive.plans
+    count = np.count_nonzero((made.lengths >= HORIZON) & (made.starts + HORIZON <= scene.log_end))
+    if not count:
+        return None
+    steps, paths = made.starts[:count], made.states[:count, START_STEP : START_STEP + HORIZON + 1]
+    plans = _simulate_plans(scene, drive.ego, steps, _in_first_frame(paths))
+    earlier = np.searchsorted(steps, steps - PLAN_EVERY)
+    gentle = _extended_comfort(plans.traces, plans.traces[earlier])
+    gentle[steps[earlier] != steps - PLAN_EVERY] = math.nan
+    return _weigh(scene, steps, plans, *_reference_checks(scene, steps), gentle)
+
+
+def _worst_faults(scores: PlanScores, score: str) -> list[Fault]:
+    """For each sub-score, the first plan that does worst."""
+    parts = scores.findings[score]["value"]
+    if score == "epdms":
+        parts = np.column_stack([parts, scores["epdms_ec"] != 0])
+    worst: dict[str, Fault] = {}
+    for plan in sorted(set(parts.argmin(axis=0)[parts.min(axis=0) < 1].tolist())):
+        for fault in scores.faults(plan, score):
+            if fault.cause not in worst or fault.value < worst[fault.cause].value:
+                worst[fault.cause] = fault
+    return list(worst.values())

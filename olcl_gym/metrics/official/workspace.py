@@ -96,7 +96,7 @@ def workspace(states: int = 0) -> Workspace:
 
 @inline
 def clear(findings: Array) -> None:
-    """Give full marks."""
+    """Reset findings to a score of 1, with no step and no other object."""
     for index in range(len(findings)):
         findings[index].value, findings[index].step, findings[index].other = 1.0, -1, -1
 
@@ -110,6 +110,6 @@ def lower(finding: Record, value: float, step: int) -> None:
 
 @inline
 def blame(finding: Record, value: float, step: int, other: Record) -> None:
-    """`lower`, because of another object."""
+    """Like `lower`, and also note the other object that caused it."""
     if value < finding.value:
         finding.value, finding.step, finding.other = value, step, other.track

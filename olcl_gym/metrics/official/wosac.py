@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from olcl_gym.conventions import CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
 from olcl_gym.errors import SettingsError
 from olcl_gym.kernels.records import STATE
-from olcl_gym.metrics.official.wosac_features import edge_distances, interactions
-from olcl_gym.metrics.official.wosac_map import red_light_runs, road_edges
+from olcl_gym.metrics.official.wosac_features import edge_distances, interactions, red_light_runs, road_edges
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
@@ -28,24 +27,25 @@ FURTHEST_START = 100.0  # m that an object may move in its first step
 class Component(NamedTuple):
     """A feature's histogram, and its weights in 2024 and 2025."""
 
+    words: str
     bucket: str
     weights: tuple[float, float]
     low: float = -0.5
     high: float = 1.5
-    bins: int = 2  # two for what either happens in a rollout or does not
+    bins: int = 2  # two for an event that either happens in a rollout or does not
 
 
 COMPONENTS = {
-    "linear_speed": Component("kinematic", (0.05, 0.05), 0.0, 25.0, 10),
-    "linear_acceleration": Component("kinematic", (0.05, 0.05), -12.0, 12.0, 11),
-    "angular_speed": Component("kinematic", (0.05, 0.05), -0.628, 0.628, 11),
-    "angular_acceleration": Component("kinematic", (0.05, 0.05), -3.14, 3.14, 11),
-    "object_distance": Component("interactive", (0.1, 0.1), -5.0, 40.0, 10),
-    "collision": Component("interactive", (0.25, 0.25)),
-    "ttc": Component("interactive", (0.1, 0.1), 0.0, 5.0, 10),
-    "edge_distance": Component("map", (0.1, 0.05), -20.0, 40.0, 10),
-    "offroad": Component("map", (0.25, 0.25)),
-    "red_light": Component("map", (0.0, 0.05)),
+    "linear_speed": Component("speeds", "kinematic", (0.05, 0.05), 0.0, 25.0, 10),
+    "linear_acceleration": Component("accelerations", "kinematic", (0.05, 0.05), -12.0, 12.0, 11),
+    "angular_speed": Component("yaw rates", "kinematic", (0.05, 0.05), -0.628, 0.628, 11),
+    "angular_acceleration": Component("yaw accelerations", "kinematic", (0.05, 0.05), -3.14, 3.14, 11),
+    "object_distance": Component("gaps to other objects", "interactive", (0.1, 0.1), -5.0, 40.0, 10),
+    "collision": Component("collisions", "interactive", (0.25, 0.25)),
+    "ttc": Component("times to collision", "interactive", (0.1, 0.1), 0.0, 5.0, 10),
+    "edge_distance": Component("distances to the road edge", "map", (0.1, 0.05), -20.0, 40.0, 10),
+    "offroad": Component("off-road events", "map", (0.25, 0.25)),
+    "red_light": Component("red-light violations", "map", (0.0, 0.05)),
 }
 YEARS = (2024, 2025)
 BUCKETS = tuple(dict.fromkeys(component.bucket for component in COMPONENTS.values()))
@@ -127,7 +127,9 @@ def _checked(
     places = {name: place for place, name in enumerate(given)}
     if missing := [name for name in wanted if name not in places]:
         raise SettingsError(f"The rollouts lack object {missing[0]}, which is valid at step {START_STEP}.")
-    poses = poses[:, [places[name] for name in wanted]] - np.append(scenario.origin, 0) * source_frame
+    poses = poses[:, [places[name] for name in wanted]] - (
+        np.append(scenario.origin, 0) if source_frame else 0.0
+    )
     if np.isinf(poses).any():
         raise SettingsError("The rollouts hold an infinite value.")
     jumps = np.linalg.norm(poses[:, :, 0, :3] - scenario.tracks.position[present, START_STEP], axis=2)
@@ -214,13 +216,18 @@ def _metric(name: object, description: str, unit: str = "") -> Metric:
 
 @declare(
     *(
-        _metric(year, f"WOSAC's realism meta-metric of {year}, with the drive as every rollout.")
+        _metric(
+            year, f"This is the Waymo Sim Agents realism score of {year}, with the drive as every rollout."
+        )
         for year in YEARS
     ),
-    *(_metric(bucket, f"Its {bucket} bucket, by the weights of 2025.") for bucket in BUCKETS),
-    *(_metric(name, f"Likelihood of the log's {name.replace('_', ' ')}.") for name in COMPONENTS),
-    _metric("ade", "Mean distance of the scored objects from their logs, history included.", "m"),
-    _metric("min_ade", "The same for the best rollout.", "m"),
+    *(_metric(bucket, f"This is the {bucket} part of `wosac_2025`, by its weights.") for bucket in BUCKETS),
+    *(
+        _metric(name, f"WOSAC finds the log's {component.words} this likely, given the drive's.")
+        for name, component in COMPONENTS.items()
+    ),
+    _metric("ade", "WOSAC's scored objects are this far from their logs on average, history included.", "m"),
+    _metric("min_ade", "This is `wosac_ade` for the rollout that stays closest to the log.", "m"),
 )
 def _wosac(drive: Drive) -> dict[str, float]:
     complete = min(drive.last_step, drive.scene.log_end) >= END - 1

@@ -1,8 +1,13 @@
-"""The kernels behind WOSAC's features. Boxes are (steps, objects) arrays of STATE, scored objects first."""
+"""WOSAC's features of interaction and of the map, by its own definitions and on the unsimplified map.
+
+Boxes are (steps, objects) arrays of STATE, with the scored objects first.
+"""
 
 import math
 
-from olcl_gym.conventions import Array, Record
+import numpy as np
+
+from olcl_gym.conventions import EDGES, Array, FeatureKind, LightState, Record
 from olcl_gym.kernels.geometry import (
     clip,
     corner,
@@ -14,6 +19,8 @@ from olcl_gym.kernels.geometry import (
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import record
+from olcl_gym.scenarios.scenario import RoadMap, Scenario
+from olcl_gym.scenarios.segments import segments_of
 from olcl_gym.sim.types import SEGMENT
 
 FAR = 1e10  # m
@@ -23,6 +30,7 @@ FOLLOWING, SQUARELY_FOLLOWING = math.radians(75), math.radians(10)
 SLIGHT_OVERLAP = 0.5  # m
 HEIGHT_STRETCH = 3.0
 RUN = 32  # road edge segments that share a bounding circle
+LOOP = 1.0  # m between the ends of a closed edge
 
 # A piece of road edge, with the indices of its neighbours, or its own where it has none.
 EDGE = record(**dict.fromkeys(SEGMENT.names[:6], "f8"), before="i8", after="i8")  # type: ignore[index]
@@ -63,7 +71,7 @@ def _gap_to_leader(own: Record, other: Record) -> float:
 
 @inline
 def _core(box: Record) -> tuple[float, float, float]:
-    """Half the length and width of what is left of a box without its rounding, and the radius of that."""
+    """A rounded box is a smaller box grown by a radius. Returns that box's half sizes, and the radius."""
     radius = ROUNDING * min(box.length, box.width)
     return 0.5 * box.length - radius, 0.5 * box.width - radius, radius
 
@@ -139,7 +147,7 @@ def _rightness(edge: Record, x: float, y: float) -> float:
 
 @inline
 def _side(edges: Array, index: int, x: float, y: float) -> float:
-    """1 to the right of an edge, and -1 to its left. Past a vertex, the neighbour has a say."""
+    """1 to the right of an edge, and -1 to its left. Past a vertex, the adjoining segment counts too."""
     edge = edges[index]
     share = project_on_segment(edge, x, y)[0]
     first = edges[edge.before] if share == 0 else edge
@@ -147,3 +155,50 @@ def _side(edges: Array, index: int, x: float, y: float) -> float:
     turns_left = _rightness(first, first.x0 + second.x1 - second.x0, first.y0 + second.y1 - second.y0) < 0
     one, two = _rightness(first, x, y), _rightness(second, x, y)
     return clip(wide(max(one, two) if turns_left else min(one, two)) * FAR, -1.0, 1.0)
+
+
+def road_edges(road_map: RoadMap) -> tuple[Array, Array]:
+    """`EDGE` records, and the circle around each run of them."""
+    feature, start, end = segments_of(road_map, EDGES)
+    counts = np.bincount(feature, minlength=len(road_map.kinds))
+    kept = (start[:, :2] != end[:, :2]).any(axis=1)
+    feature, start, end = feature[kept], start[kept], end[kept]
+    edges, index = np.empty(len(feature), EDGE), np.arange(len(feature))
+    if not len(edges):
+        return edges, np.empty((0, 3))
+    (edges["x0"], edges["y0"], edges["z0"]), (edges["x1"], edges["y1"], edges["z1"]) = start.T, end.T
+    first, last = np.searchsorted(feature, feature), np.searchsorted(feature, feature, "right") - 1
+    # The official code pads every edge to the longest one's length, so only that one can wrap around.
+    wraps = (counts[feature] == counts.max()) & (np.linalg.norm(start[first] - end[last], axis=1) < LOOP)
+    edges["before"] = np.where(index > first, index - 1, np.where(wraps, last, index))
+    edges["after"] = np.where(index < last, index + 1, np.where(wraps, first, index))
+
+    low = np.minimum.reduceat(np.minimum(start, end)[:, :2], index[::RUN]).astype(np.float64)
+    high = np.maximum.reduceat(np.maximum(start, end)[:, :2], index[::RUN])
+    return edges, np.column_stack([(low + high) / 2, np.hypot(*(high - low).T) / 2])
+
+
+def red_light_runs(scenario: Scenario, xy: Array) -> Array:
+    """Where paths, (..., T, 2) from step 0, pass the stop point of a red light in their nearest lane."""
+    lights, runs = scenario.lights, np.zeros(xy.shape[:-1], bool)
+    red = np.isin(lights.states[: xy.shape[-2]], [LightState.STOP, LightState.ARROW_STOP])
+    feature, start, end = segments_of(scenario.road_map, (FeatureKind.LANE_STREET,))
+    lane_ids, start, span = scenario.road_map.ids[feature], start[:, :2], (end - start)[:, :2]
+    for light in np.flatnonzero(red.any(axis=0) & np.isin(lights.lane_ids, lane_ids)):
+        own, stop = np.flatnonzero(lane_ids == lights.lane_ids[light]), lights.stop_points[light, :2]
+        past = (xy - stop) @ span[own[_distances(start[own], span[own], stop).argmin()]]
+        crossings = np.argwhere((past[..., :-1] < 0) & (past[..., 1:] > 0) & red[1:, light])
+        crossings[:, -1] += 1
+        for place in map(tuple, crossings):
+            # The stop line is unbounded, so most crossings are in other lanes. A sample rules those out.
+            distance = _distances(start[own], span[own], xy[place]).min()
+            if not (_distances(start[::16], span[::16], xy[place]) < distance).any():
+                runs[place] |= lane_ids[_distances(start, span, xy[place]).argmin()] == lights.lane_ids[light]
+    return runs
+
+
+def _distances(start: Array, span: Array, point: Array) -> Array:
+    """The official squared distance to segments, which adds the projection where it should subtract it."""
+    (x, y), (dx, dy) = (point - start).T, span.T
+    share = np.clip((x * dx + y * dy) / np.maximum(dx * dx + dy * dy, 1e-30), 0, 1)
+    return (x + share * dx) ** 2 + (y + share * dy) ** 2

@@ -12,6 +12,7 @@ from olcl_gym.scenarios import Feature, FeatureKind, Track
 from olcl_gym.sim.prepare import prepare
 from tests.metrics.official.layout import LENGTH, LEVER, WIDTH, moved, on_road
 from tests.metrics.official.road import CAR, car, cone, driven, road, scenario_of, scores
+from tests.metrics.transforms import shifted
 
 STORED = json.loads((Path(__file__).parent / "official_navsim.json").read_text())
 TIMES = np.arange(1, 41) / 10
@@ -163,3 +164,24 @@ def test_lane_keeping_is_not_judged_in_junctions():
     plan = on_road(0.0, 10 * TIMES, 1.0)
     assert score_plans(road(), plan)["epdms_lk"] == [0]
     assert score_plans(road(extra=features), plan)["epdms_lk"] == [1]
+
+
+@pytest.mark.parametrize("y", np.arange(-3.0, 4.0))
+def test_a_junction_is_one_whichever_of_its_lanes_is_nearest(y):
+    # The road's lane lies between two that cross each other at 40°, and each crosses it at only 20°.
+    features = [
+        Feature(FeatureKind.LANE_STREET, [(x - 9.4, -side * 3.42), (x + 9.4, side * 3.42)])
+        for x in (12, 18, 24, 30)
+        for side in (-1, 1)
+    ]
+    scenario = shifted(road(extra=features), np.array([0, y, 0]))
+    assert score_plans(scenario, on_road(0.0, 10 * TIMES, 1.0))["epdms_lk"] == [1]
+
+
+def test_scores_follow_a_scenario_that_is_edited_in_place():
+    scenario = road(others=[car(25)])
+    assert score_plans(scenario, braking(5))["pdms_ep"] > 0.7  # the planner stops for the car too
+    scenario.tracks.position[1, :, 0] = 150
+    fresh = score_plans(road(others=[car(150)]), braking(5))
+    assert fresh["pdms_ep"] < 0.4
+    assert score_plans(scenario, braking(5))["pdms"] == fresh["pdms"]

@@ -123,3 +123,10 @@ def test_a_driveway_that_the_log_starts_in_is_drivable_and_no_other_kerb_is():
     assert scores(driven(scenario), "nuplan")["nuplan_cls_dac"] == 1
     assert scores(driven(scenario, Track(straying, size=size)), "nuplan")["nuplan_cls_zero_step"] > 70
     assert score_plans(scenario, np.zeros((40, 3)))["pdms_dac"] == [1]
+
+
+def test_progress_follows_a_log_that_is_edited_in_place():
+    scenario = road()
+    assert scores(driven(scenario, ego(5)), "nuplan")["nuplan_cls_ep"] == pytest.approx(0.5)
+    scenario.tracks.position[0] /= [2, 1, 1]
+    assert scores(driven(scenario, ego(5)), "nuplan")["nuplan_cls_ep"] == pytest.approx(1)

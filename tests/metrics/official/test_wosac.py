@@ -41,12 +41,12 @@ def test_reference_rollouts(data, reference):
     stored = np.load(data / "expected" / "wosac_rollouts_637f20cafde22ff8.npz")
     poses = np.stack([stored[name] for name in ("x", "y", "z", "heading")], axis=3)
     found = wosac_scores(reference, poses, stored["object_id"], source_frame=True)
-    assert {name: found[f"wosac_{name}"] for name in OFFICIAL} == pytest.approx(OFFICIAL, abs=2e-3)
+    assert {name: found[f"wosac_{name}"] for name in OFFICIAL} == pytest.approx(OFFICIAL, abs=3e-5)
 
 
 def test_the_log_as_its_own_rollouts(reference):
     found = scores(driven(reference), "wosac")
-    assert (found["wosac_2024"], found["wosac_2025"]) == pytest.approx((0.805592, 0.827631), abs=2e-3)
+    assert (found["wosac_2024"], found["wosac_2025"]) == pytest.approx((0.805592, 0.827631), abs=3e-5)
     assert found["wosac_ade"] == 0
 
 

@@ -3,8 +3,17 @@
 import math
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.kernels.geometry import HILL_SLOPE, LEVEL_BAND, half_extent, rotate_into, speed_of, to_frame
-from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.geometry import (
+    HILL_SLOPE,
+    LEVEL_BAND,
+    half_extent,
+    norm,
+    on_same_level,
+    rotate_into,
+    speed_of,
+    to_frame,
+)
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.official.workspace import (
     FORECAST_FRAMES,
     GLANCE,
@@ -13,6 +22,8 @@ from olcl_gym.metrics.official.workspace import (
     Workspace,
 )
 from olcl_gym.sim.leader import place_ahead
+from olcl_gym.sim.roads import ground_near, underside
+from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene
 
 SIGHT = 100.0  # m
@@ -36,10 +47,33 @@ def forecast(
                 count += 1
     for step in range(FORECAST_FRAMES):
         work.forecast_starts[step + 1] = (step + 1) * count
-        for index in range(count):
-            work.forecast[step * count + index] = other = work.forecast[index]
+    for index in range(count):
+        other, climb = work.forecast[index], 0.0
+        for step in range(1, FORECAST_FRAMES):
+            before = work.forecast[(step - 1) * count + index]
+            if (step - 1) % GLANCE == 0 and not scene.version_1:
+                climb = _climb(scene, before)
+            work.forecast[step * count + index] = other
             later = work.forecast[step * count + index]
             later.x, later.y = other.x + other.vx * step * DT, other.y + other.vy * step * DT
+            later.z = before.z + climb
+
+
+@inline
+def _climb(scene: Scene, other: Record) -> float:
+    """How far the road under an object rises in each of its next `GLANCE` steps."""
+    x, y, z, seconds = wide(other.x), wide(other.y), underside(other), GLANCE * DT
+    ahead = ground_near(scene, x + other.vx * seconds, y + other.vy * seconds, z)
+    return (ahead - ground_near(scene, x, y, z)) / GLANCE
+
+
+@inline
+def _on_egos_level(scene: Scene, ego: Record, other: Record, here: Record, there: Record) -> bool:
+    """Whether an object is on the ego's level, allowing for the route's climb from `here` to `there`."""
+    dx, dy, rise = other.x - ego.x, other.y - ego.y, other.z - ego.z
+    if scene.version_1:
+        return abs(rise) < LEVEL_BAND + HILL_SLOPE * (abs(dx) + abs(dy))
+    return on_same_level(rise - (there.z - here.z), norm(dx, dy) + norm(other.x - there.x, other.y - there.y))
 
 
 @inline
@@ -61,8 +95,8 @@ def _trace(
         point = scene.route[index]
         forward, left = to_frame(point, later.x, later.y)
         along, across = half_extent(later, point.cos, point.sin), half_extent(later, -point.sin, point.cos)
-        level = abs(other.z - ego.z) < LEVEL_BAND + HILL_SLOPE * (abs(other.x - ego.x) + abs(other.y - ego.y))
-        if level and abs(left) - across < width and abs(forward) < along + ego.length:
+        is_near = abs(left) - across < width and abs(forward) < along + ego.length
+        if is_near and _on_egos_level(scene, ego, other, route_point(scene.route, arc), point):
             matters |= index - along < arc + reach
             if may_lead and work.obstacle_counts[glance] < MOST_FORECAST:
                 obstacle = work.obstacles[glance, work.obstacle_counts[glance]]

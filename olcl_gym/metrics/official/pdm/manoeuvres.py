@@ -18,12 +18,14 @@ from olcl_gym.metrics.official.workspace import (
     SIDEWAYS,
     Workspace,
 )
-from olcl_gym.sim.route import route_point, route_position
+from olcl_gym.sim.route import route_position
+from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, SPEED_PREVIEW, STEER_DISTANCE, step_bicycle, track_plan
 
 STYLE = IDM(min_gap=1.0, headway=1.5, acceleration=1.5, braking=3.0, exponent=10)
-SETTLING, SETTLING_DISTANCE = 2.0, 10.0  # s, and m at least, over which the offset changes
+SETTLING = 2.0  # s over which the offset changes
+SETTLING_DISTANCE = 10.0  # m: the shortest distance over which it changes
 
 _ARCS = 7  # the workspace row that `roll_out` hands to `lay_out`
 
@@ -74,14 +76,6 @@ def _needed(closing: float, gap: float) -> float:
 
 
 @inline
-def route_direction(route: Array, arc: float) -> tuple[float, float]:
-    """The route's cosine and sine, without the jumps at its points."""
-    behind, ahead = route_point(route, arc - 0.5), route_point(route, arc + 0.5)
-    blend = arc + 0.5 - math.floor(arc + 0.5)
-    return behind.cos + blend * (ahead.cos - behind.cos), behind.sin + blend * (ahead.sin - behind.sin)
-
-
-@inline
 def _point(route: Array, start: Start, target: float, settling: float, arc: float) -> tuple[float, float]:
     """The path at an arc. Its offset is a cubic, from the ego's own offset and slope to the target."""
     share = min((arc - start.arc) / settling, 1.0)
@@ -101,7 +95,7 @@ def lay_out(scene: Scene, work: Workspace, start: Start, target: float, plan: Ar
     first_x, first_y = x, y = _point(scene.route, start, target, settling, start.arc)
     arc, rolled, axle_x, axle_y = start.arc, start.arc, -lever, 0.0
     for step in range(len(plan)):
-        # Beside a bend, a metre of path is not a metre of route.
+        # In a bend, an offset path is longer or shorter than the route, so rescale the distance.
         distance, rolled = work.rows[_ARCS, step] - rolled, work.rows[_ARCS, step]
         next_x, next_y = _point(scene.route, start, target, settling, arc + distance)
         arc += distance * clip(distance / max(norm(next_x - x, next_y - y), 1e-9), 0.5, 2.0)

@@ -1,6 +1,6 @@
 """A planner after PDM-Closed: IDM proposals at several speeds and offsets, simulated and scored.
 
-It is NAVSIM's yardstick for progress, and the heart of the `pdm` baseline. It sees the present only.
+NAVSIM measures progress against its plan, and the `pdm` baseline drives it. It sees the present only.
 """
 
 import math
@@ -19,13 +19,13 @@ from olcl_gym.metrics.official.pdm.manoeuvres import (
     drive_plan,
     lay_out,
     roll_out,
-    route_direction,
 )
 from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, YES, Workspace, clear
 from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.route import follow_route
+from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 
 UNKNOWN_LIMIT = 15.0  # m/s
@@ -37,7 +37,7 @@ FAILED = 0.05  # what is left of a score after a failure, so that the least bad 
 LEAST_PROGRESS = 1.0  # m
 EMERGENCY = 20  # steps: a collision sooner than this is met with full braking
 JERK = 1.3  # m/s³. Our tracker looks ahead, which about doubles it.
-SHORT_LEVER = 0.3  # m: our vehicle's centre moves along its heading, and this only steadies that
+SHORT_LEVER = 0.3  # m: our vehicle turns about its centre, so a short lever only smooths the plan's heading
 
 
 @kernel
@@ -108,7 +108,7 @@ def _start_of(scene: Scene, history: Array, arc: float, halt: float, for_navsim:
     dx, dy = ego.vx + ego.cos, ego.vy + ego.sin
     slope = clip((dy * cos - dx * sin) / max(dx * cos + dy * sin, 0.1), -1.0, 1.0)
     acceleration = min((speed_of(ego) - speed_of(history[-2])) / DT, STYLE.acceleration)
-    if for_navsim:  # whose slow tracker smooths any jump
+    if for_navsim:  # NAVSIM's tracker is slow enough to smooth any jump, so jerk needs no limit
         return Start(arc, offset, slope, acceleration, halt, math.inf, AXLE_SHARE * ego.length)
     return Start(arc, offset, slope, acceleration, halt, JERK, SHORT_LEVER)
 
