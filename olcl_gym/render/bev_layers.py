@@ -9,9 +9,9 @@ from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.geometry import norm, on_same_level, rotate_into, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.render.raster import Box, beyond_sides, columns_of, rows_of
-from olcl_gym.sim.events import STOP_BEFORE
 from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
+from olcl_gym.sim.rules import STOP_BEFORE
 from olcl_gym.sim.scene import Scene, scene_at
 from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
 

@@ -1,10 +1,9 @@
 """The road's surface. Maps give only its edges, which have the road on their left."""
 
-import math
-
 from olcl_gym.conventions import Array
 from olcl_gym.kernels.jit import inline, kernel, narrow
 from olcl_gym.render.raster import blend
+from olcl_gym.sim.roads import side_of_edge
 
 GRID = 4  # px between the points at which the distance to the nearest edge is worked out
 REACH = 14.0  # m: further from every edge than this, only a lane shows that there is road
@@ -59,18 +58,14 @@ def _measure(edges: Array, reach: float, keys: Array, outside: Array) -> None:
             keys[row, column], outside[row, column] = reach * reach, reach
     for edge in range(len(edges)):
         x0, y0, dx, dy = edges[edge, 0], edges[edge, 1], edges[edge, 2], edges[edge, 3]
-        per_square = narrow(1) / (dx * dx + dy * dy)
         top, bottom = _grid_range(y0, dy, reach, len(keys))
         left, right = _grid_range(x0, dx, reach, len(keys))
         for row in range(top, bottom if left < right else top):
             for column in range(left, right):
                 px, py = narrow(column * GRID) - x0, narrow(row * GRID) - y0
-                share = min(max((px * dx + py * dy) * per_square, narrow(0)), narrow(1))
-                squared, cross = (px - share * dx) ** 2 + (py - share * dy) ** 2, dx * py - dy * px
-                # Two segments tie at a shared vertex. The one that faces the point tells the side.
-                key = squared - narrow(1e-3) * cross * cross * per_square
+                key, beyond = side_of_edge(px, py, dx, dy)
                 if key < keys[row, column]:
-                    keys[row, column], outside[row, column] = key, math.copysign(math.sqrt(squared), cross)
+                    keys[row, column], outside[row, column] = key, -beyond  # an image's y runs downwards
 
 
 @inline

@@ -14,7 +14,7 @@ from olcl_gym.kernels.geometry import (
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.official.map_areas import in_junction
 from olcl_gym.metrics.official.workspace import HORIZON, Workspace, blame
-from olcl_gym.sim.events import BEHIND, bearing_cosine, is_at_fault
+from olcl_gym.sim.contacts import BEHIND, bearing_cosine, is_at_fault
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import follow_ground

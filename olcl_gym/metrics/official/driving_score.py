@@ -17,7 +17,7 @@ from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.safety import MOVING
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.step import SUCCESS_PROGRESS
+from olcl_gym.sim.events import needed_arc
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -125,11 +125,7 @@ def _driving_score(drive: Drive) -> dict[str, float | str]:
 
 def _completion(drive: Drive, arcs: Array) -> float:
     scene, start = drive.scene, float(arcs[0])
-    if not drive.live:
-        # An episode allows only the logged driver's time, so its goal lies short of the log's end.
-        needed = SUCCESS_PROGRESS * (float(scene.log_arcs[scene.log_end]) - start) - 1.0
-    else:
-        needed = LIVE_FINISH * (float(scene.log_arcs[-1]) - start)
+    needed = LIVE_FINISH * (float(scene.log_arcs[-1]) - start) if drive.live else needed_arc(scene) - start
     return min((float(arcs.max()) - start) / needed, 1.0) if needed > 0 else 1.0
 
 

@@ -21,8 +21,8 @@ from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS,
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.route_following import stop_line
 from olcl_gym.sim.scene import Scene

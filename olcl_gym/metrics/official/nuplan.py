@@ -30,8 +30,8 @@ from olcl_gym.metrics.official.workspace import (
     workspace,
 )
 from olcl_gym.metrics.registry import Metric, declare
+from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.events import AXLE_SHARE
 from olcl_gym.sim.roads import HALF_LANE, lane_of
 from olcl_gym.sim.scene import Scene
 

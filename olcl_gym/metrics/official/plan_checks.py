@@ -20,7 +20,7 @@ from olcl_gym.metrics.official.workspace import (
     clear,
     lower,
 )
-from olcl_gym.sim.events import AXLE_SHARE
+from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.roads import HALF_LANE
 from olcl_gym.sim.route import is_red, route_point
 from olcl_gym.sim.scene import Scene

@@ -9,7 +9,7 @@ from olcl_gym.kernels.geometry import clip, from_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.metrics.comfort import WHEELBASE_SHARE
 from olcl_gym.metrics.official.workspace import FORWARD, HEADING, HISTORY, HORIZON, SIDEWAYS, SPIN, Workspace
-from olcl_gym.sim.events import AXLE_SHARE
+from olcl_gym.sim.contacts import AXLE_SHARE
 
 PREVIEW = 10  # steps
 SPEED_GAIN = 10 / 11  # 1/s

@@ -23,7 +23,7 @@ from olcl_gym.metrics.official.pdm.manoeuvres import (
 from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, YES, Workspace, clear
-from olcl_gym.sim.events import AXLE_SHARE
+from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.route import follow_route
 from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
