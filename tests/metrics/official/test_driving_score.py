@@ -9,6 +9,7 @@ from tests.metrics.official.layout import LENGTH, LEVER, WIDTH
 from tests.metrics.official.road import car, cone, driven, ego, road, scores
 
 WALKER = Track.straight(60, 0, kind=ObjectKind.PEDESTRIAN)
+RUNS_RED = {"red": (45, 0), "path": ego(10), "log": ego(5)}  # the log stays short of the line
 
 
 def row_of(path=None, **scene):
@@ -29,7 +30,7 @@ def swerving(left, first, last):
         ({"others": [car(30)]}, 60),
         ({"others": [cone(30)]}, 65),
         ({"others": [WALKER]}, 50),
-        ({"others": [car(30), WALKER], "red": (45, 0)}, 100 * 0.6 * 0.5 * 0.7),
+        ({"others": [car(30), WALKER], **RUNS_RED}, 100 * 0.6 * 0.5 * 0.7),
         ({"others": [car(-20, speed=15)]}, 60),  # CARLA does not ask whose fault it was
         ({"others": [cone(30), cone(30.5)]}, 65),
         ({"others": [cone(3)]}, 100),  # inside the ego from the start
@@ -41,7 +42,7 @@ def test_penalties_multiply(scene, score):
 
 
 def test_infractions_name_their_step_and_object():
-    faults = row_of(others=[car(30)], red=(45, 0))["driving_score_faults"]
+    faults = row_of(others=[car(30)], **RUNS_RED)["driving_score_faults"]
     assert faults == "collisions_vehicle 0.6 at step 34 with 1; red_light 0.7 at step 54"
 
 
