@@ -1,4 +1,4 @@
-"""Take a policy through a batch of episodes, reproducibly, and say what went wrong if it fails."""
+"""The one episode loop: take a policy through a batch of episodes, and say what went wrong if it fails."""
 
 import contextlib
 import errno
@@ -6,10 +6,10 @@ import hashlib
 import random
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from olcl_gym.agents.callables import ActionError, wrong_shape
 from olcl_gym.agents.policy import Policy
@@ -20,6 +20,15 @@ from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.world import RUNNING
 
 POLICY_ERROR, INVALID_ACTION, SIMULATOR_ERROR = "policy_error", "invalid_action", "simulator_error"
+UNTIMED: AbstractContextManager = contextlib.nullcontext()
+
+
+class Step(NamedTuple):
+    """One step of a batch. Its rewards and endings are in the simulator's world until the next."""
+
+    observations: Any
+    actions: Array
+    next_observations: Any
 
 
 class Failure(OlclError):
@@ -31,7 +40,7 @@ class Failure(OlclError):
 
 
 def episode_seed(scenario_id: str, seed: int) -> int:
-    """The seed of one scene's episodes. Policies and modes share it, to be compared in pairs."""
+    """The seed of one scene's episodes. All policies and modes share it, so that they compare in pairs."""
     return int.from_bytes(hashlib.sha256(f"{seed} {scenario_id}".encode()).digest()[:4])
 
 
@@ -48,10 +57,18 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
     return simulator.reset()
 
 
-def drive_to_end(
-    simulator: Simulator, policy: Policy, scenes: Sequence[Scene], seed: int, deterministic: bool = True
-) -> None:
-    """Run one episode in each scene, and leave them in the simulator. Raises `Failure` if any goes wrong."""
+def steps(
+    simulator: Simulator,
+    policy: Policy,
+    scenes: Sequence[Scene],
+    seed: int,
+    deterministic: bool = True,
+    timer: AbstractContextManager = UNTIMED,
+) -> Iterator[Step]:
+    """Run one episode in each scene, step by step. Raises `Failure` if any goes wrong.
+
+    `timer` is entered around each call of the policy.
+    """
     status, state, running = SIMULATOR_ERROR, None, len(scenes)
     starts = np.ones(simulator.num_envs, bool)
     try:
@@ -60,42 +77,85 @@ def drive_to_end(
         policy.attach(simulator)
         while running:
             status = POLICY_ERROR
-            actions, state = policy.predict(observations, state, starts, deterministic)
+            with timer:
+                returned, state = policy.predict(observations, state, starts, deterministic)
             status, starts = SIMULATOR_ERROR, np.zeros(simulator.num_envs, bool)
-            observations = simulator.step(_checked(simulator, actions, running))
-            running -= simulator.ended
+            actions = _as_actions(simulator, returned, running)
+            try:
+                step = Step(observations, actions, simulator.step(actions))
+            except ValueError:
+                _check_actions(simulator, actions)
+                raise
+            observations, running = step.next_observations, running - simulator.ended
+            yield step
     except ActionError as error:
         raise Failure(INVALID_ACTION, str(error)) from error
     except (Exception, SystemExit) as error:
         raise blame(status, error) from error
 
 
+def drive_to_end(
+    simulator: Simulator,
+    policy: Policy,
+    scenes: Sequence[Scene],
+    seed: int,
+    deterministic: bool = True,
+    timer: AbstractContextManager = UNTIMED,
+) -> None:
+    """Take all of those `steps`, and leave the finished episodes in the simulator."""
+    for _ in steps(simulator, policy, scenes, seed, deterministic, timer):
+        pass
+
+
 def blame(status: str, error: BaseException) -> Failure:
     """An episode's failure. A full disk or memory is not the episode's fault, and stops the run instead."""
     if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         raise OlclError(
-            f"{describe(error)}. Finished episodes are kept: make room, and run the same command again."
+            f"{describe(error)}. Finished episodes are kept: make room, and run the same command "
+            "with --resume."
         )
+    if isinstance(error, OlclError):  # it was written for users, and may quote a log
+        return Failure(status, str(error).encode(errors="backslashreplace").decode())
     return Failure(status, describe(error))
 
 
-def _checked(simulator: Simulator, actions: Any, running: int) -> Array:
-    actions, space = np.asarray(actions), simulator.action.space
-    if actions.shape != (shape := (simulator.num_envs, *(space.shape or ()))):
-        raise wrong_shape(actions, shape, f"batch of {simulator.settings.action} actions")
+def _as_actions(simulator: Simulator, returned: Any, running: int) -> Array:
+    """What a policy returned, as an array of numbers with zeros for the envs that are not running."""
+    try:
+        actions = np.asarray(returned)
+    except Exception as error:
+        raise ActionError(f"The policy returned a {type(returned).__name__} that is no array.") from error
+    if actions.shape[:1] != (simulator.num_envs,):
+        raise _wrong_shape(simulator, actions)
     if actions.dtype.kind not in "fiu":
         raise ActionError(f"The policy returned values of type {actions.dtype}, and not numbers.")
-    if running < simulator.num_envs:  # what the policy makes of an empty or ended env does not count
+    if actions.dtype.kind == "f" and actions.dtype != np.float32:
+        with np.errstate(over="ignore"):  # what overflows becomes infinite, which every kind refuses
+            actions = actions.astype(np.float32)
+    if running < simulator.num_envs:
         actions = actions.copy()
         actions[simulator.world.envs["status"] != RUNNING] = 0
-    if not np.isfinite(actions).all():
-        step = simulator.world.envs["step"][0]
-        raise ActionError(f"The policy returned NaN or infinity at step {step}.")
-    if isinstance(space, spaces.Discrete) and not all(map(space.contains, actions.tolist())):
-        raise ActionError(
-            f"The policy returned {actions[0]}, and not a whole number from 0 to {space.n - 1}."
-        )
     return actions
+
+
+def _check_actions(simulator: Simulator, actions: Array) -> None:
+    """After a step has raised, raise `ActionError` if it was the kind of action that refused these."""
+    try:
+        simulator.action.apply(simulator.world, actions)
+    except ValueError as error:
+        if actions.shape[1:] != simulator.action.space.shape:
+            raise _wrong_shape(simulator, actions) from error
+        step = simulator.world.envs["step"][0]
+        if not np.isfinite(actions).all():
+            raise ActionError(
+                f"The policy returned NaN or infinity at step {step}, or a number too large for float32."
+            ) from error
+        raise ActionError(f"The policy returned {actions[0]} at step {step}. {error}") from error
+
+
+def _wrong_shape(simulator: Simulator, actions: Array) -> ActionError:
+    shape = (simulator.num_envs, *(simulator.action.space.shape or ()))
+    return wrong_shape(actions, shape, f"batch of {simulator.settings.action} actions")
 
 
 def seed_everything(seed: int) -> None:

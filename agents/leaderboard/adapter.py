@@ -12,22 +12,25 @@ from typing import Any, Self
 
 import numpy as np
 
+from olcl_gym.agents.policy import Policy
 from olcl_gym.backends.bench2drive import rig
+from olcl_gym.backends.bench2drive.base import Bench2DriveBackend
 from olcl_gym.backends.bench2drive.installation import find_python, import_paths
 from olcl_gym.backends.bench2drive.processes import Guest, ProcessError
 from olcl_gym.conventions import Array
+from olcl_gym.engine.observations import observation_of
 from olcl_gym.errors import SettingsError
 from olcl_gym.files import PathLike, absolute
 from olcl_gym.scenarios.readers.carla.clips import to_gps
 
-# Each takes a plan's two columns to x forward and y left.
+# Each matrix turns a plan's two columns into x forward and y left.
 PLAN_AXES = {
     "right-forward": [[0, -1], [1, 0]],
     "forward-right": [[1, 0], [0, -1]],
     "forward-left": [[1, 0], [0, 1]],
 }
 _CRAWL = 0.5  # m/s
-# Agents tell their rig only after `setup`, which they may expect to follow `set_global_plan`.
+# An agent lists its sensors only after `setup`, which may need a route, so it is first given this one.
 _SAMPLE_ROUTE = np.array([[x, 0, 0, 0, 0, 0, *to_gps(x, 0), 4] for x in range(100)], float)
 
 
@@ -47,17 +50,18 @@ class AgentSettings:
     plan_interval: float = 0.5  # s between the plan's points, and before the first
     plan_origin: float = 0.0  # m ahead of the car's centre of the point whose path the plan is
     timeout: float = 600.0  # s for loading the model, or for one step
-    log: PathLike | None = None  # for its output; a temporary file by default
+    log: PathLike | None = None  # for its output; by default in the attached env's `logs`, or not kept
 
 
-class LeaderboardAgent:
-    """A policy with SB3's `predict`, for one env at a time. The agent's process starts when first needed.
+class LeaderboardAgent(Policy):
+    """A hosted agent's controls, for one env at a time. The agent's process starts when first needed.
 
     A crash, a hang or output that is not finite raises `ProcessError`; the next episode starts afresh.
     """
 
     observation = "sensors"
     action = "pedals"
+    batched = False
 
     def __init__(self, settings: AgentSettings) -> None:
         if not absolute(settings.file).is_file():
@@ -71,7 +75,22 @@ class LeaderboardAgent:
         self._python = find_python(settings.python or os.environ.get("BENCH2DRIVE_AGENT_PYTHON"))
         self._scratch = tempfile.TemporaryDirectory(prefix="olcl-agent-")
         self._host: Guest | None = None
+        self._logs: PathLike | None = None  # the attached env's folder
         self._last_time = np.inf  # no route is under way
+
+    def __reduce__(self) -> tuple:
+        """A copy has the same settings, and starts a process of its own."""
+        return type(self), (self.settings,), {"sensors": self.sensors} if "sensors" in vars(self) else None
+
+    def attach(self, env: Any) -> Self:
+        """Write the agent's output beside the env's logs, if it keeps any. Attaching is optional."""
+        backend = getattr(getattr(env, "unwrapped", env), "backend", None)
+        if not isinstance(backend, Bench2DriveBackend):
+            raise SettingsError("A Leaderboard agent needs cameras, which only --backend bench2drive has.")
+        if backend.options.logs != self._logs:
+            self.close()
+            self._logs = backend.options.logs
+        return self
 
     @functools.cached_property
     def sensors(self) -> list[rig.Sensor]:
@@ -79,7 +98,7 @@ class LeaderboardAgent:
         return rig.check_rig(self._start(_SAMPLE_ROUTE))
 
     @property
-    def env_settings(self) -> dict[str, Any]:
+    def env_settings(self) -> dict[str, Any]:  # type: ignore[override]
         """The arguments that make `olcl/Bench2Drive-v0` fit this policy."""
         return {"observation": self.observation, "action": self.action, "sensors": self.sensors}
 
@@ -104,7 +123,13 @@ class LeaderboardAgent:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Array, Any]:
-        """Throttle, steer and brake, followed by reverse and hand brake if the agent uses either."""
+        """Throttle, steer and brake, followed by reverse and hand brake if the agent uses either.
+
+        It takes one observation or a batch of one, and answers in the same form.
+        """
+        if _is_batch(observation):
+            pedals, state = self.predict(observation_of(observation, 0), state, episode_start)
+            return pedals[None], state
         sensors, time = self.sensors, float(observation["time"][0])
         route = observation["route"]
         if np.any(episode_start) or time <= self._last_time or not np.array_equal(route, self._route):
@@ -135,7 +160,7 @@ class LeaderboardAgent:
             answer = host.ask({"request": request, **arguments})
             if answer is None:
                 raise host.failure("crashed")
-        except BaseException:  # after Ctrl-C too, its answer would be taken for that of the next request
+        except BaseException:  # including Ctrl-C: a late answer would be mistaken for the next one
             self._kill()
             raise
         return answer
@@ -147,7 +172,7 @@ class LeaderboardAgent:
             "The agent",
             self._python,
             ["olcl_host.py", absolute(settings.file)],
-            log=absolute(settings.log or Path(self._scratch.name, "agent.log")),
+            log=absolute(settings.log or Path(self._logs or self._scratch.name, f"agent_{os.getpid()}.log")),
             cwd=absolute(settings.cwd),
             paths=[*map(absolute, settings.paths), *leaderboard],
             variables=settings.variables,
@@ -180,6 +205,7 @@ class LeaderboardAgent:
             with contextlib.suppress(ProcessError):
                 self._ask("stop")
         self._kill()
+        self._logs = None
 
     def __enter__(self) -> Self:
         return self
@@ -188,11 +214,12 @@ class LeaderboardAgent:
         self.close()
 
 
-class AgentPlanner:
+class AgentPlanner(Policy):
     """Returns an agent's plan as a trajectory action: all NaN at steps where it makes no new one."""
 
     observation = "sensors"
     action = "trajectory"
+    batched = False
 
     def __init__(self, agent: LeaderboardAgent) -> None:
         if not agent.settings.plan:
@@ -203,7 +230,7 @@ class AgentPlanner:
         self.agent = agent
 
     @property
-    def env_settings(self) -> dict[str, Any]:
+    def env_settings(self) -> dict[str, Any]:  # type: ignore[override]
         """The arguments that make `olcl/Bench2Drive-v0` fit this policy."""
         settings = self.agent.settings
         plan = {
@@ -213,8 +240,33 @@ class AgentPlanner:
         }
         return {**self.agent.env_settings, "action": self.action, **plan}
 
-    def predict(self, *arguments: Any, **keywords: Any) -> tuple[Array, Any]:
-        """Takes what the agent's `predict` does."""
-        _, state = self.agent.predict(*arguments, **keywords)
-        no_plan = np.full((self.agent.settings.plan_points, 3), np.nan, np.float32)
-        return (no_plan if self.agent.plan is None else self.agent.plan), state
+    @property
+    def files(self) -> list[Path]:
+        """The agent's files."""
+        return self.agent.files
+
+    def attach(self, env: Any) -> Self:
+        self.agent.attach(env)
+        return self
+
+    def predict(
+        self,
+        observation: Mapping[str, Any],
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Array, Any]:
+        """The agent's new plan, for one observation or a batch of one."""
+        _, state = self.agent.predict(observation, state, episode_start, deterministic)
+        plan = self.agent.plan
+        if plan is None:
+            plan = np.full((self.agent.settings.plan_points, 3), np.nan, np.float32)
+        return (plan[None] if _is_batch(observation) else plan), state
+
+    def close(self) -> None:
+        """End the agent's process."""
+        self.agent.close()
+
+
+def _is_batch(observation: Mapping[str, Any]) -> bool:
+    return np.ndim(observation["time"]) == 2

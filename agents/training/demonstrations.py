@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +13,8 @@ import psutil
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from olcl_gym.agents.rollout import start
+from olcl_gym.agents.baselines import LogReplay
+from olcl_gym.agents.rollout import steps
 from olcl_gym.agents.splits import TRAINING, prepared
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, START_STEP, Array
 from olcl_gym.engine.observations import observation_of
@@ -22,7 +24,6 @@ from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import SettingsError, needing_extra
 from olcl_gym.scenarios import Scenarios, open_scenarios
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.world import RUNNING
 
 RECOVERY_NOISE = (1.0, 0.15, 0.0)  # m sideways, rad and m/s
 RECOVERY_STEPS = 10  # after which the expert is back on its log
@@ -36,7 +37,7 @@ class Demonstrations:
 
     observations: Any  # (N, ...), or a dict of such arrays
     actions: Array  # (N, ...) in the env's action space
-    seconds_left: Array  # (N,) float32 of log; a plan's poses beyond that only coast on
+    seconds_left: Array  # (N,) float32 seconds of log ahead; a plan's later poses are extrapolated
     perturbed: Array  # (N,) bool: recovering from a shifted start
     scenario_ids: Array  # (N,) str objects
 
@@ -69,7 +70,7 @@ def demonstrations(
         scenarios: Anything that `open_scenarios` takes.
         perturbed: How many times to shift each scene's start, and keep the expert's first second.
         start_noise: The largest shift: m sideways, rad, and m/s.
-        seed: Of the shifts.
+        seed: Seeds the shifts.
         settings: `action`, `observation`, `plan_steps` and `plan_dt`, as for an env.
     """
     source = open_scenarios(scenarios)
@@ -135,31 +136,33 @@ def _episodes(
     simulator: Simulator, scenes: Sequence[Scene], seed: int, most_steps: int | None = None
 ) -> Iterator[_Episode]:
     """Let the expert drive a batch of scenes."""
-    observations = [start(simulator, scenes, seed)]
-    actions, rewards = list[Array](), list[Array]()
-    while len(actions) != most_steps and (simulator.world.envs["status"] == RUNNING).any():
-        actions.append(simulator.expert_actions())
-        observations.append(simulator.step(actions[-1]))
+    expert = LogReplay()
+    expert.env_settings = MappingProxyType({"action": simulator.settings.action})
+    observations, actions, rewards = list[Any](), list[Array](), list[Array]()
+    for step in itertools.islice(steps(simulator, expert, scenes, seed), most_steps):
+        observations.append(step.observations)
+        actions.append(step.actions)
         rewards.append(simulator.world.rewards.copy())
+    observations.append(step.next_observations)
     space, perturbed = simulator.observation.space, any(simulator.settings.start_noise)
     all_actions, all_rewards = np.stack(actions, axis=1), np.stack(rewards, axis=1)
     for index, scene in enumerate(scenes):
-        steps = simulator.world.envs["step"][index] - START_STEP
-        seen = [observation_of(batch, index) for batch in observations[: steps + 1]]
+        count = simulator.world.envs["step"][index] - START_STEP
+        seen = [observation_of(batch, index) for batch in observations[: count + 1]]
         room: Any = create_empty_array(space, len(seen), np.empty)
         stacked = concatenate(space, seen, room)
-        yield _Episode(scene, stacked, all_actions[index, :steps], all_rewards[index, :steps], perturbed)
+        yield _Episode(scene, stacked, all_actions[index, :count], all_rewards[index, :count], perturbed)
 
 
 def _pairs(episode: _Episode) -> tuple:
     """An episode as the fields of `Demonstrations`."""
-    steps = len(episode.actions)
+    count = len(episode.actions)
     return (
-        observation_of(episode.observations, slice(steps)),  # type: ignore[arg-type]
+        observation_of(episode.observations, slice(count)),  # type: ignore[arg-type]
         episode.actions,
-        (DT * (episode.scene.log_end - START_STEP - np.arange(steps))).astype(np.float32),
-        np.full(steps, episode.perturbed),
-        np.full(steps, episode.scene.scenario.id, object),
+        (DT * (episode.scene.log_end - START_STEP - np.arange(count))).astype(np.float32),
+        np.full(count, episode.perturbed),
+        np.full(count, episode.scene.scenario.id, object),
     )
 
 
@@ -174,9 +177,9 @@ def _batches(scenes: Iterable[Scene]) -> Iterator[list[Scene]]:
     return iter(lambda: list(itertools.islice(scenes, _BATCH)), [])
 
 
-def _check_memory(space: spaces.Space, steps: int) -> None:
+def _check_memory(space: spaces.Space, pairs: int) -> None:
     parts: Any = space.values() if isinstance(space, spaces.Dict) else [space]
-    needed = 2 * steps * sum(part.low.nbytes for part in parts)  # joining holds everything twice
+    needed = 2 * pairs * sum(part.low.nbytes for part in parts)  # joining holds everything twice
     if needed > (memory := psutil.virtual_memory().total):
         raise SettingsError(
             f"These demonstrations need about {needed / 1e9:,.0f} GB, and this machine has "

@@ -1,10 +1,19 @@
-"""Drive and score one batch of scenes with every policy, in every mode."""
+"""Drive one batch of scenes with every policy in every mode, and turn any backend's episodes into rows."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from olcl_gym.agents.policy import Policy
-from olcl_gym.agents.rollout import Failure, blame, drive_to_end, episode_seed, random_state, seed_everything
+from olcl_gym.agents.rollout import (
+    UNTIMED,
+    Failure,
+    blame,
+    drive_to_end,
+    episode_seed,
+    random_state,
+    seed_everything,
+)
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
@@ -12,28 +21,68 @@ from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.rows import Outcome, Row
 from olcl_gym.eval.run.job import Job
 from olcl_gym.metrics import Metric, measure
+from olcl_gym.processes import WorkerDied, WorkerTimedOut
 from olcl_gym.scenarios import ScenarioSource
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
+from olcl_gym.watchdog import Watchdog
 
-METRIC_ERROR = "metric_error"
+METRIC_ERROR, CRASHED, TIMEOUT = "metric_error", "crashed", "timeout"
+
+
+def episode_row(result: Drive | Failure, metrics: Sequence[Metric], *, scenario: bool = False) -> Row:
+    """An episode's status, trace and metrics. With `scenario`, the trace holds the scenario too."""
+    if isinstance(result, Failure):
+        return {"status": result.status, "error": result.error}
+    source = "control" if result.planned is None or result.traced else "trajectory"
+    row = {
+        "status": "ok",
+        "plan_source": None if result.live else source,
+        "trace": traces.record(result, scenario=scenario),
+    }
+    try:
+        texts = {metric.name for metric in metrics if metric.kind == "text"}
+        values = measure(result, metrics).items()
+        return row | {
+            name: str(value) if name in texts else float(value) for name, value in values if value is not None
+        }
+    except Exception as error:
+        return row | {"status": METRIC_ERROR, "error": blame(METRIC_ERROR, error).error}
+
+
+def death_row(death: WorkerDied, job: Job) -> Row:
+    """The status of an episode that ended its worker."""
+    if isinstance(death, WorkerTimedOut):
+        return {"status": TIMEOUT, "error": f"The policy returned no action within {job.timeout:g} s."}
+    return {"status": CRASHED, "error": f"The worker process died ({death})."}
+
+
+def policy_timer(
+    watchdog: Watchdog, job: Job, name: str, mode: str, scene_ids: Sequence[str]
+) -> AbstractContextManager:
+    """What times a policy's calls. Baselines are not timed, since their first call may compile kernels."""
+    if job.baseline(name):
+        return UNTIMED
+    scenes = "the scene" if len(scene_ids) == 1 else "a batch of the scenes"
+    return watchdog.watch(f"the policy {name}, in {mode} on {scenes} {', '.join(scene_ids)}", job.timeout)
 
 
 class Evaluator:
-    """One process's policies and simulators."""
+    """One process's policies and simulators, for a job whose scenarios have been opened."""
 
     def __init__(
         self,
         job: Job,
         policies: Mapping[str, Policy],
-        source: ScenarioSource,
         metrics: Sequence[Metric],
+        watchdog: Watchdog,
         batch_size: int,
     ) -> None:
-        self.job, self.policies, self.source, self.batch_size = job, policies, source, batch_size
+        self.job, self.policies, self.batch_size = job, policies, batch_size
+        self.source: ScenarioSource = job.scenarios
         self._metrics = {mode: [each for each in metrics if mode in each.modes] for mode in job.modes}
-        self._types = {each.name: str if each.kind == "text" else float for each in metrics}
+        self._watchdog = watchdog
         self._simulators: dict[tuple, Simulator] = {}
 
     def check(self) -> None:
@@ -57,7 +106,7 @@ class Evaluator:
         scenes, unreadable = {}, []
         for index in indices:
             try:
-                scenes[index] = prepare(self.source[index])
+                scenes[index] = self._scene(index)
             except ScenarioError as error:
                 unreadable.append({"source": self.source.locate(index), "error": str(error)})
         rows: dict[int, list[Row]] = {index: [] for index in scenes}
@@ -76,12 +125,16 @@ class Evaluator:
 
     def episode(self, index: int, name: str, mode: str, seed: int) -> Row:
         """The status and metrics of one episode."""
-        return next(self._results(name, mode, seed, [prepare(self.source[index])]))
+        return next(self._results(name, mode, seed, [self._scene(index)]))
 
     def close(self) -> None:
-        """Release the simulators."""
+        """Release the simulators and the watchdog."""
+        self._watchdog.close()
         while self._simulators:
             self._simulators.popitem()[1].close()
+
+    def _scene(self, index: int) -> Scene:
+        return prepare(self.source[index])
 
     def _label(self, rows: list[Row], index: int, scene: Scene) -> None:
         scenario, source = scene.scenario, self.source.locate(index)
@@ -90,47 +143,28 @@ class Evaluator:
         rows[0]["origin"] = traces.record_origin(scenario, self.source.origin(index))
 
     def _results(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Row]:
-        for drive in self._drives(name, mode, seed, scenes):
-            yield (
-                {"status": drive.status, "error": drive.error}
-                if isinstance(drive, Failure)
-                else self._scored(drive)
-            )
+        return (episode_row(each, self._metrics[mode]) for each in self._drives(name, mode, seed, scenes))
 
     def _drives(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Drive | Failure]:
-        """Together if that gives what one at a time would, and otherwise one at a time."""
-        policy = self.policies[name]
-        if scenes and self.job.drives_together(name, policy):
+        """Drive the scenes as one batch. If it fails or draws random numbers, drive each again alone."""
+        if scenes and self.job.drives_together(name, self.policies[name]):
             simulator, before = self._simulator(name, mode, self.batch_size), random_state()
-            try:
-                drive_to_end(simulator, policy, scenes, seed, self.job.deterministic)
-            except Failure:
-                pass  # alone, each scene shows whether it is to blame
-            else:
-                if random_state() == before:
-                    yield from map(simulator.drive, range(len(scenes)))
-                    return
+            if self._drive(simulator, name, seed, scenes) is None and random_state() == before:
+                yield from map(simulator.drive, range(len(scenes)))
+                return
         for scene in scenes:
             simulator = self._simulator(name, mode, 1)
             seed_everything(episode_seed(scene.scenario.id, seed))
-            try:
-                drive_to_end(simulator, policy, [scene], seed, self.job.deterministic)
-            except Failure as failure:
-                yield failure
-            else:
-                yield simulator.drive(0)
+            yield self._drive(simulator, name, seed, [scene]) or simulator.drive(0)
 
-    def _scored(self, drive: Drive) -> Row:
-        row = {
-            "status": "ok",
-            "plan_source": "control" if drive.planned is None or drive.traced else "trajectory",
-            "trace": traces.record(drive),
-        }
+    def _drive(self, simulator: Simulator, name: str, seed: int, scenes: list[Scene]) -> Failure | None:
+        ids = [scene.scenario.id for scene in scenes]
+        timer = policy_timer(self._watchdog, self.job, name, simulator.settings.mode, ids)
         try:
-            values, types = measure(drive, self._metrics[drive.mode]), self._types
-            return row | {key: None if value is None else types[key](value) for key, value in values.items()}
-        except Exception as error:
-            return row | {"status": METRIC_ERROR, "error": blame(METRIC_ERROR, error).error}
+            drive_to_end(simulator, self.policies[name], scenes, seed, self.job.deterministic, timer)
+        except Failure as failure:
+            return failure
+        return None
 
     def _simulator(self, name: str, mode: str, size: int) -> Simulator:
         of_policy = self.policies[name].env_settings

@@ -3,34 +3,34 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import cloudpickle
-import numba
-
 from olcl_gym.agents.adapters import IMPORT_PATH, as_policy
+from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import keeping_random_state
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.results.rows import Outcome
 from olcl_gym.eval.run.evaluator import Evaluator
-from olcl_gym.eval.run.fingerprint import fingerprint, is_ours
+from olcl_gym.eval.run.fingerprint import is_ours
 from olcl_gym.eval.run.job import Job, Work
 from olcl_gym.eval.run.scheduler import Scheduler
-from olcl_gym.eval.run.workers import LocalWorker, RayWorker, Worker, check_ray, ray_cluster
-from olcl_gym.metrics import Metric, declare
-from olcl_gym.metrics.registry import COMPUTED_BY, Compute
+from olcl_gym.eval.run.workers import check_ray, local_processes, ray_processes, recipe
+from olcl_gym.metrics import Metric
+from olcl_gym.metrics.registry import COMPUTED_BY
+from olcl_gym.processes import usable_cores
 from olcl_gym.scenarios import ScenarioSource, open_scenarios
+from olcl_gym.watchdog import Watchdog
 
 BATCH = 32  # scenes
-SLOW_BATCH = 8  # if a policy drives one scene at a time: a large batch gains little then, and is long unsaved
-_EPISODES_PER_PROCESS = 1500  # fewer are done before another process has started
-_MOST_PROCESSES = 6  # unless the user asks for more
-_CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]  # that this process may use
+SLOW_BATCH = 8  # if a policy drives one scene at a time: a large batch gains little, and is saved less often
 
 
 class SceneWork(Work):
-    """Batches depend on the job alone, so the table does not depend on who drives which."""
+    """Batches depend on the job alone, so the table does not depend on which process drives which."""
 
     def __init__(self, job: Job, workers: int | None, ray: str | None) -> None:
         if ray is not None:
@@ -40,10 +40,10 @@ class SceneWork(Work):
                 f"Unknown option for the {job.backend} backend: {', '.join(job.backend_options)}."
             )
         source = open_scenarios(job.scenarios)
-        policies = {name: as_policy(spec) for name, spec in job.policies.items()}
+        began = time.monotonic()
+        self.policies = policies = {name: as_policy(spec) for name, spec in job.policies.items()}
+        self._load_seconds = time.monotonic() - began
         self.metrics = job.chosen_metrics()
-        computes = {metric: COMPUTED_BY[metric.name] for metric in self.metrics}
-        own_metrics = {metric: compute for metric, compute in computes.items() if not is_ours(compute)}
         self._scenes = range(_count(source, job.limit))
         is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
         size = self._size = min(
@@ -51,52 +51,57 @@ class SceneWork(Work):
         )
         self.tasks = -(-len(self._scenes) // size)
         self.episodes = len(self._scenes) * len(policies) * len(job.modes) * len(job.seeds)
-        fingerprints = {name: fingerprint(job.policies[name], policies[name]) for name in policies}
-        self.identity = {
-            "the scenarios": source.fingerprint(),
-            "the batch size": size,
-            "the traffic policy": fingerprint(job.traffic) if callable(job.traffic) else None,
-            **{f"the policy {name}": fingerprints[name] for name in policies},
-            **{f"the metric {metric.name}": fingerprint(compute) for metric, compute in own_metrics.items()},
-        }
+        self.identity = {"the scenarios": source.fingerprint(), "the batch size": size}
 
-        # Unasked, other processes get neither users' code nor a copy of scenes that are in memory.
-        is_all_ours = job.is_repeatable and all(map(job.baseline, policies)) and not own_metrics
-        is_local = (origin := source.origin(0)) is not None and "://" not in origin[0]
-        self._workers, self._ray, self._recipe = workers, ray, b""
-        if ray is not None or (workers or 0) > 1 or (workers is None and is_all_ours and is_local):
-            opened = dataclasses.replace(job, scenarios=source)
-            self._recipe = _Recipe(
-                opened, computes, size, self.identity["the scenarios"], fingerprints
-            ).pickled()
-        self._evaluator = Evaluator(job, policies, source, self.metrics, size)
+        self._job, self._workers, self._ray = dataclasses.replace(job, scenarios=source), workers, ray
+        make = functools.partial(_worker_evaluator, self.identity["the scenarios"], size)
+        self._recipe = functools.cache(functools.partial(recipe, self._job, policies, self.metrics, make))
+        # Only another process can be given its own GPU, or be ended in the middle of a call.
+        is_timed = job.timeout is not None and not all(map(job.baseline, policies))
+        self._needs_workers = ray is not None or (workers or 0) > 1 or is_timed or job.gpus_per_worker > 0
+        if self._needs_workers:  # what cannot work is refused now, before the run folder is touched
+            self._recipe()
+            if ray is None:
+                local_processes(workers, job.gpus_per_worker, self.tasks)
+        self._evaluator = Evaluator(self._job, policies, self.metrics, Watchdog(), size)
         self._evaluator.check()
 
     def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
         batches = {task: self._scenes[task * self._size :][: self._size] for task in tasks}
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(keeping_random_state())
-            stack.callback(self._evaluator.close)
+        scheduler, gpus = Scheduler(self._evaluator, batches, save), self._job.gpus_per_worker
+        with keeping_random_state(), contextlib.closing(self._evaluator):
             if not batches:
                 return
-            start_worker: Callable[[], Worker]
             if self._ray is not None:
-                cpus = stack.enter_context(ray_cluster(self._ray))
-                start_worker, count = RayWorker, self._workers or cpus
+                with ray_processes(self._ray, self._workers, gpus, len(batches)) as processes:
+                    scheduler.run_in(processes, self._recipe())
+            elif self._needs_workers:
+                scheduler.run_in(local_processes(self._workers, gpus, len(batches)), self._recipe())
+            elif self._workers is None and self._may_spread():
+                with _one_torch_thread():
+                    scheduler.run_with_help(self._recipe, self._load_seconds)
             else:
-                count = self._local_workers(len(batches))
-                start_worker = functools.partial(LocalWorker, max(_CORES // (count or 1), 1))
-            here_too = not count or (self._ray is None and self._workers is None)
-            Scheduler(self._evaluator, self._recipe, start_worker, batches, save).run(
-                min(count, len(batches)), here_too
-            )
+                scheduler.run_here()
 
-    def _local_workers(self, tasks: int) -> int:
-        """How many processes to start, beside this one."""
-        if not self._recipe:
-            return 0
-        worthwhile = self.episodes * tasks // self.tasks // _EPISODES_PER_PROCESS
-        return self._workers or max(min(worthwhile, tasks, _CORES, _MOST_PROCESSES) - 1, 0)
+    def _may_spread(self) -> bool:
+        """Whether to use other processes without being asked.
+
+        That is safe for baselines and saved models on scenes that are in local files. A user's code may
+        hold a GPU, a connection or an open file, so only the user can say that it runs in several copies.
+        """
+        job = self._job
+        is_local = (origin := job.scenarios.origin(0)) is not None and "://" not in origin[0]
+        are_our_metrics = all(is_ours(COMPUTED_BY[metric.name]) for metric in self.metrics)
+        others = [spec for name, spec in job.policies.items() if not job.baseline(name)]
+        are_files = all(
+            isinstance(spec, str | os.PathLike) and not IMPORT_PATH.fullmatch(os.fspath(spec))
+            for spec in others
+        )
+        torch = sys.modules.get("torch")
+        is_on_gpu = torch is not None and torch.cuda.is_initialized()
+        # With few batches, a model gains more from torch's threads than from processes.
+        do_models_gain = not others or (are_files and not is_on_gpu and self.tasks > 2 * usable_cores())
+        return job.is_repeatable and is_local and are_our_metrics and do_models_gain
 
 
 def _count(source: ScenarioSource, limit: int | None) -> int:
@@ -108,36 +113,27 @@ def _count(source: ScenarioSource, limit: int | None) -> int:
     return len(source)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Recipe:
-    """What a worker makes its `Evaluator` from. Policies that were given by name are loaded anew."""
+@contextlib.contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """Compute as the workers do, so that a model's rounding does not depend on which process drives."""
+    with contextlib.ExitStack() as restore:
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield
 
-    job: Job
-    metrics: dict[Metric, Compute]
-    size: int
-    scenes_fingerprint: str
-    fingerprints: dict[str, str]  # of the policies
 
-    def pickled(self) -> bytes:
-        try:
-            return cloudpickle.dumps(self)
-        except Exception as error:
-            raise SettingsError(
-                f"The policies, metrics or traffic cannot be sent to workers: {error}. Put them in a module, "
-                'and give a policy as "module:name", so that each worker makes its own.'
-            ) from error
-
-    def __call__(self) -> Evaluator:
-        if self.job.scenarios.fingerprint() != self.scenes_fingerprint:
-            raise SettingsError(
-                "A worker does not see the scenario files that the run began with. They must stay unchanged, "
-                "on a file system that all workers share."
-            )
-        policies = {name: as_policy(spec) for name, spec in self.job.policies.items()}
-        for name, spec in self.job.policies.items():
-            is_file = isinstance(spec, str | Path) and not IMPORT_PATH.fullmatch(str(spec))
-            if is_file and fingerprint(spec, policies[name]) != self.fingerprints[name]:
-                raise SettingsError(f"{spec} has changed since the run began. Evaluate a copy that will not.")
-        for metric, compute in self.metrics.items():
-            declare(metric)(compute)
-        return Evaluator(self.job, policies, self.job.scenarios, list(self.metrics), self.size)
+def _worker_evaluator(
+    scenes_fingerprint: str,
+    size: int,
+    job: Job,
+    policies: Mapping[str, Policy],
+    metrics: Sequence[Metric],
+    watchdog: Watchdog,
+) -> Evaluator:
+    if job.scenarios.fingerprint() != scenes_fingerprint:
+        raise SettingsError(
+            "A worker does not see the scenario files that the run began with. They must stay unchanged, "
+            "on a file system that all workers share."
+        )
+    return Evaluator(job, policies, metrics, watchdog, size)

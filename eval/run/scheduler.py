@@ -1,146 +1,115 @@
-"""Share tasks out among workers, and carry on when one dies."""
+"""Share batches of scenes out among workers, and carry on when one dies or its policy overruns."""
 
-import os
-import queue
-import sys
-import threading
-from collections.abc import Callable, Mapping
-from typing import Any
+import collections
+import functools
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+import psutil
 
 from olcl_gym.errors import OlclError
 from olcl_gym.eval.results.rows import Outcome, Row
-from olcl_gym.eval.run.evaluator import Evaluator
-from olcl_gym.eval.run.workers import Worker, WorkerDied
+from olcl_gym.eval.run.evaluator import Evaluator, death_row
+from olcl_gym.processes import LocalProcess, Pool, Process, Worker, WorkerDied, WorkerTimedOut, usable_cores
 
-CRASHED = "crashed"
 _TRIES = 2  # a death can be bad luck, so only one that repeats is held against a task or an episode
 _MOST_CRASHES = 12  # episodes of one task; beyond that, the policy or the machine is broken
+_START_SECONDS = 2.0  # that a worker takes to import the package and load its kernels
+_FULL_TIME = 4  # workers whose results keep this process busy enough that it stops driving
+_MEMORY_SHARE = 0.6  # of the available memory, which workers that were not asked for may take
 
 
 class Scheduler:
-    """Workers that take tasks from one queue. Each has a thread here, which saves its results.
+    """Drives each batch once, here or in a worker, and saves its outcome.
 
     Args:
         evaluator: This process's.
-        recipe: A pickled function that makes a worker's.
-        start_worker: Starts a worker.
         batches: The scenes of each task.
-        save: Takes each task's outcome.
+        save: Takes each task's outcome, from any thread.
     """
 
     def __init__(
-        self,
-        evaluator: Evaluator,
-        recipe: bytes,
-        start_worker: Callable[[], Worker],
-        batches: Mapping[int, range],
-        save: Callable[[int, Outcome], None],
+        self, evaluator: Evaluator, batches: Mapping[int, range], save: Callable[[int, Outcome], None]
     ) -> None:
-        self._evaluator, self._start_worker, self._batches, self._save = (
-            evaluator,
-            start_worker,
-            batches,
-            save,
-        )
-        self._start = ("start", os.getcwd(), list(sys.path), recipe)
-        self._queue = queue.PriorityQueue[tuple[int, int]]()  # each a task, and the workers that it has cost
-        for task in batches:
-            self._queue.put((task, 0))
-        self._unsaved = len(batches)
-        self._lock, self._over, self._warm = threading.Lock(), threading.Event(), threading.Event()
-        self._workers: dict[int, Worker] = {}  # by thread
-        self._error: BaseException | None = None
+        self._evaluator, self._batches, self._save = evaluator, batches, save
+        self._deaths = collections.Counter[int]()  # of workers, by task
 
-    def run(self, workers: int, here_too: bool) -> None:
-        """Do every task. With `here_too`, this thread works as well, without waiting for workers."""
-        threads = [threading.Thread(target=self._keep_busy, daemon=True) for _ in range(workers)]
+    def run_here(self) -> None:
+        """Drive every batch in this process."""
+        for task, scenes in self._batches.items():
+            self._save(task, self._evaluator.run(scenes))
+
+    def run_in(self, processes: Iterable[Process], recipe: bytes) -> None:
+        """Drive every batch in these workers."""
+        with Pool() as pool:
+            for process in processes:
+                pool.add(process, recipe)
+            for future in [pool.submit(functools.partial(self._run_task, task)) for task in self._batches]:
+                pool.result(future)
+
+    def run_with_help(self, recipe: Callable[[], bytes], load_seconds: float) -> None:
+        """Begin in this process, and start as many workers as the measured pace says will pay.
+
+        The first batch compiles the kernels, so that workers load them and do not all compile too.
+        `load_seconds` is how long the policies took to load.
+        """
+        with Pool() as pool:
+            futures = {task: pool.submit(functools.partial(self._run_task, task)) for task in self._batches}
+            durations: list[float] = []
+            for task, future in futures.items():
+                pool.check()
+                if sum(worker.is_ready for worker in pool.workers) >= _FULL_TIME:
+                    break
+                if not future.cancel():  # a worker has it
+                    continue
+                began = time.monotonic()
+                self._save(task, self._evaluator.run(self._batches[task]))
+                durations.append(time.monotonic() - began)
+                if len(durations) > 1 and not pool.workers:
+                    left = len(futures) - len(durations)
+                    if count := helpers_that_pay(left, min(durations), _START_SECONDS + load_seconds):
+                        pickled = recipe()
+                        for _ in range(count):
+                            pool.add(LocalProcess(threads=1), pickled)
+            for future in futures.values():
+                if not future.cancelled():
+                    pool.result(future)
+
+    def _run_task(self, task: int, worker: Worker) -> None:
+        scenes = self._batches[task]
+        if self._deaths[task] >= _TRIES:
+            return self._save(task, self._run_episodes(scenes, worker))
         try:
-            for thread in threads:
-                thread.start()
-            while here_too and not self._over.is_set() and (entry := self._take_if_any()):
-                self._finish(entry[0], self._evaluator.run(self._batches[entry[0]]))
-                self._warm.set()  # the kernels are compiled now, so workers load them and do not compile too
-            self._warm.set()
-            while not self._over.wait(0.2):
-                pass  # waking up lets Python see a Ctrl-C that the system gave to another thread
-        finally:
-            with self._lock:
-                self._over.set()
-            self._warm.set()
-            for _ in threads:
-                self._queue.put((-1, 0))
-            for worker in list(self._workers.values()):
-                worker.stop()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join()
-        if self._error is not None:
-            raise self._error
+            return self._save(task, worker.call("run", scenes))
+        except WorkerDied as death:
+            self._deaths[task] += _TRIES if isinstance(death, WorkerTimedOut) else 1
+            raise
 
-    def _take_if_any(self) -> tuple[int, int] | None:
-        try:
-            return self._queue.get_nowait()
-        except queue.Empty:
-            return None
-
-    def _finish(self, task: int, outcome: Outcome) -> None:
-        with self._lock:
-            if not self._over.is_set():
-                self._save(task, outcome)
-                self._unsaved -= 1
-                if not self._unsaved:
-                    self._over.set()
-
-    def _keep_busy(self) -> None:
-        try:
-            self._replace_worker()
-            self._warm.wait()
-            while (entry := self._queue.get())[0] >= 0:
-                task, deaths = entry
-                try:
-                    scenes = self._batches[task]
-                    self._finish(
-                        task, self._call("run", scenes) if deaths < _TRIES else self._find_crashes(scenes)
-                    )
-                except WorkerDied:
-                    self._queue.put((task, deaths + 1))
-                    self._replace_worker()
-        except BaseException as error:
-            with self._lock:
-                if not self._over.is_set():
-                    self._error = error
-                    self._over.set()
-
-    def _find_crashes(self, scenes: range) -> Outcome:
-        """Run a task that kills its workers one episode at a time, and fail those that are to blame."""
+    def _run_episodes(self, scenes: range, worker: Worker) -> Outcome:
+        """Run a task that ends its workers one episode at a time, and fail only those that are to blame."""
         crashes = 0
 
         def episode(index: int, name: str, mode: str, seed: int) -> Row:
             nonlocal crashes
             for _ in range(_TRIES):
                 try:
-                    return self._call("episode", index, name, mode, seed)
+                    return worker.call("episode", index, name, mode, seed)
+                except WorkerTimedOut as death:
+                    return death_row(death, self._evaluator.job)
                 except WorkerDied as death:
-                    cause = str(death)
-                    self._replace_worker()
+                    row = death_row(death, self._evaluator.job)
             if (crashes := crashes + 1) > _MOST_CRASHES:
                 raise OlclError(
-                    f"Workers keep dying ({cause}) while {name} drives. Finished episodes are kept."
+                    f"Workers keep dying while {name} drives. {row['error']} Finished episodes are kept: "
+                    "fix the cause, and run the same command with --resume."
                 )
-            return {"status": CRASHED, "error": f"The worker process died ({cause})."}
+            return row
 
         return self._evaluator.run(scenes, episode)
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return self._workers[threading.get_ident()].call(method, *arguments)
 
-    def _replace_worker(self) -> None:
-        for _ in range(_TRIES + 1):
-            with self._lock:
-                if self._over.is_set():
-                    raise OlclError("The run is over.")
-                self._workers[threading.get_ident()] = self._start_worker()
-            try:
-                return self._call(*self._start)
-            except WorkerDied as death:
-                cause = str(death)
-        raise OlclError(f"Workers die as they start ({cause}), perhaps for lack of memory. Try fewer.")
+def helpers_that_pay(tasks: int, seconds_each: float, start_seconds: float) -> int:
+    """How many workers to start, so that each drives for longer than it took to start, and fits in memory."""
+    fit = _MEMORY_SHARE * psutil.virtual_memory().available / psutil.Process().memory_info().rss
+    drivers = int(min(tasks * seconds_each / start_seconds, tasks, usable_cores(), fit + 1))
+    return drivers if drivers > _FULL_TIME else max(drivers - 1, 0)

@@ -1,4 +1,4 @@
-"""What a backend does."""
+"""The interface of a simulator that moves the world, and that may also begin and end its episodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,12 +9,17 @@ from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.engine.settings import Settings
+from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE, START
 from olcl_gym.sim.world import EXTERNAL_TRAFFIC, LOG_TRAFFIC
 
 
 class Backend(ABC):
-    """Moves the egos of one simulator, and in `reactive` their traffic, by one step at a time."""
+    """Moves the egos of one simulator, and in `reactive` their traffic, by one step at a time.
+
+    By default the caller loads logged scenes, and the engine pays and ends their episodes. A simulator
+    with episodes of its own, such as CARLA, overrides `begin` and `judge`.
+    """
 
     def __init__(self, settings: Settings, num_envs: int) -> None:
         self.settings = settings
@@ -29,11 +34,23 @@ class Backend(ABC):
         """The same for observations."""
         return {}
 
+    @property
+    def episode_ids(self) -> list[str]:
+        """The episodes that `begin` can start. A backend that drives logged scenes has none."""
+        return []
+
+    def begin(self, index: int, episode_id: str) -> Scene:
+        """Start one of `episode_ids` in one env, and return its scene for the caller to load."""
+        raise NotImplementedError(f"{type(self).__name__} drives only the scenes that it is given.")
+
     def step(self, batch: Batch, vectors: Array) -> int:
-        """Take the batch through one step, and return how many episodes ended."""
+        """Take the batch through one step, and return how many episodes ended.
+
+        Override this only to do the same faster.
+        """
         batch.advance(DECIDE, vectors)
         self.move(batch)
-        return batch.advance(JUDGE | START | OBSERVE, vectors)
+        return self.judge(batch, vectors)
 
     @abstractmethod
     def move(self, batch: Batch) -> None:
@@ -42,6 +59,17 @@ class Backend(ABC):
         An env that is at step 10 has just started `batch.scenes[index]`. In open loop the ego must
         stay on its log, which `batch.advance(MOVE)` sees to.
         """
+
+    def judge(self, batch: Batch, vectors: Array) -> int:
+        """Observe the moved world, write its rewards, endings and successes, and count the endings."""
+        return batch.advance(JUDGE | START | OBSERVE, vectors)
+
+    def abandon(self, index: int) -> None:  # noqa: B027
+        """End an episode that `begin` started, because its policy has failed."""
+
+    def outcome(self, index: int) -> dict[str, Any]:
+        """What the backend adds to the last info of an episode that it has ended."""
+        return {}
 
     def extras(self, index: int) -> dict[str, Any]:
         """What only this backend knows about one env's episode, for `Drive.extras`."""

@@ -68,19 +68,20 @@ class Bench2DriveEnv(DriveEnv):
                 f"{chosen!r} is none of this env's {len(ids)} routes or clips, such as {ids[0]!r}."
             )
         self.needs_reset = True
-        self.simulator.load(index, self.backend.begin(chosen))
+        self.simulator.load(index, self.backend.begin(index, chosen))
         return chosen
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Apply one action."""
         observation, reward, terminated, truncated, info = super().step(action)
         if terminated or truncated:
-            info |= self.backend.outcome()
-        return observation, 0.0 if self.backend.between_steps else reward, terminated, truncated, info
+            info |= self.backend.outcome(0)
+        if self.backend.between_steps and self.reward is not None:  # it would pay the latest step again
+            reward, info["reward_terms"] = 0.0, dict.fromkeys(info["reward_terms"], 0.0)
+        return observation, reward, terminated, truncated, info
 
     def abandon(self) -> dict[str, Any]:
         """End a live route because the policy has failed, and return what its last info would have added."""
         self.needs_reset = True
-        if isinstance(self.backend, LiveBackend):
-            self.backend.abandon()
-        return self.backend.outcome()
+        self.backend.abandon(0)
+        return self.backend.outcome(0)

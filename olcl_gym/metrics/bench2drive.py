@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FAMILY = "carla"
 L2_STEPS = np.array([5, 10, 15, 20])  # 0.5 to 2 s ahead
+L2_PAST, L2_FUTURE = 10, 30  # steps that a clip must have before and after a frame for VAD to score it
 
 
 def _live(name: str, unit: str, description: str, **more: object) -> Metric:
@@ -51,10 +52,17 @@ def _replayed(name: str, unit: str, description: str, **more: object) -> Metric:
 
 
 @declare(
-    _replayed("b2d_l2", "m", "Mean plan error at 0.5 to 2 s, over frames with 2 s of future", headline=True),
-    _replayed("b2d_l2_samples", "", "The number of frames behind b2d_l2", better=None),
     _replayed(
-        "b2d_l2_uniad", "m", "The same over all frames, with no error past the clip's end, as UniAD does"
+        "b2d_l2",
+        "m",
+        "Mean plan error at 0.5 to 2 s, over the frames with 1 s of past and 3 s of future, as VAD takes it",
+        headline=True,
+    ),
+    _replayed("b2d_l2_samples", "", "The number of frames that b2d_l2 is the mean of", better=None),
+    _replayed(
+        "b2d_l2_uniad",
+        "m",
+        "Mean plan error at 0.5 to 2 s over all frames, with no error past the clip's end, as UniAD takes it",
     ),
 )
 def official_l2(drive: "Drive") -> dict[str, float]:
@@ -63,15 +71,17 @@ def official_l2(drive: "Drive") -> dict[str, float]:
         return {}
     origin = drive.extras["plan_origin"]
     logged = np.append(_point(drive.ego, origin), np.full(L2_STEPS[-1], np.nan))
-    errors = [np.abs(path - logged[step + L2_STEPS]) for step, path in _planned_points(drive, origin)]
-    if len(errors) == drive.last_step - START_STEP:
-        errors.append(np.full(len(L2_STEPS), np.nan))  # UniAD also counts the last frame, which has no future
-    table = np.reshape(errors, (-1, len(L2_STEPS)))
-    whole = table[np.isfinite(table).all(axis=1)]
+    errors = {step: np.abs(path - logged[step + L2_STEPS]) for step, path in _planned_points(drive, origin)}
+    for_vad = [
+        each for step, each in errors.items() if START_STEP + L2_PAST <= step <= drive.last_step - L2_FUTURE
+    ]
+    for_uniad = list(errors.values())
+    if len(errors) == drive.last_step - START_STEP:  # UniAD also counts the last frame, which has no future
+        for_uniad.append(np.full(len(L2_STEPS), np.nan))
     return {
-        "b2d_l2": whole.mean() if len(whole) else math.nan,
-        "b2d_l2_samples": float(len(whole)),
-        "b2d_l2_uniad": np.nan_to_num(table).mean() if len(whole) else math.nan,
+        "b2d_l2": np.mean(for_vad) if for_vad else math.nan,
+        "b2d_l2_samples": float(len(for_vad)),
+        "b2d_l2_uniad": np.nan_to_num(for_uniad).mean() if np.isfinite(for_uniad).any() else math.nan,
     }
 
 

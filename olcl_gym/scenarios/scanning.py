@@ -1,23 +1,23 @@
 """Go through a whole source in order, on several processes, in bounded memory."""
 
 import collections
-import multiprocessing
-import os
-import signal
-import threading
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+import cloudpickle
 
 from olcl_gym.errors import OlclError, ScenarioError, SettingsError
+from olcl_gym.processes import LocalProcess, Pool, Worker, WorkerDied
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.source import ScenarioSource
 
 Result = TypeVar("Result")
 _CHUNK = 16  # scenes in one task
 _SCENES_PER_WORKER = 64  # fewer take less time to read than a process takes to start
-_source: ScenarioSource  # in a worker process
+_CHUNKS_AHEAD = 4  # for each worker, which bounds the results that wait in memory
 
 
 def scan(
@@ -28,51 +28,42 @@ def scan(
         raise SettingsError(f"workers must be 1 or more, not {workers}")
     count = len(source) if count is None else count
     chunks = (range(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
-    workers = min(workers, count // _SCENES_PER_WORKER)
+    reader, workers = _Reader(source, work), min(workers, count // _SCENES_PER_WORKER)
     if workers <= 1:
         for chunk in chunks:
-            yield from _work_on(source, work, chunk)
+            yield from reader.read(chunk)
         return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (source,))
-    pending: collections.deque[Future] = collections.deque()
-    try:
+    recipe, pending = cloudpickle.dumps(lambda _watchdog: reader), collections.deque[Future]()
+    with Pool() as pool:
+        for _ in range(workers):
+            pool.add(LocalProcess(threads=1), recipe)
         for chunk in chunks:
-            pending.append(pool.submit(_work_in_worker, work, chunk))
-            if len(pending) > 4 * workers:
-                yield from pending.popleft().result()
+            pending.append(pool.submit(functools.partial(_read_in_worker, chunk)))
+            if len(pending) > _CHUNKS_AHEAD * workers:
+                yield from pool.result(pending.popleft())
         while pending:
-            yield from pending.popleft().result()
-    except BrokenProcessPool as error:
-        raise OlclError("a worker process died, perhaps for lack of memory; try fewer workers") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+            yield from pool.result(pending.popleft())
 
 
-def _work_on(
-    source: ScenarioSource, work: Callable[[Scenario], Result], chunk: range
-) -> list[Result | ScenarioError]:
-    results: list[Result | ScenarioError] = []
-    for index in chunk:
-        try:
-            results.append(work(source[index]))
-        except ScenarioError as error:
-            results.append(ScenarioError(str(error)))  # without the traceback, which holds the file's data
-    return results
+@dataclasses.dataclass(frozen=True)
+class _Reader(Generic[Result]):
+    source: ScenarioSource
+    work: Callable[[Scenario], Result]
+
+    def read(self, chunk: range) -> list[Result | ScenarioError]:
+        results: list[Result | ScenarioError] = []
+        for index in chunk:
+            try:
+                results.append(self.work(self.source[index]))
+            except ScenarioError as error:
+                results.append(ScenarioError(str(error)))  # the traceback would keep the file's data alive
+        return results
 
 
-def _start_worker(source: ScenarioSource) -> None:
-    global _source
-    _source = source
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
-
-
-def _work_in_worker(work: Callable[[Scenario], Result], chunk: range) -> list[Result | ScenarioError]:
-    return _work_on(_source, work, chunk)
+def _read_in_worker(chunk: range, worker: Worker) -> list:
+    try:
+        return worker.call("read", chunk)
+    except WorkerDied as death:
+        raise OlclError(
+            f"a worker process died ({death}), perhaps for lack of memory; try fewer workers"
+        ) from None

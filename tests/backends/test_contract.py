@@ -1,4 +1,11 @@
-"""What every backend that drives logged scenes must do. Expected values are closed forms, or the log."""
+"""What every backend must do. Expected values are closed forms, or the log.
+
+Bench2Drive's replay has only open loop, so it joins the tests that take `replay`.
+"""
+
+import functools
+import gzip
+import json
 
 import gymnasium as gym
 import numpy as np
@@ -6,13 +13,15 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import olcl_gym
-from olcl_gym.conventions import MODES
+from olcl_gym.agents.adapters import as_policy
+from olcl_gym.conventions import MODES, START_STEP
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios import Track
 from olcl_gym.wrappers import ClosedLoopReactive, OpenLoopReplay, RecordMetrics
 from tests.backends.waymax.scenes import path_of, require_waymax, road
 
 ENV_IDS = {"builtin": "olcl/Drive-v0", "waymax": "olcl/Waymax-v0"}
+pytestmark = pytest.mark.filterwarnings("ignore:Clips are being read without")
 BRAKE, COAST = np.float32([-0.5, 0]), np.float32([0, 0])
 
 
@@ -26,6 +35,38 @@ def backend(request):
 @pytest.fixture
 def make(backend):
     return lambda *scenarios, **settings: gym.make(ENV_IDS[backend], scenarios=list(scenarios), **settings)
+
+
+@pytest.fixture(params=[*ENV_IDS, "bench2drive"])
+def replay(request, tmp_path, monkeypatch):
+    """Makes open-loop envs of two episodes that go straight at 10 m/s: "long" for 8 s, "short" for 3 s."""
+    if request.param == "waymax":
+        require_waymax()
+    if request.param == "bench2drive":
+        monkeypatch.delenv("CARLA_ROOT", raising=False)
+        scenarios = [straight_clip(tmp_path / "long", 81), straight_clip(tmp_path / "short", 31)]
+    else:
+        scenarios = [followed("long"), followed("short", 41)]
+    id = ENV_IDS.get(request.param, "olcl/Bench2Drive-v0")
+    make = functools.partial(gym.make, id, scenarios=scenarios, mode="open_loop", horizon=4.0)
+    make.backend, make.scenarios = request.param, scenarios
+    return make
+
+
+def straight_clip(folder, frames):
+    """A clip in the data set's layout, with a car 20 m behind the ego."""
+
+    def car(kind, id, x):
+        place = {"location": [x, 0, 0], "center": [x, 0, 0.75], "rotation": [0, 0, 0], "speed": 10.0}
+        return {"class": kind, "id": id, "type_id": "vehicle.any", "extent": [2.25, 1, 0.75], **place}
+
+    (folder / "anno").mkdir(parents=True)
+    for frame in range(frames):
+        places = {"x": frame - 1.4, "x_command_near": frame + 5, "x_command_far": 200}
+        annotation = places | {"y" + name[1:]: 0 for name in places} | {"command_near": 4, "command_far": 4}
+        annotation["bounding_boxes"] = [car("ego_vehicle", "1", frame), car("vehicle", "2", frame - 20)]
+        (folder / f"anno/{frame:05}.json.gz").write_bytes(gzip.compress(json.dumps(annotation).encode()))
+    return folder
 
 
 def followed(id="followed", steps=91):
@@ -82,11 +123,57 @@ def test_expert_actions_follow_the_log(make, action):
     assert finish(env, None)[-1][4]["metrics"]["ade"] < 0.05
 
 
-def test_open_loop_scores_the_action_and_never_applies_it(make):
-    env = RecordMetrics(OpenLoopReplay(make(followed())))
-    metrics = finish(env, np.float32([1 / 6, 0]))[-1][4]["metrics"]
-    assert env.unwrapped.drive().ego["x"][-1] == pytest.approx(80)
-    assert metrics["ade"] == pytest.approx(np.mean(0.5 * (np.arange(1, 41) / 10) ** 2), abs=0.01)
+def test_open_loop_envs_pass_gymnasiums_checker_with_the_shared_spaces(replay):
+    env, reference = replay(), gym.make("olcl/Drive-v0", scenarios=[followed()])
+    assert (env.action_space, env.observation_space) == (reference.action_space, reference.observation_space)
+    check_env(env.unwrapped, skip_render_check=True)
+
+
+def test_open_loop_scores_the_action_and_never_applies_it(replay):
+    env = RecordMetrics(replay())
+    steps = finish(env, np.float32([1 / 6, 0]), "long")
+    ego = env.unwrapped.drive().ego[START_STEP:]
+    assert (len(steps), *steps[-1][2:4]) == (80, False, True)
+    assert ego["x"] - ego["x"][0] == pytest.approx(np.arange(81), abs=1e-3)
+    assert steps[-1][4]["metrics"]["ade"] == pytest.approx(
+        np.mean(0.5 * (np.arange(1, 41) / 10) ** 2), abs=0.01
+    )
+
+
+def test_open_loop_pays_minus_a_plans_error(replay):
+    env = replay(action="trajectory")
+    beside = np.float32([(ahead, 2, 0) for ahead in range(1, 41)])
+    assert [step[1] for step in finish(env, beside, "long")] == pytest.approx([-2] * 80, abs=1e-3)
+    assert [step[1] for step in finish(env, None, "short")] == pytest.approx([0] * 30, abs=1e-3)
+
+
+def test_open_loop_episodes_do_not_depend_on_earlier_ones_or_on_actions(replay):
+    env = replay()
+    first, _, again = (finish(env, *each) for each in [(BRAKE, "short"), (BRAKE, "long"), (COAST, "short")])
+    np.testing.assert_array_equal([step[0] for step in first], [step[0] for step in again])
+
+
+def test_open_loop_draws_pictures_and_refuses_bad_actions(replay):
+    env = replay(render_mode="rgb_array")
+    env.reset(seed=0)
+    assert env.render().dtype == np.uint8 and env.render().std() > 0
+    with pytest.raises(ValueError, match="finite"):
+        env.step(np.float32([np.nan, 0]))
+
+
+def test_evaluate_gives_the_same_rows_and_statuses_in_open_loop(replay):
+    policies = {
+        "batched": as_policy(lambda seen: np.tile([1 / 6, 0], (len(seen), 1)), batched=True),
+        "raises": lambda observation: 1 / 0,
+        "too far": as_policy(lambda observation: np.full((40, 3), 1e300), action="trajectory"),
+    }
+    results = olcl_gym.evaluate(policies, replay.scenarios[0], backend=replay.backend, modes="open_loop")
+    episodes = results.episodes
+    assert episodes["status"].tolist() == ["ok", "ok", "policy_error", "invalid_action"]
+    assert episodes["plan_source"][:2].tolist() == ["trajectory", "control"]
+    assert episodes["ade"][:2].tolist() == pytest.approx(
+        [0, np.mean(0.005 * np.arange(1, 41) ** 2)], abs=0.01
+    )
 
 
 def test_a_replayed_follower_hits_a_braking_ego_and_a_reactive_one_stops(make):

@@ -130,7 +130,7 @@ def _decoded(image: bytes) -> Array:
 
 
 def _read_picture(path: Path) -> list[Array]:
-    """Nothing for a route on which the simulator crashed."""
+    """The picture in a list, which is empty for a route that ended without a drive."""
     return [_decoded(path.read_bytes())] if path.exists() else []
 
 

@@ -1,178 +1,154 @@
 """Drive episodes on one Bench2Drive server, and turn each into a row, whatever goes wrong."""
 
-import copy
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from olcl_gym.agents.callables import ActionError
-from olcl_gym.agents.leaderboard import LeaderboardAgent
+from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import (
     INVALID_ACTION,
-    POLICY_ERROR,
     SIMULATOR_ERROR,
     Failure,
     blame,
+    drive_to_end,
     episode_seed,
     seed_everything,
 )
 from olcl_gym.backends.bench2drive.evaluator import SIMULATION_CRASHED, unscored_record
-from olcl_gym.backends.bench2drive.live import LiveBackend
 from olcl_gym.backends.bench2drive.processes import ProcessError
-from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.bench2drive.routes import BenchmarkRoute
+from olcl_gym.conventions import DT, OPEN_LOOP
 from olcl_gym.envs.bench2drive import Bench2DriveEnv
-from olcl_gym.errors import OlclError, SettingsError, describe
-from olcl_gym.eval.results import traces
+from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.results.rows import Row
-from olcl_gym.eval.run.bench2drive.options import RunOptions
+from olcl_gym.eval.run.bench2drive.options import Place, RunOptions
 from olcl_gym.eval.run.bench2drive.outputs import RunFiles
-from olcl_gym.eval.run.evaluator import METRIC_ERROR
+from olcl_gym.eval.run.evaluator import episode_row, policy_timer
 from olcl_gym.eval.run.job import Job
-from olcl_gym.metrics import Metric, measure
+from olcl_gym.metrics import Metric
 from olcl_gym.metrics.bench2drive import record_values
 from olcl_gym.scenarios.readers.carla.builder import tags_of
+from olcl_gym.sim.drive import Drive
+from olcl_gym.watchdog import Watchdog
 
 MOST_LOST_ROUTES = 3  # in a row, each after all its retries: then the server itself is at fault
 
 
 @dataclass(frozen=True)
 class Task:
+    """One policy's episode on one route or clip."""
+
     policy: str
     mode: str
     episode: str  # a route's id or a clip's name
     seed: int  # the repetition
     scenario_type: str
     item: int  # the route's or clip's number in the run
+    route: BenchmarkRoute | None  # None for a clip
+
+    def labelled(self, row: Row, files: RunFiles, record: dict[str, Any] | None, drive: Drive | None) -> Row:
+        """The whole row. A route also gets its official record saved, which by default is a crash's."""
+        keys = {"policy": self.policy, "mode": self.mode, "scenario_id": self.episode, "seed": self.seed}
+        keys |= {"item": self.item, "tags": ";".join(tags_of(self.scenario_type))}
+        if self.route is None:
+            return keys | row
+        record = record or unscored_record(self.route, SIMULATION_CRASHED)
+        files.save_route(self.policy, self.episode, self.seed, record, drive)
+        return keys | record_values(record) | row
 
 
 @dataclass(eq=False)
 class ServerDriver:
-    """Keeps one policy and its env at a time. Policies are copied if workers run side by side."""
+    """Drives in one place. It keeps one policy's env open at a time, since each has its own rig."""
 
-    job: Job
-    policies: Mapping[str, Any]
-    metrics: Sequence[Metric]
     options: RunOptions
-    number: int  # of its place among the options'
+    place: Place
     files: RunFiles | None  # None while only checking
-    cancelled: bool = False
+    job: Job
+    policies: Mapping[str, Policy]
+    metrics: Sequence[Metric]
+    watchdog: Watchdog
 
     def __post_init__(self) -> None:
-        self.place = self.options.places[self.number]
         self._opened: tuple[str, str] | None = None
-        self._agent: LeaderboardAgent | None = None
         self._env: Bench2DriveEnv | None = None
         self._lost: list[str] = []
 
-    def check(self, tasks: Iterable[Task]) -> None:
-        """Raise now, and not hours into the run, if a policy does not load or does not fit a mode."""
-        for name, mode in dict.fromkeys((task.policy, task.mode) for task in tasks):
+    def check(self, pairs: Iterable[tuple[str, str]]) -> float:
+        """Raise now, and not hours into the run, if a policy does not load or does not fit its mode.
+
+        Returns the horizon, cut to the shortest open-loop plan so that all policies' metrics compare.
+        """
+        horizon = self.job.horizon
+        for name, mode in pairs:
             try:
-                self._open(name, mode)
+                settings = self._open(name, mode).settings
             except OlclError as error:
-                self.close()
                 raise SettingsError(f"Cannot run {name} in {mode}: {error}") from error
-        self.close()
+            if mode == OPEN_LOOP and settings.action == "trajectory":
+                horizon = min(horizon, round(settings.plan_length * DT, 1))
+        return horizon
 
     def run(self, task: Task) -> Row:
         """The task's row. A route on which the simulator fails is tried again on a new server."""
         assert self.files
-        keys = {"policy": task.policy, "mode": task.mode, "scenario_id": task.episode, "seed": task.seed}
-        row = keys | {"item": task.item, "tags": ";".join(tags_of(task.scenario_type))}
         env = self._open(task.policy, task.mode)
-        live = env.backend if isinstance(env.backend, LiveBackend) else None
-        for _ in range(1 + self.options.retries if live else 1):
-            status, error, outcome = self._attempt(env, task)
-            if status != SIMULATOR_ERROR:
+        for _ in range(1 + self.options.retries if task.route else 1):
+            failure = self._attempt(env, task)
+            if failure is None or failure.status != SIMULATOR_ERROR:
                 break
-        drive = None if status == SIMULATOR_ERROR else env.drive()
-        if live:
-            self._lost = [*self._lost, error] if drive is None else []
-            record = outcome.get("record") or unscored_record(live.routes[task.episode], SIMULATION_CRASHED)
-            self.files.save_route(task.policy, task.episode, task.seed, record, drive)
-            row |= record_values(record)
-        if drive is None or status != "ok":
-            return row | {"status": status, "error": error}
-        row |= {
-            "status": status,
-            "error": outcome.get("warning"),
-            # A hosted agent drives by its controls, but what open loop scores is its own plan.
-            "plan_source": None if live else "control" if drive.planned is None else "trajectory",
-            "trace": traces.record(drive, scenario=True),
-        }
-        try:
-            return row | measure(drive, self.metrics)
-        except Exception as fault:  # of a user's metric
-            return row | {"status": METRIC_ERROR, "error": describe(fault)}
+        else:
+            assert failure
+            if task.route:
+                self._lost.append(failure.error)
+            return task.labelled(episode_row(failure, self.metrics), self.files, None, None)
+        self._lost, drive, outcome = [], env.drive(), env.backend.outcome(0)
+        row = {"error": outcome.get("warning")} | episode_row(failure or drive, self.metrics, scenario=True)
+        return task.labelled(row, self.files, outcome.get("record"), drive)
 
     def raise_if_broken(self) -> None:
+        """Raise an error if the server has lost too many routes in a row."""
         if len(self._lost) >= MOST_LOST_ROUTES:
             raise ProcessError(
-                f"The simulator failed on {len(self._lost)} routes in a row. Fix it (try `olcl doctor`) "
-                f"and run the same command, which keeps the finished routes. {self._lost[-1]}"
+                f"The simulator failed on {len(self._lost)} routes in a row. Fix it (try `olcl doctor`) and "
+                f"run the same command with --resume, which keeps the finished routes. {self._lost[-1]}"
             )
 
-    def _attempt(self, env: Bench2DriveEnv, task: Task) -> tuple[str, str, dict[str, Any]]:
-        """The status, the error, and what the env says of the route."""
-        try:
-            outcome = self._drive(env, task)
-        except Failure as failure:
-            return failure.status, failure.error, {} if failure.status == SIMULATOR_ERROR else env.abandon()
-        if "failure" in outcome:
-            return SIMULATOR_ERROR, outcome["failure"], outcome
-        if env.backend.extras(0).get("plans_by_step") == {}:
-            return INVALID_ACTION, "The policy made no plan at any frame.", outcome
-        return "ok", "", outcome
+    def close(self) -> None:
+        """End the server, the evaluator, any process of the policy's, and the watchdog."""
+        self._close_env(keep_policy=False)
+        self.watchdog.close()
 
-    def _drive(self, env: Bench2DriveEnv, task: Task) -> dict[str, Any]:
-        status, state, starts = SIMULATOR_ERROR, None, np.ones(1, bool)
+    def _attempt(self, env: Bench2DriveEnv, task: Task) -> Failure | None:
         try:
-            observation, _ = env.reset(options={"scenario": task.episode})
-            seed_everything(episode_seed(task.episode, task.seed))
-            while not self.cancelled:
-                status = POLICY_ERROR
-                action, state = self._policy.predict(observation, state, starts, self.job.deterministic)
-                status, starts = SIMULATOR_ERROR, np.zeros(1, bool)
-                observation, _, terminated, truncated, info = env.step(_checked(env, action))
-                if terminated or truncated:
-                    return info
-        except ActionError as error:
-            raise Failure(INVALID_ACTION, str(error)) from error
-        except OlclError as error:
-            raise Failure(status, str(error)) from error
-        except (Exception, SystemExit) as error:
-            raise blame(status, error) from error
-        raise KeyboardInterrupt
+            scene = env.backend.begin(0, task.episode)
+        except Exception as error:
+            return blame(SIMULATOR_ERROR, error)
+        seed_everything(episode_seed(task.episode, task.seed))
+        timer = policy_timer(self.watchdog, self.job, task.policy, task.mode, [task.episode])
+        try:
+            drive_to_end(env.simulator, self._policy, [scene], task.seed, self.job.deterministic, timer)
+        except Failure as failure:
+            if failure.status != SIMULATOR_ERROR:
+                env.abandon()
+            return failure
+        if crash := env.backend.outcome(0).get("failure"):
+            return Failure(SIMULATOR_ERROR, crash)
+        if (plan_starts := env.simulator.action.plan_starts()) is not None and not len(plan_starts):
+            return Failure(INVALID_ACTION, "The policy made no plan at any frame.")
+        return None
 
     def _open(self, name: str, mode: str) -> Bench2DriveEnv:
         if self._env and self._opened == (name, mode):
             return self._env
-        if self._env:
-            self._env.close()
-        if self._opened is None or self._opened[0] != name:
-            self.close()
-            self._source = self._own_copy(name)
-        self._policy = self._source.planner if self._agent and mode == OPEN_LOOP else self._source
+        self._close_env(keep_policy=self._opened is not None and self._opened[0] == name)
+        self._opened, self._policy = (name, mode), self.policies[name]
+        if mode == OPEN_LOOP and self._policy.env_settings.get("action") == "pedals":
+            # Pedals make no plan without CARLA's physics, so such a policy must offer its own.
+            self._policy = getattr(self._policy, "planner", self._policy)
         env = self._env = Bench2DriveEnv(**self._env_arguments(name, mode))
-        if not self._agent:
-            self._policy.attach(env)
-        self._opened = name, mode
+        self._policy.attach(env.simulator)
         return env
-
-    def _own_copy(self, name: str) -> Any:
-        policy = self.policies[name]
-        if not isinstance(policy, LeaderboardAgent):
-            return copy.deepcopy(policy) if len(self.options.places) > 1 else policy
-        settings, gpu = policy.settings, self.place.gpu
-        variables = {**({} if gpu is None else {"CUDA_VISIBLE_DEVICES": str(gpu)}), **settings.variables}
-        log = settings.log
-        if log is None and self.files:
-            log = self.files.logs(name) / f"agent_{self.number}.log"
-        self._agent = LeaderboardAgent(dataclasses.replace(settings, variables=variables, log=log))
-        return self._agent
 
     def _env_arguments(self, name: str, mode: str) -> dict[str, Any]:
         of_policy = self._policy.env_settings
@@ -187,18 +163,9 @@ class ServerDriver:
             arguments["record_clips"] = self.files.clips(name) if self.options.record_clips else None
         return arguments
 
-    def close(self) -> None:
-        """End the server, the evaluator and the agent."""
-        for owned in (self._env, self._agent):
-            if owned:
-                owned.close()
-        self._env = self._agent = self._opened = None
-
-
-def _checked(env: Bench2DriveEnv, action: Any) -> Any:
-    """Apply the action to the world only, which shows whether it is one, before the simulator moves."""
-    try:
-        env.simulator.action.apply(env.simulator.world, np.asarray(action)[None])
-    except (ValueError, TypeError) as error:
-        raise ActionError(str(error)) from error
-    return action
+    def _close_env(self, keep_policy: bool) -> None:
+        if self._env:
+            self._env.close()
+        if self._opened and not keep_policy and (close := getattr(self._policy, "close", None)):
+            close()
+        self._env = self._opened = None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from olcl_gym.backends.bench2drive.rig import DATA_SET_RIG, Sensor, check_rig, sensor_space
 from olcl_gym.conventions import Array
 from olcl_gym.engine.backend import Backend
@@ -12,7 +14,6 @@ from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.observations import NoObservation, ObservationKind
 from olcl_gym.engine.settings import Settings
 from olcl_gym.files import PathLike
-from olcl_gym.sim.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,21 @@ class Options:
 
 
 class SensorObservation(NoObservation):
-    """The rig's readings."""
+    """The rig's readings, as a batch of one."""
 
     def __init__(self, backend: "Bench2DriveBackend") -> None:
         self.backend, self.space = backend, sensor_space(backend.sensors)
 
     def observe(self, batch: Batch, vectors: Array) -> Any:
-        return [self.backend.sense()]
+        readings = self.backend.sense()
+        return {
+            name: [part] if isinstance(part, str) else np.asarray(part)[None]
+            for name, part in readings.items()
+        }
 
 
 class Bench2DriveBackend(Backend):
-    """A backend for one env, which brings its own episodes."""
+    """A backend for one env, whose episodes are routes or clips."""
 
     between_steps = False  # the latest step was a 20 Hz tick that the 10 Hz world does not see
 
@@ -81,19 +86,6 @@ class Bench2DriveBackend(Backend):
     def own_observations(self) -> dict[str, Callable[[], ObservationKind]]:
         return {"sensors": lambda: SensorObservation(self)}
 
-    @property
-    @abstractmethod
-    def episode_ids(self) -> list[str]:
-        """The ids of the routes, or the names of the clips."""
-
-    @abstractmethod
-    def begin(self, episode_id: str) -> Scene:
-        """Start an episode, and return the scene for the simulator to load."""
-
     @abstractmethod
     def sense(self) -> dict[str, Any]:
         """The present `sensors` observation."""
-
-    def outcome(self) -> dict[str, Any]:
-        """What to add to the last step's info."""
-        return {}

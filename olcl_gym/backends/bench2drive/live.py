@@ -33,7 +33,7 @@ from olcl_gym.engine.settings import Settings
 from olcl_gym.files import absolute
 from olcl_gym.sim.external import place_traffic
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE
+from olcl_gym.sim.step import OBSERVE
 from olcl_gym.sim.world import ENDED
 
 _OUT_OF_TIME = ("Failed - TickRuntime", "Failed - Agent timed out")
@@ -73,7 +73,7 @@ class LiveBackend(Bench2DriveBackend):
     def own_actions(self) -> dict[str, type[ActionKind]]:
         return {"pedals": Pedals}
 
-    def begin(self, episode_id: str) -> Scene:
+    def begin(self, index: int, episode_id: str) -> Scene:
         """Raises `ProcessError` if the server or the evaluator does not get as far as the first tick."""
         with contextlib.suppress(ProcessError):
             self._leave_route()
@@ -97,29 +97,33 @@ class LiveBackend(Bench2DriveBackend):
         )
         return RouteRun(settings, self._route, self._server, Path(self._scratch.name), logs)
 
-    def step(self, batch: Batch, vectors: Array) -> int:
-        assert self._episode
-        batch.advance(DECIDE, vectors)
+    def move(self, batch: Batch) -> None:
+        """Drive for a tick or two. If the server or the evaluator fails, the route ends as crashed."""
+        if self._run is None:
+            raise ResetNeeded("Call reset() first: the route was interrupted.")
         try:
             with self._stopping_on_error():
-                self.move(batch)
-            self.between_steps = self._run is not None and self._episode.between_steps
-            if self._run and not self.between_steps:
-                if not batch.advance(JUDGE | OBSERVE, vectors):
-                    return 0
-                self.abandon()  # by `terminate_on`
-                return 1
+                self._drive(batch)
         except ProcessError as error:
-            self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
-        batch.world.rewards[0] = batch.world.events["advance"][0] = 0
-        if self.between_steps:
-            return 0
-        return self._end_episode(batch, vectors)
+            self._end_as_crashed(error)
 
-    def move(self, batch: Batch) -> None:
+    def judge(self, batch: Batch, vectors: Array) -> int:
+        """The engine pays each 10 Hz step. The evaluator ends the route, and says whether it succeeded."""
+        assert self._episode
+        world = batch.world
+        self.between_steps = self._run is not None and self._episode.between_steps
+        if self._run is None or self.between_steps:  # the 10 Hz world has not moved
+            world.rewards[0] = world.events["advance"][0] = 0
+        elif super().judge(batch, vectors):
+            self.abandon(0)  # a failure in `terminate_on` has ended the episode
+        if self._run is None and world.envs["status"][0] != ENDED:
+            self._end_episode(batch, vectors)
+        world.envs["succeeded"][0] = self._outcome.get("is_success", False)
+        return int(self._run is None)
+
+    def _drive(self, batch: Batch) -> None:
         episode, world = self._episode, batch.world
-        if self._run is None or episode is None:
-            raise ResetNeeded("Call reset() first: the route was interrupted.")
+        assert self._run and episode
         while True:
             pedals = self._pedals(batch, episode)
             tick = self._run.apply(pedals)
@@ -144,22 +148,24 @@ class LiveBackend(Bench2DriveBackend):
         yaw_rate = -math.radians(episode.tick["motion"]["angular_velocity"][2])
         return self._controller.pedals(acceleration, curvature, episode.tick["boxes"][0]["speed"], yaw_rate)
 
-    def _end_episode(self, batch: Batch, vectors: Array) -> int:
+    def _end_episode(self, batch: Batch, vectors: Array) -> None:
         """The evaluator shows nothing after a route's last control, so the last observation is repeated."""
         world, record = batch.world, parse_record(self._outcome["record"])
         world.truncated[0] = record.interrupted or record.status in _OUT_OF_TIME
         world.terminated[0] = not world.truncated[0]
         world.envs["status"][0] = ENDED
         batch.advance(OBSERVE, vectors)
-        return 1
 
-    def abandon(self) -> None:
+    def abandon(self, index: int) -> None:
         """End the route under way, if any, with the record that an agent's crash gets."""
         try:
             if record := self._leave_route(keep_clip=True):
                 self._end(record)
         except ProcessError as error:
-            self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
+            self._end_as_crashed(error)
+
+    def _end_as_crashed(self, error: ProcessError) -> None:
+        self._end(unscored_record(self._route, SIMULATION_CRASHED), failure=str(error))
 
     def _leave_route(self, keep_clip: bool = False) -> dict[str, Any] | None:
         if self._episode and not keep_clip:
@@ -200,14 +206,14 @@ class LiveBackend(Bench2DriveBackend):
         observation = self._episode.observer.observe(self._episode.tick)
         return observation if self._run else copy.deepcopy(observation)
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self, index: int) -> dict[str, Any]:
         return copy.deepcopy(self._outcome)
 
     def extras(self, index: int) -> dict[str, Any]:
         return {**self._outcome, **(self._episode.extras() if self._episode else {})}
 
     def close(self) -> None:
-        if self.options.server:  # leave another's server as we found it: empty, and not waiting for ticks
+        if self.options.server:  # a server that we did not launch is left empty, and not waiting for ticks
             with contextlib.suppress(ProcessError):
                 self._leave_route()
         self._stop_processes()

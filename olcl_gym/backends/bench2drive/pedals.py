@@ -1,4 +1,4 @@
-"""Throttle, steer and brake: as an action, and as what acceleration and curvature become on the Lincoln MKZ.
+"""The pedals action, and the controller that turns acceleration and curvature into a Lincoln MKZ's pedals.
 
 The constants are nominal. Feedback on speed and yaw rate makes up for gears, drag, slope and slip.
 """
@@ -35,11 +35,12 @@ class Pedals(ActionKind):
         self.pressed: list[float] = []
 
     def apply(self, world: World, actions: Array) -> None:
-        pedals = np.asarray(actions, float)[0]
-        if pedals.shape not in ((3,), (5,)) or not np.isfinite(pedals).all():
+        actions = np.asarray(actions, float)
+        if actions.shape not in ((1, 3), (1, 5)) or not np.isfinite(actions).all():
             raise ValueError(
-                f"A pedals action is three finite numbers: throttle, steer and brake. Got {pedals}."
+                f"Pedals are three finite numbers: throttle, steer and brake. Got {actions.squeeze()}."
             )
+        pedals = actions[0]
         self.pressed = pedals.clip(self._low[: len(pedals)], 1).tolist()
 
     def expert(self, world: World) -> Array:

@@ -35,7 +35,7 @@ class OptionalTrajectory(Trajectory):
             self.made[step] = world.plan[0].copy()
 
     def plan_starts(self) -> Array:
-        """The steps of the plans that our own metrics take: half a second apart, or as near to it as made."""
+        """The steps of the plans that our own metrics score: each is at least 0.5 s after the one before."""
         steps: list[int] = []
         for step in self.made:
             if not steps or step >= steps[-1] + PLAN_EVERY:
@@ -69,7 +69,7 @@ class ReplayBackend(Bench2DriveBackend):
     def own_actions(self) -> dict[str, type[ActionKind]]:
         return {"trajectory": OptionalTrajectory}
 
-    def begin(self, episode_id: str) -> Scene:
+    def begin(self, index: int, episode_id: str) -> Scene:
         clip = Clip(self._clips[episode_id], self.options.maps or self.options.carla_root)
         if len(clip.annotations) < 2:
             raise ScenarioError(f"{clip.path} has a single frame, and so no future to score a plan against.")
@@ -84,10 +84,15 @@ class ReplayBackend(Bench2DriveBackend):
 
     def move(self, batch: Batch) -> None:
         batch.advance(MOVE)
+        self._frame += 1
+
+    def judge(self, batch: Batch, vectors: Array) -> int:
+        """The reward is a plan's error, so a frame at which the policy made no plan pays nothing."""
         if isinstance(action := batch.action, OptionalTrajectory):
             self._extras["plans_by_step"] = action.made
-            batch.world.rewards[0] *= START_STEP + self._frame in action.made
-        self._frame += 1
+            if batch.world.envs["step"][0] not in action.made:
+                batch.world.rewards[0] = 0
+        return super().judge(batch, vectors)
 
     def extras(self, index: int) -> dict[str, Any]:
         return dict(self._extras)

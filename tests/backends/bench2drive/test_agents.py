@@ -50,7 +50,7 @@ def test_plans_turn_from_right_forward_into_our_frame(make, recorded):
         )
         metrics = drive(env, agent.planner)["metrics"]
         frames = recorded[1].last_step - 9
-        assert metrics["b2d_l2_samples"] == frames - 20
+        assert metrics["b2d_l2_samples"] == frames - 40
         assert metrics["b2d_l2"] < 0.6  # it plans to keep its speed; a mirrored plan would be metres off
         x, y, heading = env.unwrapped.drive().planned[11, 14]  # 1.5 s ahead, in the turn
         assert x > 5 and y > 2 and 0.4 < heading < 0.9
@@ -66,7 +66,7 @@ def test_only_new_plans_are_scored(make, recorded):
         env = make(mode="open_loop", **arguments)
         metrics = drive(env, agent.planner)["metrics"]
     assert env.unwrapped.drive().plans.starts[:3].tolist() == [13, 23, 33]
-    assert metrics["b2d_l2_samples"] == len(range(3, recorded[1].last_step - 29, 10))
+    assert metrics["b2d_l2_samples"] == len(range(13, recorded[1].last_step - 39, 10))
     assert metrics["ade"] < 0.8
 
 
@@ -123,7 +123,7 @@ def test_the_real_ad_mlp_runs_in_both_modes(make, tmp_path):
 
     heading = np.exp(1j * ego["heading"][10:])
     antenna = ego["x"][10:] + 1j * ego["y"][10:] - 1.4 * heading
-    frames, ahead = np.arange(21, len(antenna) - 20, 10)[:, None], np.array([5, 10, 15, 20])
+    frames, ahead = np.arange(21, len(antenna) - 30, 10)[:, None], np.array([5, 10, 15, 20])
     errors = np.abs((antenna[frames + ahead] - antenna[frames]) / heading[frames] - (0.3 * ahead - 1j))
     assert (metrics["b2d_l2"], metrics["b2d_l2_samples"]) == pytest.approx(
         (errors.mean(), len(frames)), abs=1e-3

@@ -7,12 +7,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from olcl_gym.agents.baselines import baseline
 from olcl_gym.backends.bench2drive import rig
 from olcl_gym.conventions import START_STEP, FeatureKind, LightState, ObjectKind
 from olcl_gym.errors import SettingsError
-from olcl_gym.wrappers import ClosedLoopReactive, OpenLoopReplay, RecordMetrics
+from olcl_gym.wrappers import ClosedLoopReactive, OpenLoopReplay, RecordMetrics, TensorBoardMetrics
 from tests.backends.bench2drive import town
 from tests.backends.bench2drive.driving import drive
 
@@ -136,6 +137,28 @@ def test_running_out_of_ticks_truncates(make):
     )
     with pytest.raises(gym.error.ResetNeeded):
         env.step(6)
+
+
+def test_success_is_the_evaluators_and_not_a_car_that_only_brakes(make, tmp_path):
+    env = TensorBoardMetrics(make(), tmp_path)
+    assert not drive(env, lambda _: [-1, 0], town.SHORT)["is_success"]
+    assert drive(env, lambda _: [0.3, 0], town.SHORT)["is_success"]
+    cut = gym.wrappers.TimeLimit(env.env, 3)
+    drive(cut, lambda _: [-1, 0], town.SHORT)
+    assert not cut.unwrapped.successes()[0]
+    logged = EventAccumulator(str(tmp_path)).Reload().Scalars("episode/success")
+    assert [point.value for point in logged] == [0, 1]
+
+
+def test_l2_takes_the_frames_that_vad_takes(make, recorded):
+    """B2D_vad_dataset.py keeps a frame only if those from 10 before it to 30 after it are in its clip."""
+    env = make(mode="open_loop", scenarios=recorded[0]["clip"], action="trajectory", metrics=["carla"])
+    metrics = drive(env, lambda _: np.zeros((40, 3)))["metrics"]  # a plan to stand still
+    ego = env.unwrapped.drive().ego[START_STEP:]
+    path = ego["x"] + 1j * ego["y"]
+    kept = [frame for frame in range(len(path)) if frame - 10 >= 0 and frame + 30 < len(path)]
+    errors = [abs(path[frame + ahead] - path[frame]) for frame in kept for ahead in (5, 10, 15, 20)]
+    assert (metrics["b2d_l2"], metrics["b2d_l2_samples"]) == pytest.approx((np.mean(errors), len(kept)))
 
 
 def test_spaces_are_those_of_the_built_in_env_and_routes_are_drawn_by_seed(make):

@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 import olcl_gym
@@ -16,12 +18,13 @@ from olcl_gym.bench2drive.records import read_records
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.results.finished_run import load_run
 from olcl_gym.eval.run.bench2drive.outputs import infraction_step
+from olcl_gym.metrics import METRICS, Metric, declare
 from tests.backends.bench2drive import town
 from tests.backends.bench2drive.driving import kill, route_agent, wait_for
 
 
 def evaluate(policies, routes, out=None, scenarios="builtin", report=False, **options):
-    more = {name: options.pop(name) for name in ("seeds", "modes") if name in options}
+    more = {name: options.pop(name) for name in ("seeds", "modes", "timeout", "resume") if name in options}
     return olcl_gym.evaluate(
         policies,
         scenarios,
@@ -74,7 +77,7 @@ class Saboteur:
 
     @property
     def drives(self):
-        return len(self.tally.read_text())  # in a file, since a policy whose attributes change cannot resume
+        return len(self.tally.read_text())  # in a file, since each episode gets a copy of the policy
 
     def predict(self, observation, state, episode_start):
         if episode_start:
@@ -98,10 +101,10 @@ def test_retries_are_bounded_and_resuming_repeats_only_what_failed(doubles, tmp_
     assert "The evaluator crashed" in first["error"][0] and first["carla_driving_score"].tolist() == [0, 100]
     assert json.loads((tmp_path / "bench2drive/results.json").read_text())["driving_score"] == 50
 
-    second = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1).episodes
+    second = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1, resume=True).episodes
     assert second["status"].tolist() == ["ok", "ok"] and saboteur.drives == 4
     with pytest.raises(SettingsError, match="the routes changed"):
-        evaluate({"a": saboteur}, town.PARKED, tmp_path, seeds=2)
+        evaluate({"a": saboteur}, town.PARKED, tmp_path, seeds=2, resume=True)
 
 
 def test_failing_policies_are_recorded_and_the_rest_go_on(doubles):
@@ -115,11 +118,38 @@ def test_failing_policies_are_recorded_and_the_rest_go_on(doubles):
     assert set(episodes["carla_status"]) == {"Failed - Agent crashed"}
 
 
-def test_a_server_that_never_starts_ends_the_run_early(doubles, tmp_path):
+def test_a_metric_may_be_a_numpy_bool(doubles, recorded):
+    declare(Metric("moved", "mine", "", None, "Whether it moved.", kind="flag"))(
+        lambda drive: {"moved": drive.ego["x"][-1] != drive.ego["x"][0]}
+    )
+    try:
+        episodes = evaluate("brake", town.SHORT, scenarios=recorded[0]["clip"], modes="open_loop").episodes
+    finally:
+        del METRICS["moved"]
+    assert episodes["moved"].tolist() == [1, 1]
+
+
+def test_a_random_policy_drives_the_same_on_one_server_and_on_two(doubles):
+    def jittery(observation):
+        time.sleep(0.01)  # long enough for two drives to overlap
+        return np.random.uniform(0.2, 0.6), 0.0
+
+    one, two = (evaluate(jittery, town.SHORT, seeds=2, **where).episodes for where in ({}, {"gpus": "0,1"}))
+    assert one["mean_speed"].nunique() == 2 and one["mean_speed"].tolist() == two["mean_speed"].tolist()
+
+
+def test_a_policy_that_hangs_times_out_and_the_next_route_runs(doubles):
+    policies = {"hangs": lambda observation: time.sleep(300), "drives": lambda observation: (0.3, 0.0)}
+    episodes = evaluate(policies, town.SHORT, timeout=1).episodes
+    assert episodes["status"].tolist() == ["timeout", "ok"] and episodes["carla_success"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("where", [{}, {"gpus": 0}], ids=["here", "in a worker"])
+def test_a_server_that_never_starts_ends_the_run_early(doubles, tmp_path, where):
     town.install_carla(tmp_path / "carla", {})
     (tmp_path / "carla/CarlaUE4.sh").write_text(f"#!/bin/sh\necho >> {tmp_path}/starts\n")
     with pytest.raises(OlclError, match="3 routes in a row"):
-        evaluate("idm", "all", carla_root=tmp_path / "carla", retries=1)
+        evaluate("idm", "all", carla_root=tmp_path / "carla", retries=1, **where)
     assert len((tmp_path / "starts").read_text()) == 3 * 2
 
 
@@ -134,7 +164,7 @@ def test_the_command_resumes_after_being_killed_and_leaves_no_process(doubles, t
         run.kill()
     wait_for(lambda: not any(map(town.is_alive, started)))
     before = os.stat(done).st_mtime_ns
-    subprocess.run(command, check=True)
+    subprocess.run([*command, "--resume"], check=True)
     assert os.stat(done).st_mtime_ns == before
     assert load_run(tmp_path).episodes["carla_success"].tolist() == [1, 1]
 

@@ -1,7 +1,7 @@
 """Run a Ray cluster on loopback until the input closes, and print its address.
 
 Ray's API server asks the clouds' metadata addresses where it runs, even with usage reporting off, so it is
-never started. Declaring no TPUs keeps Ray from asking about those.
+never started. Declaring no TPUs keeps Ray from asking about those. Its one GPU is only a number.
 """
 
 import contextlib
@@ -30,7 +30,12 @@ if __name__ == "__main__":
 
     with mock.patch("ray._private.node.Node.start_api_server"):
         cluster = ray.init(
-            "local", num_cpus=2, resources={"TPU": 0}, object_store_memory=10**8, log_to_driver=False
+            "local",
+            num_cpus=2,
+            num_gpus=1,
+            resources={"TPU": 0},
+            object_store_memory=10**8,
+            log_to_driver=False,
         )
     print(cluster.address_info["gcs_address"], flush=True)
     sys.stdin.read()
