@@ -6,7 +6,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,6 +110,11 @@ class LeaderboardAgent(Policy):
             absolute(settings.file),
             *(absolute(settings.cwd) / name for name in settings.config.split("+")),
         ]
+
+    @property
+    def identity(self) -> str:
+        """The settings that decide how it drives. A run is resumed only with the same."""
+        return repr(replace(self.settings, timeout=0, log=None))
 
     @property
     def planner(self) -> "AgentPlanner":
@@ -244,6 +249,11 @@ class AgentPlanner(Policy):
     def files(self) -> list[Path]:
         """The agent's files."""
         return self.agent.files
+
+    @property
+    def identity(self) -> str:
+        """The agent's settings."""
+        return self.agent.identity
 
     def attach(self, env: Any) -> Self:
         self.agent.attach(env)

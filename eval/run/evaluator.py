@@ -18,7 +18,7 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.eval.results import traces
-from olcl_gym.eval.results.rows import Outcome, Row
+from olcl_gym.eval.results.rows import OK, Outcome, Row
 from olcl_gym.eval.run.job import Job
 from olcl_gym.metrics import Metric, measure
 from olcl_gym.processes import WorkerDied, WorkerTimedOut
@@ -37,7 +37,7 @@ def episode_row(result: Drive | Failure, metrics: Sequence[Metric], *, scenario:
         return {"status": result.status, "error": result.error}
     source = "control" if result.planned is None or result.traced else "trajectory"
     row = {
-        "status": "ok",
+        "status": OK,
         "plan_source": None if result.live else source,
         "trace": traces.record(result, scenario=scenario),
     }

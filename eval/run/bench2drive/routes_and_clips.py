@@ -53,7 +53,12 @@ class Bench2DriveWork(Work):
         modes = _modes(job)
         clips = find_clips(job.scenarios)[: job.limit] if OPEN_LOOP in modes else []
         self._routes: list[BenchmarkRoute] = []
-        self.identity = {}
+        # As hashes, since an agent's variables may hold secrets.
+        self.identity = {
+            f"the settings of {name}": hashlib.sha256(ascii(identity).encode()).hexdigest()
+            for name, policy in self.policies.items()
+            if (identity := getattr(policy, "identity", None))
+        }
         if REACTIVE in modes:
             Installation.find(options.env.root, options.env.carla_root, options.env.python)
             self._routes = select_routes(read_routes(route_file(options.env)), options.env.route_ids)[

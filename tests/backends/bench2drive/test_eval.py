@@ -24,7 +24,11 @@ from tests.backends.bench2drive.driving import kill, route_agent, wait_for
 
 
 def evaluate(policies, routes, out=None, scenarios="builtin", report=False, **options):
-    more = {name: options.pop(name) for name in ("seeds", "modes", "timeout", "resume") if name in options}
+    more = {
+        name: options.pop(name)
+        for name in ("seeds", "modes", "timeout", "resume", "overwrite")
+        if name in options
+    }
     return olcl_gym.evaluate(
         policies,
         scenarios,
@@ -94,17 +98,31 @@ def test_a_crashed_server_is_restarted_and_its_route_retried(doubles, tmp_path):
     assert (episodes["carla_success"].tolist(), saboteur.drives) == ([1], 2)
 
 
-def test_retries_are_bounded_and_resuming_repeats_only_what_failed(doubles, tmp_path):
-    saboteur = Saboteur("olcl_evaluator", times=2, tally=tmp_path / ".tally")
-    first = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1).episodes
+def twice_a_saboteur():
+    return Saboteur("olcl_evaluator", times=2, tally=Path(os.environ["TALLY"]))
+
+
+def test_retries_are_bounded_and_resuming_repeats_only_what_failed(doubles, tmp_path, monkeypatch):
+    monkeypatch.setenv("TALLY", str(tmp_path / ".tally"))
+    saboteur, policies = twice_a_saboteur(), {"a": twice_a_saboteur}
+    first = evaluate(policies, town.SHORT, tmp_path, seeds=2, retries=1).episodes
     assert first["status"].tolist() == ["simulator_error", "ok"] and saboteur.drives == 3
     assert "The evaluator crashed" in first["error"][0] and first["carla_driving_score"].tolist() == [0, 100]
     assert json.loads((tmp_path / "bench2drive/results.json").read_text())["driving_score"] == 50
 
-    second = evaluate({"a": saboteur}, town.SHORT, tmp_path, seeds=2, retries=1, resume=True).episodes
+    second = evaluate(policies, town.SHORT, tmp_path, seeds=2, retries=1, resume=True).episodes
     assert second["status"].tolist() == ["ok", "ok"] and saboteur.drives == 4
     with pytest.raises(SettingsError, match="the routes changed"):
-        evaluate({"a": saboteur}, town.PARKED, tmp_path, seeds=2, resume=True)
+        evaluate(policies, town.PARKED, tmp_path, seeds=2, resume=True)
+
+
+def test_an_overwritten_run_has_the_new_records_and_an_agents_settings_must_not_change(doubles, tmp_path):
+    evaluate({"a": "brake"}, town.SHORT, tmp_path)
+    evaluate({"a": LeaderboardAgent(route_agent())}, town.SHORT, tmp_path, overwrite=True)
+    assert json.loads((tmp_path / "bench2drive/results.json").read_text())["driving_score"] == 100
+    changed = LeaderboardAgent(route_agent(variables={"PLANNER_TYPE": "only_ctrl"}))
+    with pytest.raises(SettingsError, match="the settings of a changed"):
+        evaluate({"a": changed}, town.SHORT, tmp_path, resume=True)
 
 
 def test_failing_policies_are_recorded_and_the_rest_go_on(doubles):
