@@ -2,7 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint imports types bench build/types
+# The upper bound is Numba's.
+IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 16))'
+IDENTITY := -c 'import os, sys; print(os.path.realpath(sys.base_prefix), sys.version)'
+
+# .venv is made anew if it is missing or unusable, or if PYTHON is given and names another interpreter.
+NEW_VENV := $(shell $(BIN)/python $(IS_SUPPORTED) 2>/dev/null || echo venv)
+ifneq ($(origin PYTHON),file)
+ifneq ($(shell $(PYTHON) $(IDENTITY) 2>/dev/null),$(shell $(BIN)/python $(IDENTITY) 2>/dev/null))
+NEW_VENV := venv
+endif
+endif
+
+.PHONY: demo test lint imports types bench venv build/types
 
 demo: .venv/installed
 	$(BIN)/olcl eval --out runs/demo --overwrite
@@ -28,13 +40,16 @@ types: .venv/installed-dev build/types
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+venv:
+	@$(PYTHON) $(IS_SUPPORTED) || { \
+		echo "olcl-gym needs Python 3.11 to 3.15, but $(PYTHON) is $$($(PYTHON) --version 2>&1)." >&2; \
+		echo "Name another, as in: make demo PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/installed: setup.cfg constraints.txt | $(BIN)/python
+.venv/installed: setup.cfg constraints.txt $(NEW_VENV)
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) ".[train,display,minari,carla,ray,dev]"
+.venv/installed-dev: setup.cfg constraints.txt $(NEW_VENV)
+	$(INSTALL) ".[dev]"
 	touch $@ .venv/installed

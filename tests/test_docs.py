@@ -18,6 +18,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
+    if any(re.search("torch|stable_baselines3|agents.sb3|Training", example) for example in examples(page)):
+        pytest.importorskip("stable_baselines3")
     (tmp_path / "example.py").write_text("\n".join(examples(page)), encoding="utf-8")
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

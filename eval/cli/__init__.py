@@ -1,5 +1,6 @@
 """The `olcl` command."""
 
+import io
 import sys
 import warnings
 
@@ -38,6 +39,10 @@ app.add_typer(bench2drive.app, name="bench2drive")
 
 def main() -> None:
     """Run a command. Faults that the user can fix are one message and exit status 2."""
+    for stream in sys.stdout, sys.stderr:
+        # On Windows, redirected output is in a code page that lacks some of the signs that commands print.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"olcl: warning: {message}\n"
     try:
         app()
