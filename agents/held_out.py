@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from olcl_gym.agents.adapters import as_policy
 from olcl_gym.agents.rollout import drive_to_end, keeping_random_state
 from olcl_gym.agents.splits import prepared
@@ -12,9 +10,9 @@ from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import check_choice, check_count
 from olcl_gym.metrics import FAMILIES, METRICS, measure, select
-from olcl_gym.metrics.episode import mean_known
 from olcl_gym.scenarios import open_scenarios
 from olcl_gym.sim.drive import Drive
+from olcl_gym.wrappers.tensorboard import mean_scalars
 
 if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
@@ -55,13 +53,10 @@ class HeldOut:
 
 def record_means(logger: "Logger", group: str, episodes: list[dict[str, Any]]) -> dict[str, float]:
     """Record, and return, the mean of each metric over the episodes in which it is known."""
-    if not episodes:
-        return {}
-    names = [name for name, value in episodes[0].items() if not isinstance(value, str)]
-    table = np.array([[episode[name] for name in names] for episode in episodes], float)
-    means = {name: mean for name, mean in zip(names, mean_known(table), strict=True) if not np.isnan(mean)}
+    columns = {name: [episode[name] for episode in episodes] for name in (episodes[0] if episodes else ())}
+    means = {tag.removeprefix(f"{group}/"): mean for tag, mean in mean_scalars(columns, group).items()}
     for name, mean in means.items():
-        if METRICS[name].better:  # a mean of places or steps says nothing
+        if METRICS[name].better:  # the others, such as positions and step numbers, make no useful curve
             logger.record(
                 f"{group}/{name}", mean, exclude=None if METRICS[name].headline else ("stdout", "log")
             )

@@ -1,7 +1,6 @@
 """A finished run as TensorBoard logs: one TensorBoard run for each policy and mode."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,18 +11,19 @@ from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats import SceneTable
 from olcl_gym.eval.videos import file_name, worst_episodes
-from olcl_gym.metrics.episode import DRIFT_SECONDS
 from olcl_gym.render.tensorboard import EventFile, Value, video_value
 from olcl_gym.render.video import drive_frames
 from olcl_gym.sim.drive import Drive
+from olcl_gym.wrappers.tensorboard import mean_scalars
 
 BINS = 30
 VIDEO_SIZE = 224  # px
-VIDEO_FRAMES = 27  # at most, and the last step
+VIDEO_FRAMES = 27  # at most, not counting that of the last step
+_NOT_RUN = "episodes/not_run"
 
 
 def log_run(results: Results, videos: int = 1) -> Path:
-    """Write a run's "tensorboard" folder anew, and return it.
+    """Write a run's logs into its "tensorboard" folder, in place of its earlier logs, and return the folder.
 
     Each policy and mode gets the mean over scenes of every metric, a histogram of each that is no flag,
     the distance from the log by second, and, unless `videos` is 0, a video of the policy's worst scene.
@@ -31,38 +31,43 @@ def log_run(results: Results, videos: int = 1) -> Path:
     if results.folder is None:
         raise SettingsError("These results have no folder for TensorBoard. Evaluate with out=FOLDER.")
     folder, table = results.folder / "tensorboard", SceneTable(results.episodes, results.metrics)
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(folder)
     files = {}
     for mode in table.modes:
         for policy, values in zip(table.policies, _summaries(table, mode), strict=True):
+            earlier = _earlier_logs(folder / file_name(policy) / mode)
             file = files[policy, mode] = EventFile(folder / file_name(policy) / mode)
             file.write(values)
-            _write_snowball(file, values)
+            _write_snowball(file, table, values)
+            for path in earlier:
+                path.unlink()
     if videos:
         for key, drive in _worst_drives(results, table.modes):
             files[key].write([_video(drive)])
     return folder
 
 
-def _summaries(table: SceneTable, mode: str) -> list[list[Value]]:
+def _earlier_logs(folder: Path) -> list[Path]:
+    """The event files that `log_run` wrote. Only they have the tag that counts episodes that did not run."""
+    return [path for path in folder.glob("events.out.tfevents.*") if _NOT_RUN.encode() in path.read_bytes()]
+
+
+def _summaries(table: SceneTable, mode: str) -> Iterator[list[Value]]:
     """For each policy, its scalars and histograms. A metric that has no value is left out."""
-    counts = {"episodes/count": table.counts(mode), "episodes/not_run": table.failed[mode]}
-    summaries = [
-        [{"tag": tag, "simple_value": each[row].sum()} for tag, each in counts.items()]
-        for row in range(len(table.policies))
-    ]
-    for name, metric in table.metrics.items():
-        for summary, by_scene in zip(summaries, table.values(mode, name), strict=True):
-            known, tag = by_scene[~np.isnan(by_scene)], f"{metric.family}/{name}"
-            if known.size:
-                summary.append({"tag": tag, "simple_value": known.mean()})
+    counts = {"episodes/count": table.counts(mode), _NOT_RUN: table.failed[mode]}
+    values = {name: table.values(mode, name) for name in table.metrics}
+    for row in range(len(table.policies)):
+        summary: list[Value] = [{"tag": tag, "simple_value": each[row].sum()} for tag, each in counts.items()]
+        for name, metric in table.metrics.items():
+            by_scene = values[name][row]
+            for tag, mean in mean_scalars({name: by_scene}, metrics=table.metrics).items():
+                summary.append({"tag": tag, "simple_value": mean})
                 if metric.kind == "number":
-                    summary.append({"tag": f"{tag}/scenes", "histo": _histogram(known)})
-    return summaries
+                    summary.append({"tag": f"{tag}/scenes", "histo": _histogram(by_scene)})
+        yield summary
 
 
 def _histogram(values: Array) -> dict:
+    values = values[~np.isnan(values)]
     low, high = values.min(), values.max()
     width = (high - low) / BINS or 1.0
     counts = np.bincount(np.minimum((values - low) / width, BINS - 1).astype(np.intp))
@@ -71,17 +76,17 @@ def _histogram(values: Array) -> dict:
     return {"min": low, "max": high, "bucket_limit": limits.tolist(), "bucket": counts.tolist(), **totals}
 
 
-def _write_snowball(file: EventFile, values: list[Value]) -> None:
+def _write_snowball(file: EventFile, table: SceneTable, values: list[Value]) -> None:
     by_tag = {value["tag"]: value for value in values}
-    for second in DRIFT_SECONDS:
-        if drift := by_tag.get(f"realism/drift_{second}s"):
+    for name, second in table.drift_seconds.items():
+        if drift := by_tag.get(f"realism/{name}"):
             file.write([drift | {"tag": "snowball/metres_from_log_by_second"}], second)
 
 
 def _worst_drives(results: Results, modes: list[str]) -> Iterator[tuple[tuple[str, str], Drive]]:
     for row in worst_episodes(results.episodes).itertuples():
         for mode in modes:
-            # The episode did not run, or its scene has moved: the numbers still stand.
+            # There is no video if the episode did not run or its scene has moved.
             with contextlib.suppress(OlclError, OSError):
                 yield (row.policy, mode), results.drive(row.policy, mode, row.scenario_id, row.seed)
 

@@ -1,6 +1,5 @@
 """Wrappers that write each episode's metrics to TensorBoard. They need no torch."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,21 +8,39 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import numpy.typing as npt
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
-from olcl_gym.metrics import METRICS
+from olcl_gym.metrics import METRICS, Metric
 from olcl_gym.wrappers.metrics import DEFAULT_METRICS
 from olcl_gym.wrappers.modes import shell_of
+
+
+def mean_scalars(
+    episodes: Mapping[str, npt.ArrayLike], group: str = "", metrics: Mapping[str, Metric] = METRICS
+) -> dict[str, float]:
+    """The means of a table of episodes, given as columns, by TensorBoard tag.
+
+    A tag is "group/name", and the group is by default the metric's family. Text, and columns without a
+    finite value, are left out.
+    """
+    scalars = {}
+    for name, column in episodes.items():
+        if name not in metrics or metrics[name].kind != "text":
+            values = np.asarray(column, float)
+            if (known := values[np.isfinite(values)]).size:
+                scalars[f"{group or metrics[name].family}/{name}"] = float(known.mean())
+    return scalars
 
 
 class _EpisodeLog:
     """Gathers episodes, and writes their means against the number of steps taken."""
 
     def __init__(self, log_dir: str | os.PathLike, every: int) -> None:
-        from olcl_gym.render.tensorboard import EventFile  # only those who log pay for protobuf
+        from olcl_gym.render.tensorboard import EventFile  # protobuf is slow to import
 
         if "://" in os.fspath(log_dir):
             raise SettingsError(f"log_dir must be a local folder, not {log_dir}.")
@@ -31,26 +48,23 @@ class _EpisodeLog:
             raise SettingsError(f"every must be at least 1 episode, not {every}.")
         self.steps = 0
         self._file, self._every = EventFile(Path(log_dir).expanduser().absolute()), every
-        self._values: dict[str, list[float]] = defaultdict(list)
+        self._totals: dict[str, list[float]] = defaultdict(list)
+        self._metrics: dict[str, list[Any]] = defaultdict(list)
         self._episodes = 0
 
     def add(self, total_reward: float, length: int, success: bool, metrics: Mapping[str, Any]) -> None:
-        values = {"episode/return": total_reward, "episode/length": length, "episode/success": success}
+        for name, total in {"return": total_reward, "length": length, "success": success}.items():
+            self._totals[name].append(total)
         for name, value in metrics.items():
-            if METRICS[name].kind != "text":
-                values[f"{METRICS[name].family}/{name}"] = value
-        for tag, value in values.items():
-            if math.isfinite(value):
-                self._values[tag].append(float(value))
+            self._metrics[name].append(value)
         self._episodes += 1
 
     def write(self, closing: bool = False) -> None:
         if self._episodes >= (1 if closing else self._every):
-            means = [
-                {"tag": tag, "simple_value": sum(each) / len(each)} for tag, each in self._values.items()
-            ]
-            self._file.write(means, self.steps)
-            self._values.clear()
+            means = mean_scalars(self._totals, "episode") | mean_scalars(self._metrics)
+            self._file.write([{"tag": tag, "simple_value": mean} for tag, mean in means.items()], self.steps)
+            self._totals.clear()
+            self._metrics.clear()
             self._episodes = 0
 
 

@@ -79,7 +79,7 @@ def _check_extra(extra: str) -> Check:
 
 
 def _trial(code: str, fix: str) -> tuple[bool, str]:
-    """Run code in a new Python, so that a library that crashes is a finding. Its last line is the detail."""
+    """Run code in a new process, which a library may crash. Returns whether it ran, and its last line."""
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", code], capture_output=True, errors="replace", timeout=TRIAL_SECONDS

@@ -24,19 +24,20 @@ def correlate(
     """Show which scores in a table of published results predict the target, across methods."""
     import pandas as pd
 
+    from olcl_gym.eval import terminal
     from olcl_gym.eval.stats import correlate_table, read_table
 
     numbers = read_table(table, target)
     for skipped in numbers.attrs["skipped"]:
-        typer.echo(f"Left out {skipped}.", err=True)
+        typer.echo(terminal.printable(f"Left out {skipped}."), err=True)
     found = correlate_table(numbers, target, lower_is_better or ())
     if json:
         fields = found[["spearman", "p", "kendall", "inversions"]].astype({"inversions": "Int64"})
         typer.echo(orjson.dumps(fields.to_dict("index"), option=orjson.OPT_INDENT_2).decode())
         return
-    lines = {row.Index + " ↓" * row.lower_is_better: _line(row) for row in found.itertuples()}
+    lines = {f"{row.Index} ↓" if row.lower_is_better else row.Index: _line(row) for row in found.itertuples()}
     typer.echo(f"Predictors of {target}, across {len(numbers)} methods\n")
-    typer.echo(pd.DataFrame.from_dict(lines, orient="index").to_string(na_rep="-"))
+    typer.echo(terminal.table(pd.DataFrame.from_dict(lines, orient="index")))
     typer.echo(_LEGEND)
 
 
@@ -56,5 +57,5 @@ def _line(row: Any) -> dict[str, str]:
         "Kendall": f"{row.kendall:.4f}",
         "Pearson": f"{row.pearson:.4f}",
         "Inverted": f"{row.inversions:.0f} of {math.comb(row.n, 2)}",
-        "Reading": reading + ", wrong way" * (row.q < ALPHA and row.agreement < 0),
+        "Reading": f"{reading}, wrong way" if row.q < ALPHA and row.agreement < 0 else reading,
     }

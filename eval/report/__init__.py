@@ -1,19 +1,18 @@
 """The report: one page that answers whether open loop can be trusted for these policies."""
 
+import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.clips import make_clips
 from olcl_gym.eval.report.page import render_page
+from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method, check_method
 from olcl_gym.eval.stats.spreadsheet import without_formulas
-
-if TYPE_CHECKING:
-    from olcl_gym.eval.results.finished_run import Results
+from olcl_gym.files import writing
 
 __all__ = ["write_report"]
 
@@ -24,7 +23,7 @@ _TABLES = (
 
 
 def write_report(
-    runs: Sequence["Results"],
+    runs: Sequence[Results],
     out: Path | str,
     videos: int = 3,
     *,
@@ -48,12 +47,38 @@ def write_report(
     analysis = Analysis(runs, correlation, all_outcomes)
     files = out / "report_files"
     files.mkdir(parents=True, exist_ok=True)
-    for earlier in files.iterdir():
-        if re.fullmatch(r"figure-\d+-[a-z0-9-]+\.svg", earlier.name):
-            earlier.unlink()
-    for name in _TABLES:
-        without_formulas(getattr(analysis, name)).to_csv(files / f"{name}.csv", index=False)
-    page = render_page(analysis, make_clips(analysis, out / "videos", max(videos, 0)), files)
-    partial = files / "report.html.partial"  # so that a full disk leaves the earlier report whole
-    partial.write_text(page, encoding="utf-8")
-    return partial.replace(out / "report.html")
+    page_file = out / "report.html"
+    earlier = _files_shown_in(page_file)
+    clips = make_clips(analysis, out / "videos", max(videos, 0))
+    page, figures = render_page(analysis, clips, files.name)
+    tables = {
+        f"{name}.csv": without_formulas(getattr(analysis, name)).to_csv(index=False) for name in _TABLES
+    }
+    contents = {files / name: text for name, text in (tables | figures).items()} | {page_file: page}
+    for path, text in contents.items():
+        with writing(path) as file:
+            file.write(text.encode())
+    for path in earlier - {*contents, *(clip.path for clip in clips if clip.data)}:
+        path.unlink(missing_ok=True)
+    return page_file
+
+
+def _files_shown_in(page_file: Path) -> set[Path]:
+    """The figures and videos that an earlier report wrote.
+
+    The page holds a copy of each, which tells them from files that the user has added or edited.
+    """
+    if not page_file.is_file():
+        return set()
+    page, out = page_file.read_bytes(), page_file.parent
+    copies = {
+        path: path.read_bytes()
+        for path in out.glob("report_files/figure-*.svg")
+        if re.fullmatch(r"figure-\d+-[a-z0-9-]+", path.stem)
+    }
+    copies |= {
+        path: base64.b64encode(path.read_bytes())
+        for path in out.glob("videos/failure-*.mp4")
+        if re.fullmatch(r"failure-\d+", path.stem)
+    }
+    return {path for path, copy in copies.items() if copy and copy in page}

@@ -1,19 +1,17 @@
 """Every statistic that a report shows, each computed once."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval import stats
+from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method
 
-if TYPE_CHECKING:
-    from olcl_gym.eval.results.finished_run import Results
-
-# The metrics that stand for driving as a whole, in order of preference. A lead in comfort against a lag
-# in progress is a trade-off; only between these is it a disagreement about who drives better.
+# The metrics that stand for driving as a whole, in order of preference. Only a reversal between these is a
+# disagreement about who drives better: a policy that leads in comfort and trails in progress has traded off.
 _OPEN_SCORES = ("b2d_l2", "ade", "pdms", "nuplan_ols")
 _CLOSED_SCORES = ("carla_driving_score", "nuplan_cls", "driving_score", "failure")
 _EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
@@ -23,7 +21,7 @@ _MOST_TAGS = 60
 class Analysis:
     """The tables behind a report. `olcl_gym.eval.stats` documents their columns."""
 
-    def __init__(self, runs: Sequence["Results"], method: Method, all_outcomes: bool) -> None:
+    def __init__(self, runs: Sequence[Results], method: Method, all_outcomes: bool) -> None:
         self.runs, self.method = runs, method
         combined = stats.combine_runs(runs)
         self.names, self.notes = combined.names, combined.notes
@@ -47,7 +45,8 @@ class Analysis:
         self.breakdown = stats.breakdown(table, by_tag, tags)
 
         self.policy_tests = stats.compare_policies(table, self.headlines)
-        self.mode_tests = stats.compare_modes(table, [*self.headlines, *self._shared_drift()])
+        last_drift = table.names(self.mode, table.drift_seconds)[-1:]
+        self.mode_tests = stats.compare_modes(table, [*self.headlines, *last_drift])
         tests = self.policy_tests if matched is table else stats.compare_policies(matched, self.headlines)
         self.reversals = self._disagreements(stats.rank_reversals(table, tests))
 
@@ -70,15 +69,12 @@ class Analysis:
         scores = [name for name in preferred if table.has(mode, name)]
         return scores or table.names(mode, table.headlines)[:1]
 
-    def _shared_drift(self) -> list[str]:
-        """The snowball curve's last point that every policy's plans reach."""
-        planned = self.snowball[self.snowball["mode"] == OPEN_LOOP]
-        reach = planned.groupby("policy")["seconds"].max().min()
-        return list(planned["metric"][planned["seconds"] == reach][:1])
-
     def _disagreements(self, reversals: pd.DataFrame) -> pd.DataFrame:
-        overall = reversals["metric_a"].isin(self.open_scores) & reversals["metric_b"].isin(
-            self.closed_scores
-        )
-        kept = reversals[overall | (reversals["metric_a"] == reversals["metric_b"])]
+        """The reversals between the loops' overall scores, and those of one metric between closed loops.
+
+        One metric is not set against itself in open loop, where it covers another stretch of driving.
+        """
+        first, second = reversals["metric_a"], reversals["metric_b"]
+        overall = first.isin(self.open_scores) & second.isin(self.closed_scores)
+        kept = reversals[overall | (reversals["mode_a"] != OPEN_LOOP)]
         return kept.sort_values(["confirmed", "mode_b", "share"], ascending=False)  # reactive first

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from olcl_gym.conventions import OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.text import count, listing
+from olcl_gym.eval.report.text import count, quoted
+from olcl_gym.eval.results.captions import UNLIKE_LOOPS
 
 _FEW_SCENES = 30
-_HARMLESS = {"policies", "modes", "scenarios", "limit", "metrics", "seeds", "batch_size"}  # between runs
+# Runs may differ in these settings without changing what an episode scores.
+_HARMLESS = {"policies", "modes", "scenarios", "limit", "metrics", "seeds", "batch_size"}
 
 
 def caveats(analysis: Analysis) -> Iterator[str]:
@@ -16,7 +18,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
     if failed := sum(int(counts.sum()) for counts in table.failed.values()):
         names = table.episodes["policy"][table.episodes["status"] != "ok"].unique()
         yield (
-            f"{failed:,} of {count(len(table.episodes), 'episode')} failed to run, of {listing(names)}. "
+            f"{failed:,} of {count(len(table.episodes), 'episode')} failed to run, of {quoted(names)}. "
             "Means cover the episodes that have a value; rankings leave out the scenes that any policy lost."
         )
     if unreadable := sum(len(run.info["unreadable"]) for run in analysis.runs):
@@ -30,7 +32,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
     if len(set(sources.values())) > 1:
         traced = [name for name, source in sources.items() if source == "control"]
         yield (
-            f"The open-loop plans differ in kind. Those of {listing(traced)} are traced from controls while "
+            f"The open-loop plans differ in kind. Those of {quoted(traced)} are traced from controls while "
             "the policy goes on seeing the log; the other policies commit to a whole trajectory at once."
         )
     if REFERENCE in table.policies:
@@ -52,17 +54,19 @@ def _settings(analysis: Analysis) -> Iterator[str]:
     if differing := sorted(
         key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)
     ):
-        yield f"The runs differ in {listing(differing)}, which may explain differences in their results."
+        yield f"The runs differ in {quoted(differing)}, which may explain differences in their results."
 
 
 def _modes(analysis: Analysis) -> Iterator[str]:
     table = analysis.table
     if OPEN_LOOP not in table.modes or not table.closed_modes:
         yield "Open and closed loop were not both run, so this report cannot compare them."
-    elif table.matched is not table:
+        return
+    yield UNLIKE_LOOPS
+    if table.matched is not table:
         yield (
             "Open and closed loop share no scene, so they are compared by scenario type: each of "
             f"{count(len(table.matched.scenes), 'type')} counts once, with its scenes averaged."
         )
     elif not (table.counts(OPEN_LOOP).any(0) & table.counts(analysis.mode).any(0)).any():
-        yield "Open and closed loop share no scene and no scenario type, so only their means can be compared."
+        yield "Open and closed loop share no scene and no scenario type, so only ranks can be compared."

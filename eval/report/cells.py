@@ -44,7 +44,7 @@ def make_table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]])
 
 def policy_cell(analysis: Analysis, name: str) -> Cell:
     """A policy's name, with its colour."""
-    return Cell(name, note="reference" * (name == REFERENCE), colour=colours(analysis.table)[name])
+    return Cell(name, note="reference" if name == REFERENCE else "", colour=colours(analysis.table)[name])
 
 
 def whole(amount: int) -> Cell:

@@ -10,6 +10,7 @@ from olcl_gym.errors import OlclError
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.failure_tables import what_happened
+from olcl_gym.eval.videos import episode_video
 
 _SIZE = 320  # px, of each mode's view
 
@@ -20,12 +21,13 @@ class FailureVideo:
 
     row: int
     caption: str
+    path: Path
     data: str = ""  # MP4, in base64
     error: str = ""
 
 
 def make_clips(analysis: Analysis, folder: Path, count: int) -> list[FailureVideo]:
-    """Write up to `count` videos into the folder: each policy's worst scene, then each one's next."""
+    """Write up to `count` videos into the folder: every policy's worst scene, then its second worst."""
     failures = analysis.failures.drop_duplicates("scenario_id")
     turn = failures.groupby("policy").cumcount() + len(failures) * failures["expert_fault"]
     chosen = failures.loc[turn.sort_values(kind="stable").index[:count]].sort_index()
@@ -36,12 +38,10 @@ def make_clips(analysis: Analysis, folder: Path, count: int) -> list[FailureVide
 
 
 def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> FailureVideo:
-    from olcl_gym.eval.videos import episode_video
-
     episodes = analysis.table.episodes
     own = episodes[(episodes["policy"] == failure["policy"]) & (episodes["mode"] == failure["mode"])]
     run, policy = analysis.runs[own["run"].iloc[0]], own["run_policy"].iloc[0]
-    # A mode in which the episode failed to run has no drive, and must not cost the others their video.
+    # A mode in which the episode failed to run has no drive, so the video shows only the other modes.
     rows = run.episodes[(run.episodes["policy"] == policy) & (run.episodes["status"] == "ok")]
     same = (rows["scenario_id"] == failure["scenario_id"]) & (rows["seed"] == failure["seed"])
     modes = list(rows["mode"][same])
@@ -53,5 +53,5 @@ def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> FailureVideo:
     try:
         episode_video(run, policy, failure["scenario_id"], int(failure["seed"]), path, _SIZE, modes=modes)
     except (OlclError, OSError) as error:  # such as scenes that have moved: the statistics still stand
-        return FailureVideo(failure.name, caption, error=str(error))
-    return FailureVideo(failure.name, caption, base64.b64encode(path.read_bytes()).decode())
+        return FailureVideo(failure.name, caption, path, error=str(error))
+    return FailureVideo(failure.name, caption, path, base64.b64encode(path.read_bytes()).decode())

@@ -83,9 +83,8 @@ def _heat_map(title: str, cells: pd.DataFrame, predictors: list[str], outcomes: 
         tip = f"{cell.predictor} → {cell.outcome}: {cell.tip if known else 'undefined'}"
         fill = shade(cell.agreement) if known else PAPER
         canvas.add("rect", tip, x=x, y=y, width=width - 1, height=height - 1, rx=2, fill=fill)
-        value = (
-            text.coefficient(cell.agreement).replace("0.", ".") + "*" * cell.sure if known else text.MISSING
-        )
+        star = "*" if cell.sure else ""
+        value = text.coefficient(cell.agreement).replace("0.", ".") + star if known else text.MISSING
         style: dict[str, Any] = {
             "font_size": 10,
             "font_weight": 700 if cell.sure else 400,

@@ -14,7 +14,7 @@ _LONGEST_ERROR = 500  # characters
 
 
 def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
-    """The worst closed-loop failures, under those that have a video. `clips` numbers those, by row."""
+    """The failures that have a video, then the worst others. `clips` maps a row to its video's number."""
     found = analysis.failures
     rows: list[list[Cell | str]] = []
     for row in found.loc[list(dict.fromkeys([*clips, *found.index[:MOST_ROWS]]))].itertuples():
@@ -25,7 +25,7 @@ def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
                 policy_cell(analysis, row.policy),
                 Cell(row.scenario_id, note=f"seed {row.seed}"),
                 text.MODE_NAMES[row.mode],
-                Cell(what, note="the log fails too" * row.expert_fault),
+                Cell(what, note="the log fails too" if row.expert_fault else ""),
                 decimal((step - START_STEP) * DT, 1),
                 decimal(row.progress, 2),
                 decimal(row.open_loop_ade, 2),

@@ -5,7 +5,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import REFERENCE
+from olcl_gym.conventions import OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.svg import GRID, LETTER, MUTED, PAPER, Canvas, shorten
@@ -22,7 +22,7 @@ def colours(table: SceneTable) -> dict[str, str]:
 
 
 def radars(analysis: Analysis) -> list[Canvas]:
-    """One per mode. An axis runs from the worst mean in any mode to the best, so the plots compare."""
+    """One per mode. An axis runs from the worst mean to the best, and the closed loops share their axes."""
     table = analysis.table
     means = analysis.summary.pivot(index=["mode", "policy"], columns="metric", values="mean")
     # Scores of one loop come first, so that the axes that all modes share keep their places.
@@ -30,8 +30,10 @@ def radars(analysis: Analysis) -> list[Canvas]:
         sorted((n for n in analysis.headlines if n in means), key=lambda n: len(table.metrics[n].modes))
     ]
     signed = means * [table.direction(name) for name in means]
-    spread = signed.max() - signed.min()
-    reach = (1 - 0.85 * (signed.max() - signed) / spread.where(spread > 0, 1)).dropna(how="all")
+    by_loop = signed.groupby(signed.index.get_level_values("mode") == OPEN_LOOP)
+    best = by_loop.transform("max")
+    spread = best - by_loop.transform("min")
+    reach = (1 - 0.85 * (best - signed) / spread.where(spread > 0, 1)).dropna(how="all")
     by_mode = {mode: part.droplevel(0).dropna(axis=1, how="all") for mode, part in reach.groupby("mode")}
     modes = [mode for mode in table.modes if mode in by_mode and by_mode[mode].shape[1] >= 3]
     return [_radar(text.MODE_NAMES[mode].capitalize(), by_mode[mode], colours(table)) for mode in modes]
@@ -74,7 +76,7 @@ def rank_changes(analysis: Analysis, title: str, stages: list[tuple[str, str]]) 
     canvas = Canvas(title, xs[-1] + 24 + margin, 84 + 40 * len(table.competitors))
     for x, (mode, name) in zip(xs, stages, strict=True):
         canvas.line([x, x], [72, canvas.height - 10], GRID)
-        canvas.text(x, 46, text.MODE_NAMES[mode], "middle", fill=MUTED, font_size=11)
+        canvas.text(x, 46, text.SCORED[mode], "middle", fill=MUTED, font_size=11)
         canvas.text(x, 62, shorten(name, 19), "middle", text.label(table.metrics[name]), font_weight=600)
     present = {policy: np.flatnonzero(row.notna()) for policy, row in heights.iterrows() if row.notna().any()}
     palette = colours(table)

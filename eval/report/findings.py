@@ -9,7 +9,7 @@ import pandas as pd
 
 from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, listing, number, share
+from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, number, quoted, share
 from olcl_gym.eval.stats.intervals import ALPHA
 
 
@@ -51,21 +51,21 @@ def _reversal(analysis: Analysis) -> Iterator[Finding]:
         return
     reversals, score = analysis.reversals, analysis.closed_scores[0]
     reversals = reversals[(reversals["mode_a"] == OPEN_LOOP) & (reversals["mode_b"] == mode)]
-    # Only the main score may say who drives better: on the failure rate alone, parking wins.
+    # Only the main score decides who drives better, since a policy that parks has the best failure rate.
     main = reversals["metric_a"].isin(analysis.open_scores) & (reversals["metric_b"] == score)
     found, scenes = reversals[main], f"these {count(len(table.scenes), table.unit)}"
     others = reversals["metric_b"][~main & reversals["confirmed"]].unique()
-    elsewhere = f" Reversals are established on closed-loop {listing(others)}." * bool(len(others))
+    elsewhere = f" Reversals are established on closed-loop {quoted(others)}." if len(others) else ""
     if found.empty:
         text = (
-            f"On {scenes}, no two policies change places between {listing(analysis.open_scores)} in open "
+            f"On {scenes}, no two policies change places between {quoted(analysis.open_scores)} in open "
             f"loop and `{score}` {IN_MODE[mode]}. Other policies may.{elsewhere}"
         )
         yield Finding("observed", "Open and closed loop put these policies in the same order", text, "ranks")
         return
 
     def importance(row: Any) -> tuple:
-        """Sure before unsure, then the main open-loop score, then the best driver that it passes over."""
+        """Confirmed reversals first, then those on the main open-loop score, then by closed-loop rank."""
         rank = analysis.open_scores.index(row.metric_a), -round(row.share, 1), drivers.index(row.leader_b)
         return not row.confirmed, *rank, -row.lead_b
 
@@ -78,6 +78,7 @@ def _reversal(analysis: Analysis) -> Iterator[Finding]:
         f"of {scenes}. Between these two scores, {len(same)} of {count(math.comb(len(rivals), 2), 'pair')} "
         f"of policies changed places, {same['confirmed'].sum() or 'none'} beyond chance."
     )
+    text += " The first scores short plans, and the second the whole drive."
     if not row.confirmed:
         text += elsewhere
     elif row.mixed_plans:
@@ -97,7 +98,7 @@ def _leader(analysis: Analysis) -> Iterator[Finding]:
     values = [number(value, analysis.table.metrics[score], unit=True) for value in standings]
     text = f"On `{score}` {IN_MODE[mode]}, `{first}` has {values[0]} and the next, `{second}`, {values[1]}. "
     if rivals:
-        text += f"The corrected tests do not put `{first}` ahead of {listing(rivals)}."
+        text += f"The corrected tests do not put `{first}` ahead of {quoted(rivals)}."
     else:
         text += "The lead over every other policy is significant."
     yield _tested(
@@ -161,16 +162,16 @@ def _across_policies(analysis: Analysis) -> Iterator[Finding]:
     parts = [f"{coefficient(row.agreement)} for `{row.predictor}`" for row in shown.itertuples()]
     text = f"Across these {shown['n'].max()} policies, agreement with `{outcome}` is {', '.join(parts)}. "
     if len(passed):
-        text += f"Significant after correction: {listing(passed)}."
+        text += f"Significant after correction: {quoted(passed)}."
     else:
         text += (
             "No metric is significant after correction; among few policies, even a perfect order can be luck."
         )
-    title = f"Across policies, closed-loop `{outcome}` follows open-loop {listing(passed[:1])}"
+    title = f"Across policies, closed-loop `{outcome}` follows open-loop {quoted(passed[:1])}"
     otherwise = "Open loop is not shown to rank policies in general"
     if len(perfect := shown["predictor"][shown["agreement"] > 1 - 1e-9]):
         otherwise = (
-            f"These policies are in the right order by {listing(perfect)}, but they are too few to generalise"
+            f"These policies are in the right order by {quoted(perfect)}, but they are too few to generalise"
         )
     yield _tested(len(passed), title, otherwise, text, "prediction")
 
@@ -178,7 +179,7 @@ def _across_policies(analysis: Analysis) -> Iterator[Finding]:
 def _wrong_way(analysis: Analysis) -> Iterator[Finding]:
     ranking = _main(analysis, analysis.scene_ranking)
     wrong = ranking[ranking["wrong_way"]].sort_values(["opposed", "agreement"], ascending=[False, True])
-    # One policy in five is flagged in the table, but is too little to open the report with.
+    # The table flags a predictor that misleads for any policy. A finding needs half of the policies.
     for worst in wrong[2 * wrong["opposed"] >= ranking["defined"].max()][:1].itertuples():
         text = (
             f"The {analysis.table.matched.unit}s that look better on `{worst.predictor}` do worse on "
@@ -186,33 +187,44 @@ def _wrong_way(analysis: Analysis) -> Iterator[Finding]:
             f"{count(worst.defined, 'policy')} (median agreement {coefficient(worst.agreement)})."
         )
         if len(wrong) > 1:
-            text += f" For at least one policy, the same goes for {listing(wrong['predictor'][1:], 4)}."
+            text += f" For at least one policy, the same goes for {quoted(wrong['predictor'][1:], 4)}."
         title = f"Open-loop `{worst.predictor}` can point the wrong way"
         yield Finding("established", title, text, "prediction")
 
 
 def _snowball(analysis: Analysis) -> Iterator[Finding]:
-    tests, mode, curves = analysis.mode_tests, analysis.mode, analysis.snowball
-    tests = tests[tests["metric"].isin(curves["metric"]) & (tests["policy"] != REFERENCE)]
-    tests = tests[(tests["first"] == OPEN_LOOP) & (tests["second"] == mode)]
-    if tests.empty:
+    mode, curves, tests = analysis.mode, analysis.snowball, analysis.mode_tests
+    curves = curves[(curves["mode"] == mode) & (curves["policy"] != REFERENCE)]
+    if curves.empty:
         return
+    tests = tests[(tests["first"] == OPEN_LOOP) & (tests["second"] == mode) & (tests["policy"] != REFERENCE)]
     further, nearer = (tests[tests["better"] == side] for side in (OPEN_LOOP, mode))
-    # The example is the policy whose drives outrun its plans most, or else the one that strays least.
-    curves = curves[curves["mode"] == mode]
-    at = curves[(curves["metric"] == tests["metric"].iloc[0]) & curves["policy"].isin(tests["policy"])]
-    example = further.sort_values("difference") if len(further) else at.sort_values("mean")
-    policy = example["policy"].iloc[0]
+    # The example is the policy whose drives stray most beyond its plans, or else the one that strays least.
+    ends = curves[curves["seconds"] == curves["seconds"].max()]
+    policy = (further.sort_values("difference") if len(further) else ends.sort_values("mean"))["policy"].iloc[
+        0
+    ]
     curve = curves[curves["policy"] == policy]
     points = curve.iloc[sorted({0, (len(curve) - 1) // 2, len(curve) - 1})].itertuples()
     steps = [f"{_value(analysis, policy, mode, row.metric)} after {row.seconds} s" for row in points]
-    text = (
-        f"`{policy}` is off the log by {', '.join(steps)}. After {at['seconds'].iloc[0]} s, drives are "
-        f"significantly further off than open-loop plans for {len(further) or 'none'} of "
-        f"{count(len(tests), 'policy')}, and nearer for {len(nearer) or 'none'}."
+    text = f"`{policy}` is off the log by {', '.join(steps)}. "
+    if tests.empty:
+        text += "No plan is known to cover the same seconds as a whole drive, so the loops are not tested."
+        yield Finding("observed", "How far drives stray from the log", text, "snowball")
+        return
+    text += (
+        f"After {ends['seconds'].iloc[0]} s, the drive is significantly further off than the open-loop plan "
+        f"from the same start for {len(further) or 'none'} of {count(len(tests), 'policy')}, and nearer for "
+        f"{len(nearer) or 'none'}."
+    )
+    if untested := sorted({*ends["policy"]} - {*tests["policy"]}):
+        text += f" No plan of {quoted(untested)} reaches that far."
+    # A title that speaks of all policies must not rest on a minority of those that differ.
+    title = (
+        "Errors snowball in closed loop" if len(further) > len(nearer) else f"Errors snowball for `{policy}`"
     )
     otherwise = "Drives are not shown to stray further than plans of equal length"
-    yield _tested(len(further), "Errors snowball in closed loop", otherwise, text, "snowball")
+    yield _tested(len(further), title, otherwise, text, "snowball")
 
 
 def _traffic(analysis: Analysis) -> Iterator[Finding]:
@@ -230,7 +242,7 @@ def _traffic(analysis: Analysis) -> Iterator[Finding]:
     text = (
         f"The two closed loops differ significantly for {differing['policy'].nunique() or 'none'} of "
         f"{count(tests['policy'].nunique(), 'policy')}, on one or more of "
-        f"{listing(tests['metric'].unique())}."
+        f"{quoted(tests['metric'].unique())}."
     )
     if row["difference"]:
         text += f" The clearest case is `{row['metric']}` of `{row['policy']}`: {' and '.join(sides)}."

@@ -17,18 +17,17 @@ from olcl_gym.eval.report.clips import FailureVideo
 from olcl_gym.eval.report.findings import findings
 from olcl_gym.eval.report.svg import Canvas
 from olcl_gym.eval.report.text import MODE_NAMES
+from olcl_gym.eval.results.captions import coverage, metric_notes
 
 
-def render_page(analysis: Analysis, clips: list[FailureVideo], files: Path) -> str:
-    """The whole page. Each figure in it is also saved in the folder `files`."""
-    saved: list[str] = []
+def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> tuple[str, dict[str, str]]:
+    """The whole page, and its figures by file name. The page says that its files are in `folder`."""
+    saved: dict[str, str] = {}
 
     def show(figure: Canvas, kind: str) -> Markup:
         # Titles hold users' names, so only their letters and digits reach the file's name.
         words = "-".join(re.findall(r"[a-z0-9]+", f"{kind} {figure.title}".lower()))
-        saved.append(f"figure-{len(saved) + 1:02}-{words[:80]}.svg")
-        markup = figure.markup()
-        (files / saved[-1]).write_text(markup, encoding="utf-8")
+        markup = saved[f"figure-{len(saved) + 1:02}-{words[:80]}.svg"] = figure.markup()
         return Markup(markup)
 
     environment = jinja2.Environment(
@@ -39,10 +38,10 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], files: Path) -> s
         lstrip_blocks=True,
     )
     environment.filters |= {"names": _names, "counted": text.count, "show": show}
-    return environment.get_template("report.html").render(
+    page = environment.get_template("report.html").render(
         analysis=analysis,
         version=olcl_gym.__version__,
-        files=files.name,
+        files=folder,
         most_rows=MOST_ROWS,
         findings=findings(analysis),
         caveats=list(caveats(analysis)),
@@ -57,6 +56,7 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], files: Path) -> s
         **_prediction(analysis),
         **_comparisons(analysis),
     )
+    return page, saved
 
 
 def _names(sentence: str) -> Markup:
@@ -67,9 +67,12 @@ def _names(sentence: str) -> Markup:
 def _summaries(analysis: Analysis) -> dict[str, Any]:
     table = analysis.table
     modes = {MODE_NAMES[mode]: mode for mode in table.modes}
+    settings = [run.info["settings"] for run in analysis.runs]
     excusable = set(analysis.excused["mode"]) if table.expert_faults.any() else set()
     by_tag = dict(list(analysis.breakdown.dropna(subset="mean").groupby(["mode", "metric"], sort=False)))
     return {
+        "coverage": {name: coverage(table, mode, settings) for name, mode in modes.items()},
+        "metric_notes": metric_notes(analysis.headlines),
         "summaries": {name: tables.summary(analysis, mode) for name, mode in modes.items()},
         "all_metrics": {name: tables.all_metrics(analysis, mode) for name, mode in modes.items()},
         "excused": {

@@ -16,7 +16,7 @@ from olcl_gym.metrics.registry import Metric
 
 
 def _heading(metric: Metric) -> Cell:
-    return Cell(text.label(metric), tip=metric.description)
+    return Cell(text.label(metric), tip=text.description(metric))
 
 
 def _estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
@@ -43,14 +43,16 @@ def summary(analysis: Analysis, mode: str) -> Table:
     for policy in _present(analysis, mode):
         cells = [
             _estimate(
-                analysis.mean(policy, mode, name), table.metrics[name], style="best" * (policy in best[name])
+                analysis.mean(policy, mode, name),
+                table.metrics[name],
+                style="best" if policy in best[name] else "",
             )
             for name in names
         ]
         index = table.policies.index(policy)
         episodes, failed = table.counts(mode)[index].sum(), table.failed[mode][index].sum()
         tally = Cell(
-            f"{episodes:,}", episodes, f"{failed:,} failed" if failed else "", style="warn" * bool(failed)
+            f"{episodes:,}", episodes, f"{failed:,} failed" if failed else "", style="warn" if failed else ""
         )
         rows.append([policy_cell(analysis, policy), *cells, tally])
     return make_table(["policy", *(_heading(table.metrics[name]) for name in names), "episodes"], rows)
@@ -61,7 +63,7 @@ def all_metrics(analysis: Analysis, mode: str) -> Table:
     table, policies = analysis.table, _present(analysis, mode)
     rows = [
         [
-            Cell(text.label(metric), note=metric.description, style="wrap"),
+            Cell(text.label(metric), note=text.description(metric), style="wrap"),
             *(_estimate(analysis.mean(policy, mode, metric.name), metric) for policy in policies),
         ]
         for metric in (table.metrics[name] for name in table.names(mode, table.metrics))
@@ -97,17 +99,19 @@ def predictors(analysis: Analysis, mode: str, outcome: str) -> Table:
     for row in ranking.itertuples():
         other = by_policy[row.predictor]
         backed = row.supported if row.agreement > 0 else row.opposed
-        reading = row.strength + (
-            ", wrong way" if row.wrong_way else ", not established" * (row.defined and not backed)
-        )
+        reading = row.strength
+        if row.wrong_way:
+            reading += ", wrong way"
+        elif row.defined and not backed:
+            reading += ", not established"
         bounds = sorted(np.copysign(1, other.agreement * other.r) * np.array([other.low, other.high]))
         rows.append(
             [
-                Cell(row.predictor, tip=analysis.table.metrics[row.predictor].description),
+                Cell(row.predictor, tip=text.description(analysis.table.metrics[row.predictor])),
                 whole(row.n),
                 _agreement(row.agreement, row.lowest, row.highest),
                 Cell(f"{backed} of {row.defined}", backed),
-                Cell(reading, style="warn" * row.wrong_way),
+                Cell(reading, style="warn" if row.wrong_way else ""),
                 _agreement(other.agreement, *bounds),
                 Cell(text.probability(other.q), other.q),
             ]
@@ -138,7 +142,7 @@ def reversals(analysis: Analysis) -> Table:
     def side(mode: str, name: str, leader: str, lead: float) -> list[Cell]:
         by = f"by {text.gap(lead, metrics[name])}"
         return [
-            Cell(name, note=text.MODE_NAMES[mode]),
+            Cell(name, note=text.SCORED[mode]),
             Cell(leader, note=by, colour=colours(analysis.table)[leader]),
         ]
 
@@ -149,8 +153,8 @@ def reversals(analysis: Analysis) -> Table:
             Cell(text.share(row.share), row.share),
             Cell(
                 "established" if row.confirmed else "not established",
-                note="plans differ in kind" * row.mixed_plans,
-                style="best" * row.confirmed,
+                note="plans differ in kind" if row.mixed_plans else "",
+                style="best" if row.confirmed else "",
             ),
         ]
         for row in analysis.reversals[:MOST_ROWS].itertuples()
@@ -166,7 +170,7 @@ def paired(analysis: Analysis, tests: pd.DataFrame, within: str) -> Table:
     for row in tests[:MOST_ROWS].itertuples():
         metric = analysis.table.metrics[row.metric]
         difference = text.number(row.difference, metric, sign=True)
-        mixed = "plans differ in kind" * getattr(row, "mixed_plans", False)
+        mixed = "plans differ in kind" if getattr(row, "mixed_plans", False) else ""
         rows.append(
             [
                 getattr(row, within),
@@ -176,7 +180,7 @@ def paired(analysis: Analysis, tests: pd.DataFrame, within: str) -> Table:
                 Cell(text.coefficient(row.effect), row.effect),
                 *(Cell(text.probability(q), q) for q in (row.q, row.q_mean)),
                 whole(row.scenes),
-                Cell(row.better or "not shown", note=mixed, style="best" * bool(row.better)),
+                Cell(row.better or "not shown", note=mixed, style="best" if row.better else ""),
             ]
         )
     head = [within, "first", "second", "first − second", "effect size"]
@@ -197,7 +201,7 @@ def breakdown(analysis: Analysis, part: pd.DataFrame) -> Table:
     ):
         cells = [found.get((tag, policy)) for policy in policies]
         rows.append(
-            [Cell(tag, note="ability" * ability), whole(max(row.scenes for row in cells if row))]
+            [Cell(tag, note="ability" if ability else ""), whole(max(row.scenes for row in cells if row))]
             + [
                 _estimate(row, analysis.table.metrics[name], colour=row and shade(-0.45 * row.badness))
                 for row in cells

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterable
 
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
+from olcl_gym.eval import terminal
+from olcl_gym.eval.results.captions import metric_notes
 from olcl_gym.metrics.registry import Metric
 
 MODE_NAMES = {OPEN_LOOP: "open loop", NONREACTIVE: "non-reactive", REACTIVE: "reactive"}
+SCORED = {OPEN_LOOP: "open-loop plans", NONREACTIVE: "non-reactive drive", REACTIVE: "reactive drive"}
 IN_MODE = {
     OPEN_LOOP: "in open loop",
     NONREACTIVE: "among replayed traffic",
@@ -24,9 +27,8 @@ def number(value: float, metric: Metric, *, unit: bool = False, sign: bool = Fal
         return f"{value:{plus}.{2 if 0 < abs(value) < 0.001 else 1}%}".replace("-", "−")
     size = abs(value)
     decimals = 0 if size >= 100 else 1 if size >= 10 else 2 if size > 1 else 3
-    return f"{value:{plus}z,.{decimals}f}".replace("-", "−") + (
-        f" {metric.unit}" * bool(unit and metric.unit)
-    )
+    digits = f"{value:{plus}z,.{decimals}f}".replace("-", "−")
+    return f"{digits} {metric.unit}" if unit and metric.unit else digits
 
 
 def gap(size: float, metric: Metric) -> str:
@@ -51,14 +53,19 @@ def probability(p: float) -> str:
 
 
 def share(value: float) -> str:
-    """A share that is never rounded up to all."""
+    """A share as a percentage, rounded down so that nearly all never reads as 100%."""
     return f"{math.floor(value * 100 + 1e-9)}%"
 
 
 def label(metric: Metric) -> str:
     """A metric's name with its unit and its better direction."""
     arrow = {"higher": "\u00a0↑", "lower": "\u00a0↓", None: ""}[metric.better]
-    return metric.name + f" ({metric.unit})" * bool(metric.unit) + arrow
+    return f"{metric.name} ({metric.unit}){arrow}" if metric.unit else metric.name + arrow
+
+
+def description(metric: Metric) -> str:
+    """What a metric means, and which other metric it should not be taken for."""
+    return " ".join([metric.description, *(note.replace("`", "") for note in metric_notes([metric.name]))])
 
 
 def count(amount: int, noun: str) -> str:
@@ -67,9 +74,6 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun if amount == 1 else plural}"
 
 
-def listing(names: Iterable[str], most: int = 6) -> str:
+def quoted(names: Iterable[str], most: int = 6) -> str:
     """Such as "`a`, `b` and `c`". The page sets what is between backticks as a name."""
-    items = [f"`{name}`" for name in names]
-    if len(items) > most:
-        items[most - 1 :] = [f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return terminal.listing((f"`{name}`" for name in names), most)

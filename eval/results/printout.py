@@ -2,56 +2,75 @@
 
 import math
 import shutil
+import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
-from olcl_gym.metrics import Metric
+from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval import terminal
+from olcl_gym.eval.results.captions import UNLIKE_LOOPS, coverage, metric_notes
+from olcl_gym.eval.stats.combine import Run
+from olcl_gym.eval.stats.table import SceneTable, metrics_from_json
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.results.finished_run import Results
+    from olcl_gym.metrics import Metric
 
 _MOST_LISTED = 5
 
 
-def printout(results: "Results") -> str:
-    """A table for each mode, and then whatever went wrong."""
-    summary, scenes = results.summary(), len(results.info["scenarios"])
-    blocks = [f"{len(results.episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."]
-    for mode, rows in results.episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
+class SummarizedRun(Run, Protocol):
+    """What the printout reads of `Results`."""
+
+    def summary(self) -> pd.DataFrame:
+        """The means of the metrics to show."""
+
+
+def printout(results: SummarizedRun) -> str:
+    """A table for each mode with what it covers, and then whatever went wrong."""
+    episodes, summary, scenes = results.episodes, results.summary(), len(results.info["scenarios"])
+    table = SceneTable(episodes, metrics_from_json(results.info["metrics"]))
+    blocks = [f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."]
+    for mode, rows in episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
         failed = (rows["status"] != "ok").groupby(rows["policy"], sort=False).sum()
-        blocks.append(_table(str(mode), summary[summary["mode"] == mode], failed, results.metrics))
-    return "\n\n".join(
-        [*blocks, *_failures(results.failed, len(results.episodes)), *_unreadable(results.info)]
-    )
+        means = _means(summary[summary["mode"] == mode], failed, table.metrics).rename_axis(columns=mode)
+        caption = coverage(table, str(mode), [results.info["settings"]])
+        blocks.append(f"{terminal.table(means)}\n{_paragraph(caption)}")
+    notes = [UNLIKE_LOOPS] if OPEN_LOOP in table.modes and table.closed_modes else []
+    if notes := notes + metric_notes(summary["metric"]):
+        blocks.append("\n".join(map(_paragraph, notes)))
+    return "\n\n".join([*blocks, *_failures(episodes), *_unreadable(results.info)])
 
 
-def _table(mode: str, summary: pd.DataFrame, failed: pd.Series, metrics: dict[str, Metric]) -> str:
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, max(shutil.get_terminal_size((120, 0)).columns, 20))
+
+
+def _means(summary: pd.DataFrame, failed: pd.Series, metrics: dict[str, "Metric"]) -> pd.DataFrame:
     cells: dict[str, dict[str, str]] = {}
     for row in summary.to_dict("records"):
         metric = metrics[row["metric"]]
         unit = "%" if metric.kind == "flag" else metric.unit
         cells.setdefault(f"{metric.name} {unit}".strip(), {})[row["policy"]] = _cell(row, metric)
-    table = pd.DataFrame(cells, index=list(failed.index)).fillna("-")
+    means = pd.DataFrame(cells, index=list(failed.index))
     if failed.any() or not cells:
-        table.insert(0, "did not run", failed)
-    table.columns.name = mode
-    text = table.to_string(line_width=shutil.get_terminal_size((120, 0)).columns)
-    return "\n".join(line.rstrip(" \\") for line in text.splitlines())
+        means.insert(0, "did not run", failed)
+    return means
 
 
-def _cell(row: dict[Any, Any], metric: Metric) -> str:
+def _cell(row: dict[Any, Any], metric: "Metric") -> str:
     scale, digits = (100, 1) if metric.kind == "flag" else (1, 2)
     mean, low, high = (f"{row[name] * scale:z.{digits}f}" for name in ("mean", "low", "high"))
     return "-" if math.isnan(row["mean"]) else mean if math.isnan(row["low"]) else f"{mean} [{low}, {high}]"
 
 
-def _failures(failed: pd.DataFrame, episodes: int) -> Iterator[str]:
-    lines = [f"{len(failed):,} of {episodes:,} episodes failed to run, and are in no mean:"]
+def _failures(episodes: pd.DataFrame) -> Iterator[str]:
+    failed = episodes[episodes["status"] != "ok"]
+    lines = [f"{len(failed):,} of {len(episodes):,} episodes failed to run, and are in no mean:"]
     for (policy, status), rows in failed.groupby(["policy", "status"], sort=False):
         scenes = rows.drop_duplicates("scenario_id")[["scenario_id", "mode", "error"]]
-        lines.append(f"  {policy}: {len(rows):,} with status {status}")
+        lines.append(terminal.printable(f"  {policy}: {len(rows):,} with status {status}"))
         lines += _first_few(
             [f"{scene} ({mode}): {error}" for scene, mode, error in scenes.to_numpy()], "    "
         )
@@ -66,6 +85,4 @@ def _unreadable(info: dict[str, Any]) -> Iterator[str]:
 
 def _first_few(lines: list[str], indent: str) -> list[str]:
     more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
-    # Ids and messages come from files, and must not steer the terminal.
-    shown = ("".join(each if each.isprintable() else "?" for each in line) for line in lines[:_MOST_LISTED])
-    return [indent + line for line in (*shown, *more)]
+    return [indent + terminal.printable(line) for line in (*lines[:_MOST_LISTED], *more)]

@@ -1,13 +1,16 @@
-"""Statistics on the episode table. docs/statistics.md gives the methods."""
+"""Statistics on the episode table. docs/statistics.md gives the methods.
+
+Importing this package loads neither Numba nor the engine. The functions that need them import them.
+"""
 
 from olcl_gym.eval.stats.combine import combine_runs
 from olcl_gym.eval.stats.comparisons import compare_modes, compare_policies, rank_reversals
 from olcl_gym.eval.stats.correlations import policy_correlations, rank_predictors, scene_correlations
+from olcl_gym.eval.stats.csv_reader import read_table
 from olcl_gym.eval.stats.failures import closed_loop_failures
 from olcl_gym.eval.stats.intervals import Interval, mean_interval
 from olcl_gym.eval.stats.paired import Paired, correct, paired_test
 from olcl_gym.eval.stats.published import correlate_table
-from olcl_gym.eval.stats.spreadsheet import read_table
 from olcl_gym.eval.stats.summary import breakdown, snowball, summarize
 from olcl_gym.eval.stats.table import SceneTable
 

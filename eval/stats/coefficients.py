@@ -12,7 +12,6 @@ from scipy import special
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.stats import kendall
 from olcl_gym.eval.stats.intervals import ALPHA, draw_counts
 
 Method = Literal["pearson", "spearman", "kendall"]
@@ -45,7 +44,7 @@ def few(x: Array, y: Array, method: Method) -> Array:
 
 
 def with_intervals(x: Array, y: Array, method: Method) -> Array:
-    """Coefficient, low, high and p [4, a, b] between rows [a, n] and [b, n] that vary and lack nothing.
+    """Coefficient, low, high and p [4, a, b] between rows [a, n] and [b, n] that vary and have no NaN.
 
     The interval is the bootstrap's standard error on Fisher's z scale. That needs few resamples, fewer as
     n grows, and Student's t allows for their number.
@@ -56,24 +55,29 @@ def with_intervals(x: Array, y: Array, method: Method) -> Array:
     if method != "pearson":
         # From here on, only the order matters: number each row's distinct values from 0.
         x, y = (np.array([np.unique(row, return_inverse=True)[1] for row in side]) for side in (x, y))
-    values = kendall.taus(x, y, weights) if method == "kendall" else _moments(x, y, weights, method)
-    # No resample may count as more perfect than one observation out of place would leave it.
+    if method == "kendall":
+        from olcl_gym.eval.stats import kendall  # it loads Numba
+
+        values, null_deviation = kendall.taus(x, y, weights), kendall.null_deviation(x, y)
+    else:
+        values, null_deviation = _moments(x, y, weights, method), 1 / np.sqrt(size - 1)
+    # Fisher's z is infinite at ±1, so clip to the coefficient that one misplaced observation would give.
     limit = max(1 - 6 / size**2, np.tanh(1.0))
     z = np.ma.masked_invalid(np.arctanh(np.clip(values, -limit, limit)))
     half = special.stdtrit(resamples - 1, 1 - ALPHA / 2) * z[1:].std(0, ddof=1)
     r = values[0]
     low, high = np.tanh(z[0] - half).filled(np.nan), np.tanh(z[0] + half).filled(np.nan)
-    return np.array([r, np.minimum(low, r), np.maximum(high, r), _p_values(x, y, r, method)])
+    return np.array([r, np.minimum(low, r), np.maximum(high, r), _p_values(x, y, r / null_deviation, method)])
 
 
-def _p_values(x: Array, y: Array, r: Array, method: Method) -> Array:
+def _p_values(x: Array, y: Array, z: Array, method: Method) -> Array:
     """Two-sided p from the mean, variance and skew of the coefficient when one side is shuffled.
 
+    `z` is the coefficient in standard deviations of that distribution.
     The textbook p ignores the skew. For two rare flags that coincide once in 200 scenes it gives 1e-13,
     where shuffling gives 0.02, and a table of collisions is full of such pairs.
     """
     size = x.shape[1]
-    z = r / kendall.null_deviation(x, y) if method == "kendall" else r * np.sqrt(size - 1)
     skew = np.outer(_skews(x, method), _skews(y, method)) * np.sqrt(size - 1) / (size - 2)
     tail = np.maximum(special.ndtr(-np.abs(z)), scipy.stats.pearson3.sf(np.abs(z), skew * np.sign(z)))
     return np.minimum(2 * tail, 1)

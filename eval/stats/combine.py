@@ -2,19 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from itertools import permutations
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
 from olcl_gym.conventions import REFERENCE
 from olcl_gym.errors import SettingsError
-from olcl_gym.eval.stats.table import SceneTable
-from olcl_gym.metrics.registry import Metric
+from olcl_gym.eval.stats.table import SceneTable, metrics_from_json
 
 if TYPE_CHECKING:
-    from olcl_gym.eval.results.finished_run import Results
+    from olcl_gym.metrics import Metric
+
+
+class Run(Protocol):
+    """What the statistics read of a finished run, such as the `Results` that `evaluate` returns."""
+
+    episodes: pd.DataFrame
+    info: dict[str, Any]  # the contents of run.json
+    folder: Path | None
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Combined:
     notes: list[str]  # what was left out or renamed, in sentences
 
 
-def combine_runs(runs: Sequence["Results"]) -> Combined:
+def combine_runs(runs: Sequence[Run]) -> Combined:
     """Join runs, reading each metric's meaning from the runs themselves.
 
     A policy name that two runs use in the same mode gains the run's name. The table's episodes gain the
@@ -64,14 +72,14 @@ def combine_runs(runs: Sequence["Results"]) -> Combined:
     return Combined(SceneTable(pd.concat(parts, ignore_index=True), metrics), names, notes)
 
 
-def _names(runs: Sequence["Results"]) -> list[str]:
+def _names(runs: Sequence[Run]) -> list[str]:
     if not runs:
         raise SettingsError("There is no run to report on. Give at least one.")
     names = [run.folder.resolve().name if run.folder else "run" for run in runs]
     return [name if names.count(name) == 1 else f"{name} {index + 1}" for index, name in enumerate(names)]
 
 
-def _metrics(runs: Sequence["Results"], names: list[str]) -> dict[str, Metric]:
+def _metrics(runs: Sequence[Run], names: list[str]) -> dict[str, "Metric"]:
     versions = [run.info["metric_version"] for run in runs]
     if len(set(versions)) > 1:
         listed = ", ".join(f"{name} has {version}" for name, version in zip(names, versions, strict=True))
@@ -81,9 +89,7 @@ def _metrics(runs: Sequence["Results"], names: list[str]) -> dict[str, Metric]:
         )
     metrics: dict[str, Metric] = {}
     for run, name in zip(runs, names, strict=True):
-        for declared in run.info["metrics"]:
-            known = {field.name: declared[field.name] for field in fields(Metric) if field.name in declared}
-            metric = replace(Metric(**known), modes=tuple(declared["modes"]))
+        for metric in metrics_from_json(run.info["metrics"]).values():
             first = metrics.setdefault(metric.name, metric)
             if (first.better, first.unit, first.kind) != (metric.better, metric.unit, metric.kind):
                 raise SettingsError(
@@ -103,7 +109,8 @@ def _shared(scenes: list[dict[str, set[str]]], names: list[str]) -> dict[str, se
                 f"The runs {', '.join(names)} have no scene in common in {mode}, so they cannot be "
                 "compared. Evaluate them on the same scenes, or report on each alone."
             )
-    # Modes that come from different runs are compared too. Those without any overlap go by scenario type.
+    # Modes from different runs are compared with each other too, so they also keep only shared scenes.
+    # Modes that share none keep all of theirs, and are compared by scenario type.
     for first, second in permutations(shared, 2) if len(scenes) > 1 else ():
         shared[first] = shared[first] & shared[second] or shared[first]
     return shared

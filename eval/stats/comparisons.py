@@ -12,6 +12,7 @@ from olcl_gym.eval.stats.paired import Correction, Paired, correct, differences,
 from olcl_gym.eval.stats.summary import is_rate
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
+_SAME_PLACE = 1e-3  # m
 _REVERSAL_COLUMNS = ["mode_a", "metric_a", "mode_b", "metric_b", "leader_a", "leader_b"]
 
 
@@ -49,25 +50,54 @@ def compare_modes(
 ) -> pd.DataFrame:
     """Each pair of modes for each policy, as `compare_policies` compares policies.
 
-    The columns first, second and better name modes, and the column policy replaces mode.
+    Only like is tested against like. The two closed loops both score one whole drive, so any metric can be
+    tested between them. In open loop the same metric covers several short plans, and a flag is set if any of
+    them sets it. So open loop is tested against closed loop on one metric only: the distance from the log at
+    the end of the scene (`drift_8s` in a scene of 8 s), for the policies whose first plan reaches that far.
+
+    Args:
+        episodes: The episode table.
+        metrics: Names of metrics. By default, the headline ones and that distance.
+        correction: How p is corrected for all the rows returned.
+
+    Returns:
+        As `compare_policies`, but first, second and better name modes, and the column policy replaces mode.
     """
-    table = as_table(episodes).matched
-    metrics = table.headlines if metrics is None else list(metrics)
+    table = as_table(episodes)
+    chosen = None if metrics is None else list(metrics)
     rows = []
     for pair in combinations(table.modes, 2):
-        for name in table.names(pair[1], table.names(pair[0], metrics)):
-            sides = np.array([table.values(mode, name) for mode in pair])
+        for name, scenes in _comparable(table, pair, chosen).items():
+            sides = np.array([table.values(mode, name)[:, scenes] for mode in pair])
             tests = paired_tests(*sides, flag=is_rate(table, name, sides))
             rows += [(policy, name, *pair, *test) for policy, test in zip(table.policies, tests, strict=True)]
     columns = ["policy", "metric", "first", "second", *Paired._fields]
     return _judge(table, pd.DataFrame(rows, columns=columns), correction)
 
 
+def _comparable(table: SceneTable, pair: tuple[str, str], chosen: list[str] | None) -> dict[str, Array]:
+    """The metrics that measure the same thing in both modes, each with the scenes [scene] where it does."""
+    first, second = pair
+    last_drift = table.names(second, table.drift_seconds)[-1:]
+    wanted = [*table.headlines, *last_drift] if chosen is None else chosen
+    names = table.names(second, table.names(first, wanted))
+    if first != OPEN_LOOP:
+        return dict.fromkeys(names, np.ones(len(table.scenes), bool))
+    if not (last_drift and last_drift[0] in names and table.has(second, "fde")):
+        return {}
+    # Open-loop drift is a mean over all the plans that reach so far before the log ends. If the log ends just
+    # then, only the plan made at the drive's own start does. The drift then equals the final displacement.
+    goes_on = np.abs(table.values(second, "fde") - table.values(second, last_drift[0])) > _SAME_PLACE
+    return {last_drift[0]: ~goes_on.any(0)}
+
+
 def rank_reversals(episodes: Episodes, comparisons: pd.DataFrame | None = None) -> pd.DataFrame:
     """The pairs of policies that change places from one mode to another, surest first.
 
-    Each metric is set against itself in the other modes, and each open-loop metric against each
-    closed-loop one.
+    Each metric is set against itself in the other closed loop, and each open-loop metric against each
+    closed-loop one. Both leads are tested within their own mode. A reversal from open to closed loop
+    therefore shows that two scores rank a pair differently, and not that closing the loop is the cause: even
+    under one name, the two cover different stretches of driving.
 
     Args:
         episodes: The episode table.
@@ -127,7 +157,7 @@ def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction) -> pd
     tests = tests[tests["scenes"] > 0].reset_index(drop=True)
     q, q_mean = correct(np.r_[tests["p"], tests["p_mean"]], correction).reshape(2, -1)
     lead = tests["difference"].to_numpy(float) * [table.direction(name) for name in tests["metric"]]
-    # Rankings go by means, so ranks count only where the mean and its interval bear them out.
+    # Policies are ranked by their means, so the rank test counts only if the mean's interval agrees with it.
     borne_out = (tests["difference"] * tests["effect"] > 0) & (tests["low"] * tests["high"] > 0)
     shown = (q_mean < ALPHA) | ((q < ALPHA) & borne_out.to_numpy(bool))
     better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], "")

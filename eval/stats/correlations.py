@@ -11,9 +11,10 @@ import pandas as pd
 from olcl_gym.conventions import OPEN_LOOP, Array
 from olcl_gym.eval.stats import coefficients
 from olcl_gym.eval.stats.coefficients import Method
-from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, means, quantiles, resampled_means
+from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, quantiles, resampled_means
 from olcl_gym.eval.stats.paired import correct
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+from olcl_gym.kernels.averages import mean_known
 
 FEWEST_POLICIES = 3
 _STRENGTHS = {"strong": 0.5, "moderate": 0.3, "weak": 0.1, "negligible": 0.0}  # Cohen's lower bounds
@@ -160,7 +161,7 @@ def _prepare(
 
 
 def _blocks(x: Array, y: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """Rows of x, rows of y, and the observations they all have: rows with equal gaps are done together."""
+    """Group rows that miss the same observations. Yields rows of x, rows of y, and what they all have."""
     groups = []
     for values in (x, y):
         by_gaps = defaultdict(list)
@@ -189,7 +190,7 @@ def _contest_means(table: SceneTable, mode: str, name: str) -> Array:
     """Each competitor's mean [1 + resample, competitor]: as measured, then in resamples of the scenes."""
     values = table.contest(mode, name)
     # Rounded, so that equal rates stay tied whatever the order of their sums.
-    return np.vstack([means(values), resampled_means(values).T[:_POLICY_RESAMPLES]]).astype(np.float32)
+    return np.vstack([mean_known(values), resampled_means(values).T[:_POLICY_RESAMPLES]]).astype(np.float32)
 
 
 def _across(x: Array, y: Array, method: Method) -> Array:

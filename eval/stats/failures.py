@@ -42,7 +42,7 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
 def _open_loop(table: SceneTable, found: pd.DataFrame) -> tuple[Array, Array, Array]:
     """For each row found: the open-loop error, whether a plan failed, and whether all looked good."""
     matched = table.matched
-    # One more column, all missing, is where index -1 lands: a scene that open loop does not have.
+    # A scene that open loop lacks gets the index -1, which reads this extra column of NaN.
     ade, failure = np.full((2, len(matched.policies), len(matched.scenes) + 1), np.nan)
     for values, name in ((ade, "ade"), (failure, "failure")):
         if matched.has(OPEN_LOOP, name):

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from olcl_gym.conventions import Array
+from olcl_gym.kernels.averages import mean_known
 
 ALPHA = 0.05  # intervals cover 1 - ALPHA, and tests reject at ALPHA
 RESAMPLES = 2000
@@ -48,15 +49,8 @@ def mean_interval(
     return Interval(mean, low, high, int(per_scene.count()))
 
 
-def means(values: Array) -> Array:
-    """Means along the last axis of what is not NaN. NaN where nothing is."""
-    known = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        return np.where(known, values, 0).sum(-1) / known.sum(-1)
-
-
 def draw_counts(resamples: int, size: int) -> Array:
-    """How often each of `size` items is drawn in each resample: [resamples, size]. Always the same."""
+    """How often each of `size` items is drawn in each resample: [resamples, size]. The seed is fixed."""
     drawn = np.random.default_rng(0).integers(size, size=(resamples, size))
     drawn += size * np.arange(resamples)[:, None]
     return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
@@ -94,15 +88,15 @@ def bootstrap_intervals(values: Array) -> Array:
 
     The tails are widened as Student's t widens the normal, since the bootstrap is too narrow for few scenes.
     """
-    mean, scenes = means(values), (~np.isnan(values)).sum(1)
+    mean, scenes = mean_known(values), (~np.isnan(values)).sum(1)
     if values.shape[1] < FEWEST_SCENES:
-        return np.array([mean, mean * np.nan, mean * np.nan])
+        return np.vstack([mean, np.full((2, len(mean)), np.nan)])
     centred = values - mean[:, None]
     squared = centred * centred
     shifts = resampled_means(centred)
     with np.errstate(invalid="ignore", divide="ignore"):
         below = ((shifts < 0).sum(1) + (shifts == 0).sum(1) / 2) / (~np.isnan(shifts)).sum(1)
-        acceleration = means(squared * centred) / (6 * means(squared) ** 1.5 * np.sqrt(scenes))
+        acceleration = mean_known(squared * centred) / (6 * mean_known(squared) ** 1.5 * np.sqrt(scenes))
         bias = special.ndtri(below)[:, None]
         tail = special.stdtrit(scenes - 1, 1 - ALPHA / 2) * np.sqrt(scenes / (scenes - 1))
         z = bias + np.outer(tail, [-1, 1])
@@ -118,10 +112,11 @@ def rate_intervals(rates: Array, episodes: Array | int) -> Array:
     A resample of scenes that all passed would claim a rate of exactly 0. Wilson's interval does not. Its
     sample size lies between the scenes and the `episodes`, by how much the seeds of a scene disagree.
     """
-    rate, scenes = means(rates), (~np.isnan(rates)).sum(1)
+    rate, scenes = mean_known(rates), (~np.isnan(rates)).sum(1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        # A few events say little about how they cluster, so one scene whose seeds all agree is added.
-        gain = (scenes * rate * (1 - rate) + 1) / (scenes * means((rates - rate[:, None]) ** 2) + 1)
+        # This is the inverse of the design effect. A few events say little about how they cluster, so the
+        # estimate is made cautious by adding one scene whose seeds all agree.
+        gain = (scenes * rate * (1 - rate) + 1) / (scenes * mean_known((rates - rate[:, None]) ** 2) + 1)
         size = np.clip(scenes * gain, scenes, episodes)
         centre = rate + _Z**2 / (2 * size)
         half = _Z * np.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
@@ -132,10 +127,11 @@ def rate_intervals(rates: Array, episodes: Array | int) -> Array:
 def rate_difference_intervals(differences: Array) -> Array:
     """Mean, low and high [3, row] of paired differences of rates [row, scene], after Bonett and Price.
 
-    One made-up scene each way keeps the interval open when the two sides never disagree.
+    One pseudo-observation is added in each direction, so that the interval has a width even when the two
+    sides never disagree.
     """
-    mean = means(differences)
+    mean = mean_known(differences)
     padded = np.hstack([differences, np.tile([-1.0, 1.0], (len(differences), 1))])
-    centre = means(padded)
-    half = _Z * np.sqrt(means((padded - centre[:, None]) ** 2) / (~np.isnan(padded)).sum(1))
+    centre = mean_known(padded)
+    half = _Z * np.sqrt(mean_known((padded - centre[:, None]) ** 2) / (~np.isnan(padded)).sum(1))
     return np.array([mean, np.clip(centre - half, -1, mean), np.clip(centre + half, mean, 1)])

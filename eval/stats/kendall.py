@@ -62,7 +62,7 @@ def _count_pairs(x: Array, y: Array, weights: Array, tree: Array, equal: Array, 
                     tree[node, r] += weights[entered, r]
                 node += node & -node
             entered += 1
-        # Those below less those above is twice those below, plus the equal, less all.
+        # Concordant - discordant = below - above = 2 * below + equal - total.
         node = y[i]
         for r in range(resamples):
             scores[r] += weights[i, r] * (equal[node, r] - tree[0, r])

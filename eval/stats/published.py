@@ -10,14 +10,13 @@ import scipy
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.stats import coefficients
 from olcl_gym.eval.stats.correlations import FEWEST_POLICIES, shuffled_p
+from olcl_gym.eval.stats.csv_reader import bare_name
 from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, RESAMPLES, quantiles
 from olcl_gym.eval.stats.paired import correct
-from olcl_gym.eval.stats.spreadsheet import plain
-from olcl_gym.metrics.registry import METRICS
 
 PROXY, _PROXY_FACTORS = "CL-Proxy", ("nc", "dac", "ep")
 _SHARES = (*_PROXY_FACTORS, "pdms", "epdms")  # some papers give these out of 1, and others out of 100
-# What papers call their errors, beside the names of our own metrics.
+# The names that papers give to metrics for which lower is better.
 _ERRORS = re.compile(r"(min|brier|ave?)*[af]de\d*|col+|collisions|[cm]r|infractions?(km)?|latency(ms)?")
 _COLUMNS = [
     "n",
@@ -98,7 +97,7 @@ def _correlate(columns: pd.DataFrame, sign: int) -> list[float]:
     return [
         size,
         rho,
-        *(bounds if size >= FEWEST_SCENES else bounds * np.nan),
+        *(bounds if size >= FEWEST_SCENES else (np.nan, np.nan)),
         p,
         shuffled_p(x[None], y[None], "spearman").item(),
         scipy.stats.pearsonr(x, y).statistic,
@@ -115,12 +114,14 @@ def _key(name: str) -> str:
 
 
 def _usual_sign(name: str) -> int:
+    from olcl_gym.metrics import METRICS
+
     declared = {metric.better for metric in METRICS.values() if _key(metric.name) == _key(name)}
     return -1 if declared == {"lower"} or _ERRORS.fullmatch(_key(name)) else 1
 
 
 def _find(table: pd.DataFrame, name: str) -> str:
     for column in table:
-        if plain(str(column)).casefold() == plain(name).casefold():
+        if bare_name(str(column)).casefold() == bare_name(name).casefold():
             return column
     raise SettingsError(f"No column of numbers is named {name!r}. There are: {', '.join(map(str, table))}.")

@@ -1,6 +1,5 @@
 """Means per policy and mode: overall, without the expert's faults, by tag, and against time."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -50,10 +49,8 @@ def breakdown(
 def snowball(episodes: Episodes) -> pd.DataFrame:
     """The distance from the log against time: `summarize` of drift_1s, drift_2s..., with `seconds`."""
     table = as_table(episodes)
-    matches = [re.fullmatch(r"drift_(\d+)s", name) for name in table.metrics]
-    seconds = {match[0]: int(match[1]) for match in matches if match}
-    frame = summarize(table, sorted(seconds, key=seconds.__getitem__))
-    return frame.assign(seconds=frame["metric"].map(seconds)).dropna(subset="mean")
+    frame = summarize(table, table.drift_seconds)
+    return frame.assign(seconds=frame["metric"].map(table.drift_seconds)).dropna(subset="mean")
 
 
 def _rows(table: SceneTable, metrics: Iterable[str], groups: Mapping[str, Array]) -> Iterator[tuple]:

@@ -1,22 +1,27 @@
 """The episode table, rearranged so that the scene is the unit and policies line up."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, REFERENCE, Array
 from olcl_gym.errors import SettingsError
-from olcl_gym.metrics import METRICS, Metric
+
+if TYPE_CHECKING:
+    from olcl_gym.metrics import Metric
 
 _KEYS = ["policy", "mode", "scenario_id"]
 
 
-def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, Metric]:
+def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, "Metric"]:
     """The metrics that a run.json lists, by name. Fields that this version does not know are ignored."""
+    from olcl_gym.metrics import Metric
+
     known = {field.name for field in fields(Metric)}
     return {
         each["name"]: Metric(
@@ -36,10 +41,14 @@ class SceneTable:
     """
 
     def __init__(
-        self, episodes: pd.DataFrame, metrics: Mapping[str, Metric] = METRICS, unit: str = "scene"
+        self, episodes: pd.DataFrame, metrics: Mapping[str, "Metric"] | None = None, unit: str = "scene"
     ) -> None:
         if missing := [key for key in _KEYS if key not in episodes]:
             raise SettingsError(f"The episode table has no column {', '.join(missing)}.")
+        if metrics is None:
+            from olcl_gym.metrics import METRICS
+
+            metrics = METRICS
         self.episodes = episodes
         self.unit = unit
         self.metrics = {
@@ -118,6 +127,12 @@ class SceneTable:
     def headlines(self) -> list[str]:
         """The metrics that summaries show and rank."""
         return [name for name, metric in self.metrics.items() if metric.headline and metric.better]
+
+    @property
+    def drift_seconds(self) -> dict[str, int]:
+        """The metrics drift_1s, drift_2s and so on that the table has, in order, with their seconds."""
+        matches = [re.fullmatch(r"drift_(\d+)s", name) for name in self.metrics]
+        return dict(sorted(((each[0], int(each[1])) for each in matches if each), key=lambda item: item[1]))
 
     def direction(self, metric: str) -> float:
         """+1 if higher is better, -1 if lower is, NaN if neither."""

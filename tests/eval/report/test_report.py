@@ -3,8 +3,10 @@ import itertools
 import math
 import re
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,12 +14,16 @@ from scipy import stats
 
 import olcl_gym
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
+from olcl_gym.errors import OlclError
 from olcl_gym.eval.report import write_report
 from olcl_gym.eval.report.correlation_figures import regression_band
+from olcl_gym.eval.tensorboard import log_run
 from olcl_gym.metrics import METRICS
 from olcl_gym.scenarios import Track, make_scenario
+from olcl_gym.wrappers import TensorBoardMetrics
 from tests.eval.stats.tables import DECLARED, run, simulate
 
+RELEASED = Path(__file__).parents[2] / "released" / "f5c491f"
 POLICIES = {"mimic": (0.5, 0.4), "driver": (1.5, 0.02), "poor": (3, 0.6)}
 
 
@@ -207,9 +213,75 @@ def test_writing_again_leaves_no_stale_figure_and_keeps_other_files(tmp_path):
     report(tmp_path, simulate(POLICIES, 8))
     figure = next(tmp_path.glob("report_files/*.svg"))
     mine = shutil.copy(figure, figure.with_name("for my paper.svg"))
+    edited = figure.with_name("figure-01-my-edit.svg")
+    edited.write_text(figure.read_text(encoding="utf-8").replace("<rect", "<circle"), encoding="utf-8")
     report(tmp_path, simulate({"a": (1, 0.2)}, 8))
     assert not list(tmp_path.glob("report_files/*mimic*"))
-    assert mine.exists()
+    assert mine.exists() and edited.exists()
+
+
+def test_a_full_disk_leaves_the_earlier_report_whole(tmp_path):
+    resource = pytest.importorskip("resource")
+    report(tmp_path, simulate(POLICIES, 8))
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    runs = [run(simulate(POLICIES, 8, seed=1), tmp_path / "run")]
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OlclError, match=r"Cannot write .*summary\.csv"):
+            write_report(runs, tmp_path, videos=0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_videos_and_tensorboard_logs_replace_only_their_own(tmp_path):
+    crash = make_scenario("crash", Track.straight(0, 0, 10), [Track.straight(30, 0)])
+    results = olcl_gym.evaluate(
+        "constant_velocity", crash, modes=REACTIVE, metrics="safety", out=tmp_path, progress=False, videos=1
+    )
+    logs = tmp_path / "tensorboard" / "constant_velocity" / REACTIVE
+    (earlier,) = logs.iterdir()
+    TensorBoardMetrics(gym.make("olcl/Drive-v0"), logs).close()
+    (my_log,) = set(logs.iterdir()) - {earlier}
+    mine = [tmp_path / "tensorboard" / "notes.txt", tmp_path / "videos" / "failure-7.mp4"]
+    for path in mine:
+        path.write_text("my own work")
+    assert (tmp_path / "videos" / "failure-1.mp4").exists()
+
+    log_run(results, videos=0)
+    write_report([results], tmp_path, videos=0)
+    assert all(path.exists() for path in [*mine, my_log])
+    assert not earlier.exists() and len(list(logs.iterdir())) == 2
+    assert not (tmp_path / "videos" / "failure-1.mp4").exists()
+
+
+def test_a_version_1_run_tests_like_with_like_and_says_what_its_figures_cover(tmp_path):
+    results = olcl_gym.load_run(RELEASED / "run-faithful")
+    page = words(write_report([results], tmp_path, videos=0).read_text(encoding="utf-8"))
+    tests = pd.read_csv(tmp_path / "report_files" / "mode_tests.csv")
+    across = tests[tests["first"] == OPEN_LOOP]
+    assert set(across["metric"]) == {"drift_8s"} and "cruise" not in set(
+        across["policy"]
+    )  # its plans are 4 s
+    # These two ignore what they see, so their first plan is their drive.
+    blind = across[across["policy"].isin(["constant_velocity", "brake"])]
+    assert len(blind) == 4 and (blind["difference"].abs() < 1e-3).all() and blind["better"].isna().all()
+    reversals = pd.read_csv(tmp_path / "report_files" / "reversals.csv")
+    assert not ((reversals["mode_a"] == OPEN_LOOP) & (reversals["metric_a"] == reversals["metric_b"])).any()
+    for text in page, " ".join(str(results).replace("`", "").split()):
+        assert "covers the first 4 s of several plans" in text
+        assert "covers one drive through the scene, to its end, among replayed traffic" in text
+        assert "comfortable is olcl-gym's own test, not nuPlan's" in text
+        assert "nuPlan's verdict is nuplan_cls_comfort" in text
+
+
+def test_plans_that_do_not_cover_a_drive_support_no_claim_about_snowballing(tmp_path):
+    episodes = simulate(POLICIES, 40)
+    episodes.loc[episodes["mode"] == OPEN_LOOP, [f"drift_{t}s" for t in range(5, 9)]] = np.nan
+    found = findings(report(tmp_path, episodes))
+    assert found["How far drives stray from the log"] == "observed"
+    assert not [title for title in found if "snowball" in title]
 
 
 def test_the_regression_band_covers_the_true_line():

@@ -23,6 +23,7 @@ DECLARED = {
         Metric("at_fault_collision", "safety", "", "lower", "The ego's fault.", kind="flag"),
         Metric("offroad", "safety", "", "lower", "Left the road.", kind="flag"),
         Metric("first_at_fault_step", "safety", "step", None, "When."),
+        Metric("fde", "plan", "m", "lower", "Distance at the end."),
         *(Metric(f"drift_{t}s", "plan", "m", "lower", f"Distance after {t} s.") for t in range(1, 9)),
     ]
 }
@@ -66,9 +67,10 @@ def simulate(policies, scenes=100, seed=0, modes=MODES):
                 "at_fault_collision": crash * 1.0,
                 "offroad": (failure & ~crash) * 1.0,
                 "first_at_fault_step": np.where(crash, rng.integers(11, 91, scenes), np.nan),
-                **{f"drift_{t}s": ade * (t / 4) ** 2 for t in range(1, 5 if planned else 9)},
+                **{f"drift_{t}s": ade * (t / 4) ** 2 for t in range(1, 9)},
+                "fde": ade * (1 if planned else 4),
             }
-            parts.append(rows(name, mode, tags=tags, plan_source="trajectory" * planned, **columns))
+            parts.append(rows(name, mode, tags=tags, plan_source="trajectory" if planned else "", **columns))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,13 +76,33 @@ def test_the_test_of_the_mean_is_near_scipys_permutation_test():
     assert paired_test(gaps, 0 * gaps).p_mean == pytest.approx(expected, abs=0.01)
 
 
-def test_modes():
+def test_open_loop_is_tested_only_where_one_plan_covers_the_whole_drive():
+    def distances(values):
+        return {
+            "ade": values / 2,
+            "failure": values > 1,
+            "drift_4s": values / 3,
+            "drift_8s": values,
+            "fde": values,
+        }
+
+    driven = distances(NOISE[0] + NOISE[1])
+    driven["fde"] = driven["fde"] + (np.arange(60) < 20)  # these scenes go on after 8 s
     episodes = table(
-        rows("a", OPEN_LOOP, ade=NOISE[0]),
-        rows("a", NONREACTIVE, ade=NOISE[0] + NOISE[1]),
-        rows("a", REACTIVE, ade=NOISE[0] + NOISE[1]),
+        rows("a", OPEN_LOOP, **distances(NOISE[0])),
+        rows("short", OPEN_LOOP, **distances(NOISE[0]) | {"drift_8s": np.nan}),
+        *(rows(name, mode, **driven) for name in ("a", "short") for mode in (NONREACTIVE, REACTIVE)),
     )
-    assert list(compare_modes(episodes)["better"]) == [OPEN_LOOP, OPEN_LOOP, ""]
+    for found in compare_modes(episodes), compare_modes(episodes, episodes.metrics):
+        across = found[found["first"] == OPEN_LOOP]
+        assert (
+            across[["policy", "metric", "scenes", "better"]].to_numpy().tolist()
+            == [["a", "drift_8s", 40, OPEN_LOOP]] * 2
+        )
+        np.testing.assert_allclose(across["difference"], -NOISE[1, 20:].mean())
+        closed = found[found["first"] == NONREACTIVE]
+        assert {"ade", "failure"} <= set(closed["metric"]) and set(closed["better"]) == {""}
+    assert OPEN_LOOP not in set(compare_modes(episodes, ["ade", "failure"])["first"])
 
 
 def test_a_reversal_respects_each_direction():
@@ -116,3 +139,10 @@ def test_one_policy_has_nothing_to_compare():
 def test_a_table_without_the_keys_is_refused():
     with pytest.raises(SettingsError, match="scenario_id"):
         compare_policies(pd.DataFrame({"policy": ["a"], "mode": [REACTIVE]}))
+
+
+def test_importing_the_statistics_loads_neither_numba_nor_the_engine():
+    code = "import sys, olcl_gym.eval.stats; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "olcl_gym.eval.stats.comparisons" in loaded
+    assert not loaded & {"numba", "olcl_gym.engine", "olcl_gym.sim", "olcl_gym.eval.results"}

@@ -69,7 +69,9 @@ def test_breakdown_by_tag():
 
 
 def test_snowball_stops_where_the_plans_do():
-    found = snowball(table(simulate({"a": (1, 0.2)}, 20))).query("policy == 'a'").groupby("mode")["seconds"]
+    episodes = simulate({"a": (1, 0.2)}, 20)
+    episodes.loc[episodes["mode"] == "open_loop", [f"drift_{t}s" for t in range(5, 9)]] = np.nan
+    found = snowball(table(episodes)).query("policy == 'a'").groupby("mode")["seconds"]
     assert found.max().to_dict() == {"open_loop": 4, "nonreactive": 8, "reactive": 8}
 
 
