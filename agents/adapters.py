@@ -1,32 +1,28 @@
-"""From whatever users call a policy to a `Policy`."""
+"""Turn whatever a user gives as a policy into a `Policy`."""
 
 import functools
 import importlib
 import inspect
 import operator
 import os
-import pkgutil
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gymnasium import spaces
-
 from olcl_gym.agents import waymax
 from olcl_gym.agents.baselines import BASELINES, baseline
 from olcl_gym.agents.callables import BatchedPolicy, OneByOnePolicy
+from olcl_gym.agents.declarations import DECLARATIONS, attribute_settings, comes_from, declared_settings
+from olcl_gym.agents.models import load_model
 from olcl_gym.agents.policy import Policy
-from olcl_gym.engine.settings import POLICY_SETTINGS
 from olcl_gym.errors import OlclError, SettingsError, check_choice, describe
 from olcl_gym.files import name_of
 
 Target = TypeVar("Target")
 
-DECLARATIONS = (*POLICY_SETTINGS, "batched")
 LEADERBOARD_PREFIXES = ("uniad", "uniad-tiny", "vad", "tcp", "admlp", "leaderboard")
-_LOAD_MODEL = "olcl_gym.agents.models:load_model"
 _SB3 = "stable_baselines3"
 IMPORT_PATH = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 
@@ -63,20 +59,19 @@ def as_policy(spec: Any, **declared: Any) -> Policy:
         if declared:
             raise SettingsError(f"{type(spec).__name__} is a Policy, and brings its own settings.")
         return spec
-    if inspect.ismethod(spec) and spec.__name__ == "predict" and _comes_from(spec.__self__, _SB3):
+    if inspect.ismethod(spec) and spec.__name__ == "predict" and comes_from(spec.__self__, _SB3):
         spec = spec.__self__  # only the model knows its spaces and its normalisation
-    if _comes_from(spec, _SB3) or (_comes_from(spec, "torch") and not hasattr(spec, "predict")):
-        return pkgutil.resolve_name(_LOAD_MODEL)(spec, **declared)
-    if not (_attributes(spec) | declared).get("batched") and (of_jax := waymax.adapt(spec)):
-        asked = {name: value for name, value in (_attributes(spec) | declared).items() if name != "batched"}
+    if comes_from(spec, _SB3) or (comes_from(spec, "torch") and not hasattr(spec, "predict")):
+        return load_model(spec, **declared)
+    asked = attribute_settings(spec) | declared
+    if not asked.pop("batched", False) and (of_jax := waymax.adapt(spec)):
         of_jax.env_settings = {**of_jax.env_settings, **asked}
         return of_jax
-    if inspect.isclass(spec) or _is_factory(spec):
-        made = _call(spec, f"Making the policy {name_of(spec)}")
-        return as_policy(made, **({} if inspect.isclass(spec) else _attributes(spec)) | declared)
+    if (made := _made_by(spec)) is not None:
+        return as_policy(made, **({} if inspect.isclass(spec) else attribute_settings(spec)) | declared)
     if not callable(getattr(spec, "predict", spec)):
         raise SettingsError(f"A policy is a function or has a predict method. Got a {type(spec).__name__}.")
-    settings = _from_spaces(spec) | dict(getattr(spec, "env_settings", {})) | _attributes(spec) | declared
+    settings = declared_settings(spec) | declared
     return (BatchedPolicy if settings.pop("batched", False) else OneByOnePolicy)(spec, settings)
 
 
@@ -107,7 +102,7 @@ def _from_text(text: str, declared: dict[str, Any]) -> Policy:
     if text.endswith(".py"):
         raise SettingsError(f"Say which function or class in the file is the policy: {text}:NAME.")
     if text and any(os.path.exists(os.path.expanduser(text) + ending) for ending in ("", ".zip")):
-        return pkgutil.resolve_name(_LOAD_MODEL)(os.path.expanduser(text), **declared)
+        return load_model(os.path.expanduser(text), **declared)
     raise SettingsError(
         f"Unknown policy {text!r}: there is no such file. Give a saved model, package.module:name, "
         f"or a baseline: {', '.join(BASELINES)}."
@@ -123,40 +118,33 @@ def _call(function: Callable[[], Any], doing: str) -> Any:
         raise SettingsError(f"{doing} failed: {describe(error)}") from error
 
 
-def _comes_from(spec: Any, library: str) -> bool:
-    """Whether a class of the object's is that library's, which need not be imported to tell."""
-    return any(kind.__module__.partition(".")[0] == library for kind in type(spec).__mro__)
-
-
-def _is_factory(spec: Any) -> bool:
-    """Whether this is a function that has no place for an observation."""
+def _made_by(spec: Any) -> Any:
+    """What a class or a factory function makes. None for anything else, such as a function that drives."""
+    make = functools.partial(_call, spec, f"Making the policy {name_of(spec)}")
+    if inspect.isclass(spec):
+        return make()
     if not inspect.isfunction(spec) and not isinstance(spec, functools.partial):
-        return False
+        return None
     parameters = inspect.signature(spec).parameters.values()
-    return not any(
+    if any(
         each.name.startswith("obs") or (each.default is each.empty and each.kind != each.VAR_KEYWORD)
         for each in parameters
-    )
-
-
-def _attributes(spec: Any) -> dict[str, Any]:
-    # An object may well keep its last action in `action`, so only text and numbers of the right type count.
-    kinds = zip(DECLARATIONS, (str, str, int, float | int, bool), strict=True)
-    return {name: getattr(spec, name) for name, kind in kinds if isinstance(getattr(spec, name, None), kind)}
-
-
-def _from_spaces(spec: Any) -> dict[str, Any]:
-    seen, done = getattr(spec, "observation_space", None), getattr(spec, "action_space", None)
-    settings: dict[str, Any] = {}
-    if isinstance(seen, spaces.Dict):
-        settings["observation"] = "dict"
-    elif isinstance(seen, spaces.Box) and len(seen.shape) == 3:
-        settings["observation"] = "bev"
-    if isinstance(done, spaces.Discrete):
-        settings["action"] = "discrete"
-    elif isinstance(done, spaces.Box) and len(done.shape) == 2:
-        settings |= {"action": "trajectory", "plan_steps": done.shape[0]}
-    return settings
+    ):
+        return None
+    first = next(iter(parameters), None)
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        if (made := make()) is None:
+            raise SettingsError(f"{name_of(spec)} takes no observation, and returns no policy.")
+        return made
+    # `act(o=None)` and `make(device="cpu")` have the same form, so only a call tells them apart.
+    try:
+        made = make()
+    except OlclError:
+        if first.default is not None:
+            raise
+        return None
+    is_policy = isinstance(made, str | os.PathLike) or callable(getattr(made, "predict", made))
+    return made if is_policy or waymax.adapt(made) else None
 
 
 def _check_declarations(declared: dict[str, Any]) -> None:

@@ -6,17 +6,22 @@ import inspect
 import random
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from olcl_gym.agents.policy import Policy
-from olcl_gym.conventions import Array
+from olcl_gym.conventions import DT, Array
 from olcl_gym.engine.observations import observation_of
+from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
+from olcl_gym.sim.vehicle import MAX_ACCELERATION
+from olcl_gym.sim.world import RUNNING
 
 _SB3_ARGUMENTS = ("state", "episode_start", "deterministic")
+_PLAN_NOISE = 2.0  # m by which a plan may go further than the ego can
 
 
 class ActionError(ValueError):
@@ -65,6 +70,7 @@ class PlainPolicy(Policy):
             episode_start = np.full(self._simulator.num_envs, state is None)
         batch = _as_batch(observation) if self._is_single else observation
         actions, state = self._predict(batch, state, np.atleast_1d(episode_start), deterministic)
+        check_plan_timing(self, self._simulator, actions)
         return (actions[0] if self._is_single else actions), state
 
     def _predict(self, batch: Any, state: Any, starts: Array, deterministic: bool) -> tuple[Array, Any]:
@@ -105,6 +111,25 @@ class BatchedPolicy(PlainPolicy):
         return self._call(self.wrapped, batch, state, starts, deterministic)
 
 
+class ModelPolicy(BatchedPolicy):
+    """A model, the env settings that it needs, and the files that it came from."""
+
+    def __init__(self, wrapped: Any, settings: Mapping[str, Any], files: list[Path]) -> None:
+        super().__init__(wrapped, {name: value for name, value in settings.items() if name != "batched"})
+        self.batched, self.files = settings.get("batched", True), files
+
+    def attach(self, env: Any) -> Self:
+        """Also refuse settings that shapes do not show, such as another `plan_dt`."""
+        super().attach(env)
+        found = self._simulator.settings
+        for name, needed in self.env_settings.items():
+            if getattr(found, name) != needed and (found.action == "trajectory" or "plan" not in name):
+                raise SettingsError(
+                    f"The model needs {name}={needed!r}, but the env has {name}={getattr(found, name)!r}."
+                )
+        return self
+
+
 @dataclasses.dataclass
 class _Episode:
     target: Any  # the user's object, or a copy
@@ -129,7 +154,7 @@ class OneByOnePolicy(PlainPolicy):
         return np.array(actions), episodes
 
     def _begin(self, observation: Any, deterministic: bool, is_shared: bool) -> tuple[_Episode, Array]:
-        """Code that fails on one observation may be written for batches, so it gets a batch of one."""
+        """Start an episode. Code that fails on one observation is tried again with a batch of one."""
         errors = []
         for wants_batch in False, True:
             episode = _Episode(self._fresh(is_shared), wants_batch=wants_batch)
@@ -168,6 +193,35 @@ class OneByOnePolicy(PlainPolicy):
         if callable(reset := getattr(owner, "reset", None)):
             reset(**({"seed": seed} if "seed" in _parameters(reset) else {}))
         return target
+
+
+def check_plan_timing(policy: Policy, simulator: Simulator, plans: Array) -> None:
+    """Refuse plans that the ego cannot follow at 10 Hz, if the policy has not declared its `plan_dt`.
+
+    A plan that was meant at a lower rate looks several times too fast. Call this at every step, since a plan
+    to stand still looks the same at any rate. A plan that is too slow passes, because it may mean "stop".
+    """
+    settings, world = simulator.settings, simulator.world
+    if settings.action != "trajectory" or settings.plan_dt != DT or "plan_dt" in policy.env_settings:
+        return
+    if plans.shape != (simulator.num_envs, settings.plan_steps, 3) or plans.dtype.kind not in "fiu":
+        return  # the env says what is wrong with these
+    running = np.flatnonzero((world.envs["status"] == RUNNING) & np.isfinite(plans).all(axis=(1, 2)))
+    ego = world.ego[running, world.envs["step"][running]]
+    speeds, times = np.hypot(ego["vx"], ego["vy"]), DT * np.arange(1, settings.plan_steps + 1)
+    reach = speeds[:, None] * times + 0.5 * MAX_ACCELERATION * times**2
+    # Distances count from the first pose, so that a plan may begin ahead of the ego or beside it.
+    moves = plans[running].astype(float) - plans[running, :1]
+    distances = np.hypot(moves[..., 0], moves[..., 1])
+    excess = distances - (reach - reach[:, :1])
+    if (excess > _PLAN_NOISE).any():
+        row, pose = np.unravel_index(excess.argmax(), excess.shape)
+        raise ActionError(
+            f"The policy declares no plan_dt, so its poses are read as {DT} s apart. Its plan then needs "
+            f"{distances[row, pose] / (pose * DT):.3g} m/s, which the ego cannot reach from "
+            f"{speeds[row]:.1f} m/s. Declare the seconds between poses, as in as_policy(model, plan_dt=0.5), "
+            "@policy(plan_dt=0.5) or an attribute `plan_dt`."
+        )
 
 
 def wrong_shape(action: Array, shape: tuple[int, ...], wanted: str) -> ActionError:

@@ -1,9 +1,7 @@
-"""Torch modules as batched policies, and the file that behaviour cloning saves."""
+"""Torch modules as batched policies."""
 
 import copy
 import inspect
-import io
-import pickle
 import warnings
 import zipfile
 from pathlib import Path
@@ -13,17 +11,15 @@ import torch
 from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
 
-from olcl_gym.agents.adapters import DECLARATIONS
-from olcl_gym.agents.models import ModelPolicy
-from olcl_gym.agents.networks import DrivingNetwork
+from olcl_gym.agents.callables import ModelPolicy
+from olcl_gym.agents.declarations import attribute_settings
+from olcl_gym.agents.networks import network_bytes, read_network  # noqa: F401
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.actions import DISCRETE_COMMANDS
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import SettingsError, describe
-
-FORMAT, FORMAT_VERSION = "olcl-gym network", 1
 
 
 class Module:
@@ -42,16 +38,16 @@ class Module:
         """The actions for a batch. Scores for every discrete action choose the highest."""
         if episode_start.all():
             self.begin()
-            state = (None,)  # in a tuple, since a state of None would mean another start
+            state = (None,)  # wrapped in a tuple, because callers take a state of None for a new episode
         output, memory = self.forward(observation, state[0], deterministic)
         if output.shape[1:] == (len(DISCRETE_COMMANDS),):
             output = output.argmax(dim=1)
         return (output.float() if output.is_floating_point() else output).cpu().numpy(), (memory,)
 
     def begin(self) -> None:
-        """Forget earlier episodes. A module without `reset` is copied, but for its parameters."""
+        """Forget earlier episodes. A module without `reset` is copied, and the copy shares its parameters."""
         if hasattr(self.module, "reset"):
-            self.module.reset()  # type: ignore[operator]
+            self.module.reset()  # type: ignore[operator, unused-ignore]
             return
         held = (value for part in self.module.modules() for value in vars(part).values())
         # Torch refuses to copy what a forward pass with gradients has left behind.
@@ -88,38 +84,10 @@ class Module:
 def module_policy(spec: nn.Module | Path, declared: dict[str, Any]) -> Policy:
     """A module's policy. Its action kind, unless declared, is told from the shape of its output."""
     module = _read(spec) if isinstance(spec, Path) else spec
-    own = {name: getattr(module, name, None) for name in DECLARATIONS}
-    own = {name: value for name, value in own.items() if isinstance(value, str | int | float)}
-    settings = {**getattr(module, "env_settings", {}), **own, **declared}
+    settings = {**getattr(module, "env_settings", {}), **attribute_settings(module), **declared}
     wrapped = Module(module)
     settings = _action_settings(wrapped, settings.get("observation", "vector")) | settings
     return ModelPolicy(wrapped, settings, [spec] if isinstance(spec, Path) else [])
-
-
-def network_bytes(network: DrivingNetwork, **more: Any) -> bytes:
-    """A file of tensors and plain values, which runs no code when it is loaded."""
-    buffer = io.BytesIO()
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "arguments": network.arguments}
-    torch.save({**header, "weights": network.state_dict(), **more}, buffer)
-    return buffer.getvalue()
-
-
-def read_network(file: Path) -> tuple[DrivingNetwork, dict[str, Any]]:
-    """The network in a file of `network_bytes`, and all that was saved with it."""
-    try:
-        saved = torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError):
-        saved = None
-    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-        raise SettingsError(
-            f"{file} is neither TorchScript nor from `olcl train`, so it needs your code to build it. "
-            "Give FILE.py:NAME, where NAME is a function that returns the module with its weights."
-        )
-    if saved["format_version"] != FORMAT_VERSION:
-        raise SettingsError(f"{file} has format version {saved['format_version']}. Train it again.")
-    network = DrivingNetwork(**saved["arguments"])
-    network.load_state_dict(saved["weights"])
-    return network, saved
 
 
 def _read(file: Path) -> nn.Module:

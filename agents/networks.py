@@ -1,16 +1,23 @@
-"""Small torch modules for the vector observation, shared by reinforcement learning and cloning."""
+"""Small torch modules for the vector observation, for reinforcement learning and cloning, and their file."""
 
+import io
 import math
+import pickle
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from olcl_gym.agents.archives import checked_entries
 from olcl_gym.agents.features import EGO_FEATURES, OBJECT_FEATURES, SPEED, route_features, steering_scale
 from olcl_gym.conventions import DT
 from olcl_gym.envs.actions import ACTIONS, DISCRETE_COMMANDS
-from olcl_gym.errors import check_choice
+from olcl_gym.errors import SettingsError, check_choice
 from olcl_gym.sim.observe import SPEED_SCALE
 from olcl_gym.sim.vehicle import MAX_CURVATURE
+
+FORMAT, FORMAT_VERSION = "olcl-gym network", 1
 
 
 class RouteEncoder(nn.Module):
@@ -85,3 +92,30 @@ class DrivingNetwork(nn.Module):
         ahead = observations[:, SPEED, None] * SPEED_SCALE * times
         origin = nn.functional.pad(ahead[..., None], (0, 2))
         return origin, torch.stack([0.5 * times**2, 0.5 * times**2, 0.2 * times], dim=1)
+
+
+def network_bytes(network: DrivingNetwork, **more: Any) -> bytes:
+    """A file of tensors and plain values, which runs no code when it is loaded."""
+    buffer = io.BytesIO()
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "arguments": network.arguments}
+    torch.save({**header, "weights": network.state_dict(), **more}, buffer)
+    return buffer.getvalue()
+
+
+def read_network(file: Path) -> tuple[DrivingNetwork, dict[str, Any]]:
+    """The network in a file of `network_bytes`, and all that was saved with it."""
+    checked_entries(file)
+    try:
+        saved = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        saved = None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise SettingsError(
+            f"{file} is neither TorchScript nor from `olcl train`, so it needs your code to build it. "
+            "Give FILE.py:NAME, where NAME is a function that returns the module with its weights."
+        )
+    if saved["format_version"] != FORMAT_VERSION:
+        raise SettingsError(f"{file} has format version {saved['format_version']}. Train it again.")
+    network = DrivingNetwork(**saved["arguments"])
+    network.load_state_dict(saved["weights"])
+    return network, saved

@@ -15,9 +15,8 @@ from olcl_gym.errors import SettingsError
 class Policy(ABC):
     """Stable-Baselines3's `predict`, and the env settings that the policy needs."""
 
-    env_settings: Mapping[str, Any] = MappingProxyType(
-        {}
-    )  # fields of Settings, such as action and observation
+    # Fields of Settings, such as action and observation.
+    env_settings: Mapping[str, Any] = MappingProxyType({})
     privileged = False  # it sees the logged future
     batched = True  # if not, it is given one scene at a time
 

@@ -16,7 +16,9 @@ MOST_HELD_OUT = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class _Some(Part):
+class _Slice(Part):
+    """The scenes of another source at these indices."""
+
     source: ScenarioSource
     indices: range
 
@@ -51,8 +53,8 @@ def split(
                 f"Cannot hold out {held_out} of {len(source)} scenes: both sides need at least one. "
                 "Give another count, or other scenes, as held_out."
             )
-        indices, held_out = indices[:-held_out], ScenarioSource([_Some(source, indices[-held_out:])])
-    return ScenarioSource([_Some(source, indices[:limit])]), open_scenarios(held_out)
+        indices, held_out = indices[:-held_out], ScenarioSource([_Slice(source, indices[-held_out:])])
+    return ScenarioSource([_Slice(source, indices[:limit])]), open_scenarios(held_out)
 
 
 def prepared(source: ScenarioSource, limit: int | None = None) -> Iterator[Scene]:

@@ -69,7 +69,7 @@ class DriveCallback(EpisodeMetricsCallback):
         return super()._on_step()
 
     def _on_training_end(self) -> None:
-        # Even if there was one at this very step: on-policy models have been updated since.
+        # Evaluate even if that was just done at this step, since an on-policy model has been updated since.
         self._evaluate()
 
     def _evaluate(self) -> None:

@@ -13,10 +13,11 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
-from olcl_gym.agents.adapters import as_policy
-from olcl_gym.agents.models import ModelPolicy
+from olcl_gym.agents.callables import ModelPolicy
+from olcl_gym.agents.declarations import declared_settings
 from olcl_gym.agents.policy import Policy
-from olcl_gym.agents.sb3.normalization import find_statistics, thaw, was_normalized
+from olcl_gym.agents.sb3 import stacking
+from olcl_gym.agents.sb3.normalization import find_statistics, unpickle_statistics, was_normalized
 from olcl_gym.agents.sb3.saving import read_extras, settings_of
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
@@ -29,19 +30,34 @@ _UNUSED = dict.fromkeys(
 
 
 class Model:
-    """An SB3 policy behind its normalisation."""
+    """An SB3 policy behind the `VecNormalize` and `VecFrameStack` that it was trained under."""
 
     def __init__(self, policy: BasePolicy, normalization: VecNormalize | None) -> None:
         self.policy, self.normalization = policy, normalization
-        self.observation_space, self.action_space = policy.observation_space, policy.action_space
+        frame_space = stacking.single_frame_space(policy.observation_space)
+        self._stacks = frame_space is not None
+        self.observation_space = policy.observation_space if frame_space is None else frame_space
+        self.action_space = policy.action_space
+        # The two wrappers may come in either order, which the shape of the statistics shows.
+        self._scales_stacks = normalization is not None and (
+            stacking.single_frame_space(normalization.observation_space) is not None
+        )
 
     def predict(
         self, observation: Any, state: Any, episode_start: Array, deterministic: bool
     ) -> tuple[Array, Any]:
         """SB3's `predict`, for a batch of the env's own observations."""
-        if self.normalization is not None:
-            observation = self.normalization.normalize_obs(observation)
-        return self.policy.predict(observation, state, episode_start, deterministic)
+        if not self._stacks:
+            return self.policy.predict(self._scaled(observation), state, episode_start, deterministic)
+        stack, memory = state or (None, None)
+        frame = observation if self._scales_stacks else self._scaled(observation)
+        stack = stacking.push(stack, frame, self.policy.observation_space, episode_start.astype(bool))
+        seen = self._scaled(stack) if self._scales_stacks else stack
+        actions, memory = self.policy.predict(seen, memory, episode_start, deterministic)
+        return actions, (stack, memory)
+
+    def _scaled(self, observation: Any) -> Any:
+        return observation if self.normalization is None else self.normalization.normalize_obs(observation)
 
 
 def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, declared: dict) -> Policy:
@@ -65,7 +81,9 @@ def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, decl
         statistics = files[-1].read_bytes()
     elif normalization is not None:
         statistics = pickle.dumps(normalization)
-    model = Model(policy, None if statistics is None else thaw(statistics, normalization))
+    model = Model(
+        policy, None if statistics is None else unpickle_statistics(statistics, normalization or spec)
+    )
     is_known = attributes.get("_last_obs") is not None
     if is_needed and (model.normalization is None or (is_known and not model.normalization.norm_obs)):
         raise SettingsError(
@@ -73,7 +91,7 @@ def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, decl
             "them. Give its file instead, or call load_model(model, normalization=FILE)."
         )
     _check_spaces(model, settings | declared)
-    return ModelPolicy(model, {**as_policy(model).env_settings, **settings, **declared}, files)
+    return ModelPolicy(model, {**declared_settings(model), **settings, **declared}, files)
 
 
 def _read(file: Path) -> tuple[BasePolicy, dict[str, Any]]:
@@ -96,8 +114,8 @@ def _read(file: Path) -> tuple[BasePolicy, dict[str, Any]]:
 
 
 def _check_spaces(model: Model, settings: dict[str, Any]) -> None:
-    """Find what shapes cannot show, and `attach` therefore misses: wrappers that rescale, and plan timing."""
-    seen, done = model.observation_space, model.action_space
+    """Refuse a model that was trained under a wrapper that rescales. `attach` compares only shapes."""
+    seen, done = model.policy.observation_space, model.action_space
     if isinstance(seen, spaces.Box) and not seen.is_bounded():
         raise SettingsError(
             "The model's observation_space is unbounded, unlike that of every `observation` setting. "

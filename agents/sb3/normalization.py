@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from olcl_gym.errors import SettingsError
+from olcl_gym.agents.sb3.stacking import latest_frame, single_frame_space
+from olcl_gym.errors import SettingsError, describe
 from olcl_gym.sim.observe import LAYOUT, SHAPES, SIZE, SLICES
 
 _CHECKPOINT = re.compile(r"(.*)_(\d+_steps)")  # how SB3's CheckpointCallback names a model
@@ -24,13 +25,15 @@ def was_normalized(attributes: dict[str, Any]) -> bool:
     if attributes.get("_last_original_obs") is None:
         return False
     if seen is None:
-        # Loading a model with a new env forgets it. Only off-policy models keep the other for themselves.
+        # Loading a model with a new env clears `_last_obs`. An on-policy model has `_last_original_obs` only
+        # under VecNormalize, but an off-policy model always has it, so there it proves nothing.
         return "buffer_size" not in attributes
-    return looks_normalized(seen)
+    frame_space = single_frame_space(attributes["observation_space"])
+    return looks_normalized(seen if frame_space is None else latest_frame(seen, frame_space))
 
 
 def looks_normalized(seen: Any) -> bool:
-    """Whether a batch of observations breaks what holds for all real ones."""
+    """Whether a batch of observations is scaled. Real ones hold unit vectors, and flags of 0 or 1."""
     if not isinstance(seen, dict):
         if seen.shape[1:] != (SIZE,):
             return seen.ndim == 4 and seen.dtype != np.uint8
@@ -56,9 +59,14 @@ def find_statistics(model: Path) -> Path:
     return own[0]
 
 
-def thaw(pickled: bytes, source: object) -> VecNormalize:
+def unpickle_statistics(pickled: bytes, source: object) -> VecNormalize:
     """A `VecNormalize` with no env, which can normalise observations and be pickled again."""
-    normalization = pickle.loads(pickled) if b"VecNormalize" in pickled[:256] else None
+    try:
+        normalization = pickle.loads(pickled) if b"VecNormalize" in pickled[:256] else None
+    except Exception as error:  # a damaged pickle can raise anything
+        raise SettingsError(
+            f"The VecNormalize statistics in {source} are damaged ({describe(error)}). Save them again."
+        ) from error
     if not isinstance(normalization, VecNormalize):
         raise SettingsError(f"{source} holds no VecNormalize statistics.")
     vars(normalization).update(class_attributes={}, returns=None)  # pickling deletes these two
@@ -70,7 +78,7 @@ def _column(observations: dict[str, Any], part: str, name: str) -> Any:
 
 
 def _holds_statistics(file: Path) -> bool:
-    """Told from the first bytes, since unpickling a stranger's file could run its code."""
+    """Whether a file is a pickled `VecNormalize`. It is not unpickled, since that could run its code."""
     with file.open("rb") as stream:
         return b"VecNormalize" in stream.read(256)
 

@@ -53,7 +53,7 @@ class DrivePolicy(ActorCriticPolicy):
         return super().get_distribution(obs)
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
-        # SB3 does not pass the observation this far, so each of its three callers leaves the scales.
+        # SB3 does not pass the observation this far, so this method's three callers store the scales first.
         mean = self.action_net(latent_pi) * self._scales
         return self.action_dist.proba_distribution(mean, self.log_std + self._scales.log())
 

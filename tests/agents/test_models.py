@@ -2,6 +2,7 @@ import copy
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +21,7 @@ from olcl_gym.agents.sb3 import DriveVecEnv, save_model
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.observe import SIZE
 
+RELEASED = Path(__file__).parents[1] / "released" / "f5c491f"
 SMALL = {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
 ON_POLICY = {"n_steps": 8, "batch_size": 16, **SMALL}
 OFF_POLICY = {"buffer_size": 50, "learning_starts": 100, **SMALL}
@@ -163,7 +165,7 @@ def test_an_env_with_other_plan_timing_is_refused(scenes):
     ("wrap", "message"),
     [
         (lambda env: gym.make("CartPole-v1"), "observation"),
-        (lambda env: VecFrameStack(DriveVecEnv(1), 2), "observation='vector'"),
+        (lambda env: gym.wrappers.FrameStackObservation(env, 2), "observation='vector'"),
         (gym.wrappers.NormalizeObservation, "NormalizeObservation"),
         (lambda env: gym.wrappers.RescaleAction(env, np.float32(0), np.float32(1)), "action='control'"),
     ],
@@ -172,6 +174,52 @@ def test_a_model_of_other_spaces_is_refused_before_driving(scenes, wrap, message
     model = PPO("MlpPolicy", wrap(gym.make("olcl/Drive-v0", scenarios=scenes)), **SMALL)
     with pytest.raises(SettingsError, match=message):
         olcl_gym.evaluate(model, scenes, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("observation", "wrap"),
+    [
+        ("vector", lambda env: VecFrameStack(env, 3)),
+        ("vector", lambda env: VecNormalize(VecFrameStack(env, 3))),
+        ("vector", lambda env: VecFrameStack(VecNormalize(env), 3)),
+        ("dict", lambda env: VecNormalize(VecFrameStack(env, 2))),
+        ("bev", lambda env: VecFrameStack(env, 2)),
+    ],
+    ids=["stacked", "then scaled", "scaled first", "dict", "bev"],
+)
+def test_a_model_under_frame_stacking_drives_as_in_its_own_env(scenes, tmp_path, observation, wrap):
+    env = wrap(DriveVecEnv(1, scenes[0], observation=observation, terminate_on=(), metrics=["ade"]))
+    policy = "MultiInputPolicy" if observation == "dict" else "MlpPolicy"
+    model = PPO(policy, env, **copy.deepcopy(ON_POLICY) | {"batch_size": 8, "n_epochs": 1}).learn(8)
+    nn.init.normal_(model.policy.action_net.weight, std=0.05)
+    model.save(tmp_path / "stock")
+    save_model(model, tmp_path / "whole")
+    if (normalization := model.get_vec_normalize_env()) is not None:
+        normalization.training = False
+        with pytest.raises(SettingsError, match="VecNormalize"):
+            load_model(tmp_path / "stock")
+    seen, ended = env.reset(), [False]
+    while not ended[0]:
+        seen, _, ended, infos = env.step(model.predict(seen, deterministic=True)[0])
+
+    saved = tmp_path / ("whole.zip" if normalization else "stock.zip")
+    arguments = {"modes": "nonreactive", "metrics": "ade", "seeds": 2, "progress": False}
+    episodes = olcl_gym.evaluate({"live": model, "saved": saved}, scenes[0], **arguments).episodes
+    errors = episodes["ade"][episodes["policy"] != "log_replay"]
+    assert errors.tolist() == pytest.approx([infos[0]["metrics"]["ade"]] * 4, rel=1e-4)
+
+
+class EightPoses(nn.Module):
+    def forward(self, observations):
+        return torch.outer(5.0 * torch.arange(1, 9), torch.tensor([1.0, 0, 0])).expand(
+            len(observations), 8, 3
+        )
+
+
+def test_a_module_that_plans_at_2_hz_is_told_to_declare_it(scenes):
+    policies = {"undeclared": EightPoses(), "declared": as_policy(EightPoses(), plan_dt=0.5)}
+    failed = olcl_gym.evaluate(policies, scenes[:2], modes="open_loop", metrics="ade", progress=False).failed
+    assert failed["policy"].tolist() == ["undeclared"] * 2 and failed["error"].str.contains("plan_dt").all()
 
 
 class Recurrent(nn.Module):
@@ -257,6 +305,28 @@ def test_what_is_no_model_gets_a_reason(tmp_path):
     ]:
         with pytest.raises(SettingsError, match=message):
             as_policy(spec)
+
+
+@pytest.mark.parametrize("name", ["ppo/model.zip", "normalized.zip", "bc/model.pt", "script.pt"])
+def test_a_cut_or_garbled_model_is_called_damaged(tmp_path, name):
+    whole, file = (RELEASED / name).read_bytes(), tmp_path / Path(name).name
+    middle = len(whole) // 2
+    garbled = (
+        whole[:middle] + bytes(byte ^ 0xFF for byte in whole[middle : middle + 300]) + whole[middle + 300 :]
+    )
+    for content in garbled, whole[:-1], *(whole[: len(whole) * part // 20] for part in range(20)):
+        file.write_bytes(content)
+        with pytest.raises(SettingsError, match=f"{file.name} is damaged"):
+            as_policy(file)
+
+
+def test_cut_statistics_are_called_damaged(scenes, tmp_path):
+    model, file = normalized(scenes), tmp_path / "stats.pkl"
+    model.save(tmp_path / "model")
+    model.env.save(file)
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(SettingsError, match=r"stats\.pkl are damaged"):
+        as_policy(tmp_path / "model.zip")
 
 
 def test_without_torch_the_error_says_what_to_install_and_demonstrations_still_work(tmp_path):

@@ -10,6 +10,8 @@ from pandas.testing import assert_frame_equal
 
 from olcl_gym.agents.adapters import as_policy, policy
 from olcl_gym.errors import SettingsError
+from olcl_gym.scenarios import Track, make_scenario
+from olcl_gym.sim.observe import SPEED_SCALE
 from tests.eval.run.samples import noisy, noisy_batch, road, roads, rows, run
 
 BRAKE = np.array([-0.5, 0.0], np.float32)
@@ -33,6 +35,10 @@ class BatchPredictor:
 BRAKERS = {
     "array": lambda observation: BRAKE,
     "calls it state": lambda state: BRAKE,
+    "optional observation": lambda o=None: BRAKE,
+    "optional, and used": lambda o=None: BRAKE * (o.ndim == 1),
+    "factory with an option": lambda device="cpu": Predictor(),
+    "factory with None": lambda checkpoint=None: Predictor(),
     "two numbers": lambda observation: (-0.5, 0.0),
     "list": lambda observation: [-0.5, 0],
     "batch, undeclared": lambda observations: np.tile(BRAKE, (len(observations), 1)),
@@ -187,6 +193,42 @@ def test_each_policy_brings_its_own_kinds():
     assert set(rows(results, "Spaces")["plan_source"]) == {"control"}
 
 
+def planner(seconds, acceleration=0.0, poses=8, noise=0.0, **declared):
+    """Plans straight on from the ego's speed, with this many seconds between poses."""
+    times = seconds * np.arange(1, poses + 1)
+
+    def plan(observation):
+        ahead = observation["ego"][0] * SPEED_SCALE * times + 0.5 * acceleration * times**2
+        return np.outer(ahead, [1, 0, 0]) + np.random.uniform(-noise, noise, (poses, 3)) * [1, 1, 0]
+
+    return as_policy(plan, action="trajectory", observation="dict", plan_steps=poses, **declared)
+
+
+def test_plans_at_another_rate_than_10_hz_must_say_so():
+    parked = make_scenario("parked", Track.straight(0, 0, 0))
+    scenes, arguments = [road(0), road(9), parked], {"modes": "open_loop,nonreactive", "metrics": "ade"}
+    wrong = {"2 Hz": planner(0.5, 1.0), "2 Hz, long": planner(0.5, 1.0, 40), "5 Hz": planner(0.2, 2.0, 40)}
+    failed = run(wrong, scenes, **arguments).failed
+    assert len(failed) == 3 * 3 * 2 and set(failed["status"]) == {"invalid_action"}
+    assert failed["error"].str.contains("plan_dt=0.5").all()
+    honest = {
+        "steady": planner(0.1),
+        "flat out": planner(0.1, 6.0, 80),
+        "noisy": planner(0.1, 1.0, noise=0.6),
+        "stops": planner(0.0),
+        "declared": planner(0.5, 1.0, plan_dt=0.5),
+        "declared, and too fast": planner(0.5, 1.0, plan_dt=0.1),
+    }
+    assert run(honest, scenes, **arguments).ok
+
+
+def test_a_sparse_plan_is_caught_once_the_ego_moves_off():
+    seconds = np.maximum(0.1 * np.arange(91) - 3, 0)
+    leaving = make_scenario("leaving", Track(np.outer(seconds**2, [1, 0]), heading=0.0))
+    (error,) = run(planner(0.5), leaving, modes="open_loop", metrics="ade").failed["error"]
+    assert "plan_dt" in error
+
+
 def test_spaces_that_do_not_fit_are_refused():
     model = Predictor()
     model.observation_space = spaces.Box(-1, 1, (7,))
@@ -228,6 +270,8 @@ def test_modules_and_files_are_found_from_the_current_folder(tmp_path, monkeypat
         ("uniad:weights.pth", "needs cameras"),
         (3, "has a predict method"),
         (lambda: 1 / 0, "ZeroDivisionError"),
+        (lambda path="no such weights": open(path), "Making the policy.*no such weights"),
+        (lambda: None, "returns no policy"),
     ],
 )
 def test_what_is_no_policy_is_explained(spec, message):
