@@ -21,11 +21,16 @@ assert 5 * results["hit the car"]["ade"] < results["stop"]["ade"]
 """,
     "3-correlations": """
 assert not (stats.policy_correlations(episodes, predictors=predictors)["q"] < 0.05).any()
-assert stats.rank_reversals(episodes, comparisons)["confirmed"].any()
+assert stats.policy_correlations(episodes, predictors=["ade"], outcomes=["failure"])["n"].tolist() == [4]
+confirmed = stats.rank_reversals(episodes, comparisons).query("confirmed and metric_a == 'ade'")
+assert ("ego_status", "idm") in set(zip(confirmed["leader_a"], confirmed["leader_b"]))
 """,
     "4-pipeline": """
-assert (results.episodes["status"] == "ok").all()
-assert "coast" in (results.folder / "report.html").read_text(encoding="utf-8")
+assert results.ok and len(results.episodes) == 4 * 3 * 25
+failure = summary.query("mode == 'reactive' and metric == 'failure'").set_index("policy")["mean"]
+assert failure["log_replay"] == 0 and failure["coast"] > failure["idm"]
+assert stats.closed_loop_failures(results.episodes)["looked_good"].iloc[0]
+assert "<code>coast</code>" in (results.folder / "report.html").read_text(encoding="utf-8")
 """,
 }
 
@@ -33,6 +38,6 @@ assert "coast" in (results.folder / "report.html").read_text(encoding="utf-8")
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_the_notebook_runs_and_its_text_is_true(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem] + "print('all true')"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    assert notebook.cells[-1].execution_count
+    assert [output.text for output in notebook.cells[-1].outputs] == ["all true\n"]
