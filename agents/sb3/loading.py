@@ -17,7 +17,7 @@ from olcl_gym.agents.callables import ModelPolicy
 from olcl_gym.agents.declarations import declared_settings
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.sb3 import stacking
-from olcl_gym.agents.sb3.normalization import find_statistics, unpickle_statistics, was_normalized
+from olcl_gym.agents.sb3.normalization import find_statistics, thaw, was_normalized
 from olcl_gym.agents.sb3.saving import read_extras, settings_of
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
@@ -81,9 +81,7 @@ def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, decl
         statistics = files[-1].read_bytes()
     elif normalization is not None:
         statistics = pickle.dumps(normalization)
-    model = Model(
-        policy, None if statistics is None else unpickle_statistics(statistics, normalization or spec)
-    )
+    model = Model(policy, None if statistics is None else thaw(statistics, normalization or spec))
     is_known = attributes.get("_last_obs") is not None
     if is_needed and (model.normalization is None or (is_known and not model.normalization.norm_obs)):
         raise SettingsError(

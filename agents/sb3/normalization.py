@@ -59,8 +59,8 @@ def find_statistics(model: Path) -> Path:
     return own[0]
 
 
-def unpickle_statistics(pickled: bytes, source: object) -> VecNormalize:
-    """A `VecNormalize` with no env, which can normalise observations and be pickled again."""
+def thaw(pickled: bytes, source: object) -> VecNormalize:
+    """Unpickle a `VecNormalize` with no env, which can normalise observations and be pickled again."""
     try:
         normalization = pickle.loads(pickled) if b"VecNormalize" in pickled[:256] else None
     except Exception as error:  # a damaged pickle can raise anything

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,12 +23,8 @@ def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, "Metri
     from olcl_gym.metrics import Metric
 
     known = {field.name for field in fields(Metric)}
-    return {
-        each["name"]: Metric(
-            **{key: each[key] for key in known & set(each)} | {"modes": tuple(each["modes"])}
-        )
-        for each in declared
-    }
+    metrics = [Metric(**{key: each[key] for key in known & set(each)}) for each in declared]
+    return {metric.name: replace(metric, modes=tuple(metric.modes)) for metric in metrics}
 
 
 class SceneTable:
