@@ -46,7 +46,7 @@ def episode_video(
         scenarios: Where the scenes are now, if they have moved since the run.
     """
     rows = run.episodes[run.episodes["scenario_id"] == scenario_id]
-    # Bench2Drive's clips and routes each have modes of their own.
+    # A Bench2Drive scene has only some of the run's modes: open loop for a clip, closed loop for a route.
     modes = modes or list(rows["mode"].unique()) or run.info["settings"]["modes"]
     drives = [run.drive(policy, mode, scenario_id, seed, scenarios) for mode in modes]
     frames = drive_frames(drives, size, span, f"{policy} in {scenario_id}", every)
@@ -62,7 +62,7 @@ def file_name(name: str) -> str:
 
 
 def worst_episodes(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Each policy's worst episode of those that ran: closed loop, then a failure, then the furthest off."""
+    """Each policy's worst episode of those that ran. Closed loop ranks first, then failure, then ADE."""
     ran = episodes.reindex(columns=["policy", "mode", "scenario_id", "seed", "failure", "ade"])
     ran = ran[episodes["status"] == "ok"].assign(closed=lambda rows: rows["mode"] != OPEN_LOOP)
     return ran.sort_values(["closed", "failure", "ade"], ascending=False).drop_duplicates("policy")

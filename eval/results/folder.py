@@ -10,7 +10,7 @@ from olcl_gym.files import FolderFormat
 INFO, TABLE, CSV, PARTS = "run.json", "episodes.parquet", "episodes.csv", "drives"
 
 # All that a run of any version writes, as patterns for `files.matching_files`. Any other file is the user's.
-TENSORBOARD_LOGS = rf"tensorboard/.+/{'|'.join(MODES)}/events\.out\.tfevents\.\d+\.\d{{6}}\.[0-9a-f]{{8}}"
+_TENSORBOARD = rf"tensorboard/.+/{'|'.join(MODES)}/events\.out\.tfevents\.\d+\.\d{{6}}\.[0-9a-f]{{8}}"
 _REPORT = (
     r"report\.html",
     r"report_files/figure-\d+-[a-z0-9-]+\.svg|report\.html\.partial",
@@ -31,7 +31,7 @@ _BENCH2DRIVE = (
 _OUTPUTS = (
     r"episodes\.(parquet|csv)",
     rf"{PARTS}/\d{{6,}}\.arrow\.zst|index\.json",
-    TENSORBOARD_LOGS,
+    _TENSORBOARD,
     *_REPORT,
     *_BENCH2DRIVE,
 )

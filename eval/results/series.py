@@ -13,7 +13,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.kernels.jit import inline, kernel, wide
 
 _LONGEST_VARINT = 5  # bytes
-_SAMPLE_EVERY = 7  # rows on which the predictors are compared
+_SAMPLES = 24  # about this many rows of a column are used to choose its predictor
 
 
 def compress(values: Array) -> Array:
@@ -63,7 +63,7 @@ def _write(columns: Array, data: Array) -> int:
         best, fewest_bits = 1, math.inf
         for order in range(1, 4):
             bits = 0.0
-            for row in range(3, len(column), _SAMPLE_EVERY):
+            for row in range(3, len(column), len(column) // _SAMPLES | 1):
                 bits += math.log2(1 + _residual(column, row, order))
             if bits < fewest_bits:
                 best, fewest_bits = order, bits

@@ -110,7 +110,7 @@ class Work(ABC):
     """
 
     metrics: list[Metric]
-    policies: Mapping[str, Any] = {}
+    policies: Mapping[str, Any]
     identity: dict[str, Any]
     tasks: int
     episodes: int

@@ -11,7 +11,7 @@ import olcl_gym
 from olcl_gym.errors import ScenarioError
 from olcl_gym.eval.results import series, traces
 from olcl_gym.scenarios import pack_scenarios
-from tests.eval.run.samples import road, run
+from tests.eval.run.samples import ROOT, road, run
 
 
 def test_compression_is_exact_for_any_bits_and_small_for_smooth_motion():
@@ -30,6 +30,12 @@ def test_stored_bytes_keep_their_meaning():
     # Order 2. The bits of 1.0 in zigzag, the 2**23 from there to 2.0, and no surprise in 3.0 and 4.0.
     data = np.uint8([2, 128, 128, 128, 248, 7, 128, 128, 128, 8, 0, 0])
     assert series.expand(data, 4, 1).ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_a_scenes_digest_stays_what_run_folders_hold():
+    scenario = olcl_gym.open_scenarios(ROOT / "tests/released/f5c491f/scenes.olcl")[0]
+    stored = "f691d6a01a156eba", "18624024178fb4cf", "845e4cfc43c6ba89", "aa1eedffeb37617d"
+    assert traces.digest(scenario) == dict(zip(("tracks", "map", "lights", "route"), stored, strict=True))
 
 
 def reversed_and_late(view):
@@ -58,7 +64,7 @@ def test_a_drive_is_shown_without_the_engine_and_a_table_without_numba(tmp_path)
     script = f"""if True:
         import sys, olcl_gym
         results = olcl_gym.load_run({str(tmp_path)!r})
-        assert "idm" in str(results) and "numba" not in sys.modules
+        assert results.ok and len(results.episodes) == 6 and "numba" not in sys.modules
         assert results.drive("idm", "reactive", "road-0").last_step == 90
         assert not {{"olcl_gym.sim.step", "olcl_gym.eval.run"}} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)

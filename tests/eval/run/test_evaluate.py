@@ -207,6 +207,7 @@ class Routes(Work):
 
     def __init__(self, job):
         self.metrics, self.identity, self.tasks, self.episodes = select(["ade"]), {}, 2, 2
+        self.policies = job.policies
 
     def run(self, tasks, save, folder):
         row = {"policy": "a", "mode": "reactive", "seed": 0, "status": "ok", "ade": max(tasks)}
