@@ -127,7 +127,7 @@ def _rivals(files: Sequence[_File]) -> list[tuple[_File, _File]]:
         for first, second in itertools.combinations(holders, 2)
         if holders[first] != holders[second]
     )
-    # A few routes driven again are a rerun inside one folder, but another run when given separately.
+    # Within one folder, a small file that repeats routes is a rerun. Given separately, it is another method.
     return [
         (first, second)
         for (first, second), count in conflicts.items()

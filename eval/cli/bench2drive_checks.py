@@ -117,6 +117,6 @@ def _ports() -> str:
 
 
 def _agent(spec: str) -> str:
-    """Loading the checkpoint is the only sure test of it."""
+    """Start the agent and load its checkpoint, since nothing less shows that it works."""
     with load_agent(spec) as agent:
         return f"loads, and has {len(agent.sensors)} sensors"

@@ -32,7 +32,7 @@ class LiveEpisode:
         route: The route that is being driven.
         first: Its first tick.
         observed: The policy's sensors.
-        mounted: Those, and any that are only recorded.
+        mounted: The policy's sensors, and any that are mounted only for recording.
         options: What to keep.
     """
 
@@ -65,7 +65,7 @@ class LiveEpisode:
         return len(self._motions) % 2 == 0
 
     def add(self, tick: Tick, pedals: Sequence[float]) -> None:
-        """Take the tick that these pedals led to."""
+        """Record a tick, and the pedals that were applied before it."""
         self.tick = tick
         self._motions.append(tick["motion"])
         if self.between_steps:
@@ -80,7 +80,7 @@ class LiveEpisode:
             )
 
     def frame(self, step: int) -> Array:
-        """The latest tick's ego and other objects. Its lights, and new tracks' kinds, go into the scene."""
+        """The latest tick's ego and other objects. This also writes its lights and kinds into the scene."""
         frame, scenario = self._builder.objects.frame(self.tick["boxes"]), self.scene.scenario
         sound = (np.abs(structured_to_unstructured(frame)) < limits.MAX_DISTANCE).all(axis=1)
         if not sound[0]:

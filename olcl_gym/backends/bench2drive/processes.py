@@ -70,7 +70,7 @@ class Child:
     def stop(self) -> None:
         """Kill the command and its descendants, and wait until they have let go of ports and memory."""
         family: list[psutil.Process] = []
-        if self.running:  # and not yet reaped, so its id cannot have passed to another process
+        if self.running:  # a running guard has not been reaped, so its id is still its own
             with contextlib.suppress(psutil.Error):
                 family = psutil.Process(self._guard.pid).children(recursive=True)
             os.killpg(self._guard.pid, signal.SIGKILL)

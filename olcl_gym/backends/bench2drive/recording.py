@@ -58,14 +58,13 @@ class ClipRecorder:
             point = next_point([x, y])
             annotation |= {f"x_command_{which}": point[0], f"y_command_{which}": point[1]}
             annotation[f"command_{which}"] = int(point[rig.COMMAND])
+        felt = np.add(motion["acceleration"], [0, 0, 9.81]) @ pose[:3, :3]  # as an IMU measures it
         return annotation | {
             "x": x,
             "y": y,
             "theta": math.radians(ego["rotation"][2] + 90) % math.tau,
             "speed": ego["speed"],
-            "acceleration": (
-                np.add(motion["acceleration"], [0, 0, 9.81]) @ pose[:3, :3]
-            ).tolist(),  # as an IMU's
+            "acceleration": felt.tolist(),
             "angular_velocity": np.radians(motion["angular_velocity"]).tolist(),
             **dict(zip(("throttle", "steer", "brake"), map(float, pedals), strict=False)),
             "sensors": {name: calibration(camera) for name, camera in self._cameras.items()},

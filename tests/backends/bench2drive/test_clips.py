@@ -24,7 +24,7 @@ from tests.backends.bench2drive.driving import drive
 carla = pytest.importorskip("carla")
 pytestmark = pytest.mark.filterwarnings("ignore:Clips are being read without")
 
-FRAMES, SPEED, RADIUS = 40, 5.0, 20.0
+FRAMES, SPEED, RADIUS = 50, 5.0, 20.0
 FRONT = rig.mounted(rig.CAMERA, "mine", x=0.8, z=1.6, width=32, height=18, fov=70)
 
 
@@ -148,7 +148,8 @@ def test_l2_is_the_zoos(clip):
     plan = np.array([[2.0 * point, 0, 0] for point in range(1, 7)], np.float32)
     env = replay(clip, action="trajectory", plan_steps=6, plan_dt=0.5, plan_origin=-0.39)
     metrics = drive(env, lambda _: plan)["metrics"]
-    expected = {"b2d_l2": errors[:-20].mean(), "b2d_l2_samples": FRAMES - 20, "b2d_l2_uniad": errors.mean()}
+    for_vad = errors[10:-30]  # it needs 1 s of past and 3 s of future
+    expected = {"b2d_l2": for_vad.mean(), "b2d_l2_samples": len(for_vad), "b2d_l2_uniad": errors.mean()}
     assert metrics == pytest.approx(expected, abs=1e-3)
 
 
@@ -156,7 +157,7 @@ def test_control_policies_are_scored_on_the_path_that_they_trace(clip):
     metrics = drive(replay(clip), lambda _: [0.0, 0.0])["metrics"]
     angles = SPEED * np.array([0.5, 1, 1.5, 2]) / RADIUS
     straight_on = RADIUS * np.hypot(angles - np.sin(angles), 1 - np.cos(angles))
-    assert (metrics["b2d_l2"], metrics["b2d_l2_samples"]) == pytest.approx((straight_on.mean(), 4), abs=1e-3)
+    assert (metrics["b2d_l2"], metrics["b2d_l2_samples"]) == pytest.approx((straight_on.mean(), 2), abs=1e-3)
 
 
 def test_sensors_are_replayed_whatever_the_action(clip):

@@ -1,5 +1,7 @@
 """Published result and route files, against the figures of Bench2Drive's own scripts."""
 
+import gzip
+import os
 from collections import Counter
 
 import pytest
@@ -35,6 +37,17 @@ def test_official_figures(real, routes220, name):
 def test_the_range_holds_the_published_traffic_signs(real, routes220, name):
     least, most = summary(real / "results" / name, routes220)["abilities"]["traffic_signs"]
     assert least < PUBLISHED_SIGNS[name] < most
+
+
+@pytest.mark.skipif(not os.environ.get("OLCL_ALL_ROUTES"), reason="loads every town: set OLCL_ALL_ROUTES=1")
+def test_with_the_towns_maps_traffic_signs_is_the_published_figure(real, routes220, tmp_path):
+    pytest.importorskip("carla")
+    for file in real.glob("towns/*.xodr.gz"):
+        (tmp_path / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+    published = {"UniAD-Base": 14.21, "VAD": 19.15, "TCP-only-traj": 46.28}
+    scores = summary([real / "results" / f"{name}.json" for name in published], routes220, maps=tmp_path)
+    signs = {name: method["abilities"]["traffic_signs"] for name, method in scores["methods"].items()}
+    assert signs == pytest.approx(published, abs=0.005)
 
 
 def test_each_route_file_gets_the_formula_of_its_published_table(real, routes220, tmp_path):

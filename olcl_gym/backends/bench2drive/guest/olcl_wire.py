@@ -62,9 +62,8 @@ class Wire:
         if size > MAX_ARRAY_BYTES:
             raise ValueError(f"the arrays of one message are over the limit of {MAX_ARRAY_BYTES >> 20} MB")
         if size > self._reserved:
-            os.posix_fallocate(
-                self._file, 0, size
-            )  # on a full disk, writing to the map would kill the process
+            # On a full disk this raises an error, whereas writing to the map would kill the process.
+            os.posix_fallocate(self._file, 0, size)
             self._reserved = size
 
     def receive(self) -> dict[str, Any]:
@@ -86,7 +85,7 @@ class Wire:
         return self._copy_image(shared) if shared.ndim == 3 else shared.copy()
 
     def _copy_image(self, image: np.ndarray) -> np.ndarray:
-        """Fresh memory costs as much as the copy, so that of images that nobody holds any more is reused."""
+        """Copy an image into the memory of a discarded one, since allocating costs as much as copying."""
         spare = self._spare[image.nbytes]
         memory = spare.pop() if spare else bytearray(image.nbytes)
         owner = np.frombuffer(memory, image.dtype)  # every view of the copy keeps this alive
