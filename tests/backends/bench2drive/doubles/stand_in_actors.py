@@ -159,6 +159,12 @@ class Vehicle(Actor):
         )
         gaps = [other.pose.location - here for other in self.world.solid() if other is not self]
         ahead = [gap.dot(forward) for gap in gaps if abs(gap.dot(right)) < 1.5 and abs(gap.z) < 3]
+        for light in self.world.lights:
+            if light.state != carla.TrafficLightState.Green and light.pose.location.distance(here) < 20:
+                gap = light.pose.location - here
+                facing = light.pose.get_right_vector().dot(forward) < -0.7
+                if facing and gap.dot(forward) > 0 and abs(gap.dot(right)) < light.extent[0]:
+                    ahead.append(gap.dot(forward) + 6)
         room = min((gap - 7 for gap in ahead if gap > 0), default=math.inf)
         target = min(self.desired_speed, math.sqrt(6 * max(room, 0)))
         self.speed += np.clip(target - self.speed, -6 * TICK, 2 * TICK)

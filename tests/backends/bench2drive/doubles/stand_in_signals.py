@@ -14,6 +14,7 @@ from stand_in_actors import TICK, Signal
 
 TYPES = {"1000001": "traffic.traffic_light", "206": "traffic.stop", "274": "traffic.speed_limit.{:.0f}"}
 SET_BACK = 3.0  # m from the trigger of a light or stop sign to the place that it guards
+FIRST_GREEN, GREEN, YELLOW, TURN = 20.0, 10.0, 3.0, 16.0  # s
 State = carla.TrafficLightState
 NEXT = {State.Red: State.Green, State.Green: State.Yellow, State.Yellow: State.Red}
 
@@ -71,11 +72,11 @@ class MappedSignal(Signal):
 
 
 class Light(MappedSignal):
-    """Starts red, and cycles on its own."""
+    """All start red. After `FIRST_GREEN`, the lights of a junction take turns."""
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.times, self.elapsed = {State.Red: 20.0, State.Green: 10.0, State.Yellow: 3.0}, 0.0
+    def take_turn(self, number, count):
+        self.times = {State.Red: count * TURN - GREEN - YELLOW, State.Green: GREEN, State.Yellow: YELLOW}
+        self.elapsed = self.times[State.Red] - FIRST_GREEN - number * TURN
 
     def advance(self):
         self.elapsed += TICK
@@ -116,7 +117,15 @@ class Light(MappedSignal):
 
 
 def spawn(world, ids):
-    return [
+    signals = [
         (Light if type_id == "traffic.traffic_light" else MappedSignal)(world, next(ids), type_id, *rest)
         for type_id, *rest in layout(world.get_map())
     ]
+    junctions = defaultdict(list)
+    for signal in signals:
+        if isinstance(signal, Light):
+            junctions[signal.junction].append(signal)
+    for lights in junctions.values():
+        for number, light in enumerate(lights):
+            light.take_turn(number, len(lights))
+    return signals
