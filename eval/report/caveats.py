@@ -8,6 +8,7 @@ from olcl_gym.eval.report.text import count, quoted
 from olcl_gym.eval.results.captions import UNLIKE_LOOPS
 
 _FEW_SCENES = 30
+_BLIND_CONTROL = "route_follower"
 # Runs may differ in these settings without changing what an episode scores.
 _HARMLESS = {"policies", "modes", "scenarios", "limit", "metrics", "seeds", "batch_size"}
 
@@ -37,6 +38,11 @@ def caveats(analysis: Analysis) -> Iterator[str]:
         )
     if REFERENCE in table.policies:
         yield f"`{REFERENCE}` sees the future. It is only a reference, in no ranking or correlation."
+    if _BLIND_CONTROL in table.policies:
+        yield (
+            f"`{_BLIND_CONTROL}` sees only its speed and the route. It is ranked like any policy, and shows "
+            "what a score gives away to a policy that never looks at traffic."
+        )
     if faults := int(table.expert_faults.sum()):
         yield (
             f"In {faults:,} of {count(len(table.scenes), 'scene')} the logged drive itself collides or "

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
 from olcl_gym.eval import terminal
-from olcl_gym.eval.results.captions import metric_notes
+from olcl_gym.eval.results.captions import METRIC_NOTES
 from olcl_gym.metrics.registry import Metric
 
 MODE_NAMES = {OPEN_LOOP: "open loop", NONREACTIVE: "non-reactive", REACTIVE: "reactive"}
@@ -65,7 +65,9 @@ def label(metric: Metric) -> str:
 
 def description(metric: Metric) -> str:
     """What a metric means, and which other metric it should not be taken for."""
-    return " ".join([metric.description, *(note.replace("`", "") for note in metric_notes([metric.name]))])
+    says_so = any(f"`{other}`" in metric.description for other in METRIC_NOTES)
+    note = "" if says_so else METRIC_NOTES.get(metric.name, "")
+    return f"{metric.description} {note}".strip()
 
 
 def count(amount: int, noun: str) -> str:

@@ -117,6 +117,12 @@ def test_what_went_wrong_is_said(tmp_path):
         assert expected in text
 
 
+def test_the_blind_control_is_explained_and_ranked(tmp_path):
+    text = words(report(tmp_path, simulate({"route_follower": (1, 0.0), "a": (2, 0.9)}, 8, modes=[REACTIVE])))
+    assert "route_follower sees only its speed and the route" in text
+    assert re.search(r"On nuplan_cls among reactive traffic, route_follower has", text)
+
+
 def test_several_runs(tmp_path):
     text = words(report(tmp_path, simulate({"a": (1, 0.2)}, 40), simulate({"a": (2, 0.2)}, 30, seed=1)))
     assert "compared on the scenes that they share" in text
