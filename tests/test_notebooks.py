@@ -23,7 +23,7 @@ assert 5 * results["hit the car"]["ade"] < results["stop"]["ade"]
 assert not (stats.policy_correlations(episodes, predictors=predictors)["q"] < 0.05).any()
 assert stats.policy_correlations(episodes, predictors=["ade"], outcomes=["failure"])["n"].tolist() == [4]
 confirmed = stats.rank_reversals(episodes, comparisons).query("confirmed and metric_a == 'ade'")
-assert ("ego_status", "idm") in set(zip(confirmed["leader_a"], confirmed["leader_b"]))
+assert ("constant_velocity", "brake") in set(zip(confirmed["leader_a"], confirmed["leader_b"]))
 """,
     "4-pipeline": """
 assert results.ok and len(results.episodes) == 4 * 3 * 25
