@@ -211,9 +211,10 @@ def _blocks(layout: _Layout) -> Array:
     """(A, 3) each array's first 32-bit word, its end, and the words in a row. Arrays are 8-byte aligned."""
     blocks, end = [], 0
     for dtype, shape in layout.values():
-        start, end = end, end + 2 * ((dtype.itemsize * math.prod(shape) + 7) // 8)
-        blocks.append((start, end, max(dtype.itemsize // 4 * math.prod(shape[1:]), 1)))
-    return np.array(blocks, np.int64)
+        row = dtype.itemsize * math.prod(shape[1:])
+        start, end = end, end + (row * shape[0] + 7) // 8 * 2
+        blocks += [start, end, row // 4 if dtype.itemsize > 1 else 1]
+    return np.array(blocks, np.int64).reshape(-1, 3)
 
 
 # Each word is XORed with the same column of the row before, which in smooth data leaves zero bytes at its

@@ -14,7 +14,7 @@ from olcl_gym.scenarios.readers.formats import reading
 _ID_COLUMNS = ("scenario_id", "scene_id", "id", "scenario_ids", "ids", "token", "tokens", "scenario_tokens")
 _SEPARATORS = ",;\t|"
 # A quoted id, a comment, or an id that ends at a space, a separator or a bracket.
-_WORD = re.compile(r""""([^"]*)"|'([^']*)'|“([^”]*)”|#.*|([^\s,;|\[\]]+)""")
+_WORD = re.compile(r""""([^"]*)"|'([^']*)'|“([^”]*)”|(?:#|//|```).*|([^\s,;|\[\]]+)""")
 _BULLETS = ("-", "*", "•", "---")
 
 

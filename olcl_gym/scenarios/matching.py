@@ -73,7 +73,7 @@ def logged_path(tracks: Tracks) -> LoggedPath:
 
 
 def _advancing(points: Array, directions: Array) -> list[int]:
-    """The steps that take the ego forward. Backing up takes back the steps that it passes."""
+    """The steps that take the ego forward. When it reverses, the steps that it backs over are dropped."""
     x, y = points[:, :2].T.tolist()
     kept = [0]
     for step, (cos, sin) in enumerate(directions.tolist()):
@@ -105,7 +105,7 @@ def match_lanes(drive: LoggedPath, lanes: Lanes) -> Match:
 
 
 def _options(drive: LoggedPath, lanes: Lanes) -> list[list[_Option]]:
-    """For each station, being off the lanes, and the best few lanes that pass it."""
+    """List the candidates at each station: being off the lanes, and the best few lanes that pass it."""
     options = [[_Option(_OFF_LANE_COST)] for _ in drive.points]
     for start in range(0, len(options), _BATCH):
         points, directions = drive.points[start : start + _BATCH], drive.directions[start : start + _BATCH]

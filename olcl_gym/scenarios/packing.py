@@ -1,6 +1,5 @@
 """Convert any scenarios to a packed store."""
 
-import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
@@ -57,9 +56,6 @@ def pack_scenarios(
     _check_target(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.with_name(f".{path.name}.lock"), path):
-        # A pack that was killed leaves its unfinished file, which can take gigabytes.
-        for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.unfinished"):
-            leftover.unlink()
         results = tqdm(scan(source, _encoded, workers), total=len(source), unit="scene", disable=not progress)
         with writing(path) as stream:
             report.packed = write_store(stream, _distinct(source, results, report))

@@ -19,15 +19,15 @@ BEHIND = 20.0  # m of route before the ego's first position
 LENGTH_PER_10_S = 500.0  # m of route for every 10 s of log or part of it, however far the ego drove
 _LEAST_BEYOND = 100.0  # m after the log's end; only a mean speed above 40 m/s needs the route lengthened
 _OVERRUN = 5.0  # m that a log may run past the end of a supplied route
-_SPARE = 60.0  # m followed beyond each end, so that easing and smoothing see no end
-_TIGHT = 0.2  # 1/m
+_SPARE = 60.0  # m of extra route beyond each end, which keeps the edge effects of smoothing out of it
+_TIGHT = 0.2  # 1/m: the curvature above which a corner is widened
 _EASING_TIME = 2.5  # s before and after the middle of a lane change
 _EASING_RANGE = (6.0, 40.0)  # m
 
 
 @dataclass(frozen=True)
 class Course:
-    """A route, and what deriving it showed about the logged drive."""
+    """A route, with the logged path and the lanes that were matched to it. Tags are derived from these."""
 
     route: Route
     drive: LoggedPath
@@ -36,7 +36,7 @@ class Course:
 
 
 def derive_route(tracks: Tracks, road_map: RoadMap, paths: Sequence[Array] = ()) -> Course:
-    """A route along the best of `paths`, along lane centres beyond it, and along the log off the lanes."""
+    """Derive a route. It prefers the closest of `paths`, then lane centres, then the log itself."""
     drive = logged_path(tracks)
     lanes = Lanes(road_map, _closest_path(drive, paths))
     match = match_lanes(drive, lanes)
@@ -110,7 +110,7 @@ def _ease(points: Array, place: int, gap: Array, speed: float) -> None:
 
 
 def _rounded(points: Array) -> Array:
-    """Without kinks, and with a wider line through corners that are drawn tighter than a car can turn."""
+    """Smooth kinks away, and widen corners that the map draws tighter than a car can turn."""
     points = smoothed(points, 1.5)
     curvature = np.hypot(*np.gradient(tangents(points), SPACING, axis=0).T)
     is_tight = curvature > _TIGHT

@@ -62,7 +62,7 @@ class Shard(Part):
 
     def _scan(self, cache: Path) -> Array:
         offsets = [0]
-        # After an error here, the record at which it happened is the last item.
+        # After a read error, the record at which it happened becomes the last item.
         with contextlib.suppress(OSError), self.file.open() as stream:
             size = self.file.size()
             while (length := record_length(stream.read(RECORD_HEADER.size))) is not None:

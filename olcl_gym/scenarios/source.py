@@ -37,7 +37,7 @@ class Part(ABC):
 
     @abstractmethod
     def stamp(self) -> str:
-        """Text that changes when the scenes do."""
+        """Text that changes whenever the scenes change, for the source's fingerprint."""
 
     def origin(self, index: int) -> tuple[str, int] | None:
         """What to open, and which item of it to read, to get this scene again."""

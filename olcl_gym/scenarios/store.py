@@ -6,7 +6,6 @@ The index and every scene have a CRC-32C.
 """
 
 import contextlib
-import mmap
 import struct
 import warnings
 from collections.abc import Iterable
@@ -129,19 +128,10 @@ class Store(Part):
         return self.file.stamp()
 
     def _checked(self, offset: int, size: int, crc: int) -> bytes:
-        data = self.file.read(offset, size) if self.file.system else self._mapped(offset, size)
+        data = self.file.read(offset, size)
         if google_crc32c.value(data) != crc:
             raise ScenarioError("a checksum is wrong, so the store is damaged; copy or pack it again")
         return data
-
-    def _mapped(self, offset: int, size: int) -> bytes:
-        # One scene is mapped at a time. Mapping the whole file would count it against limits on memory.
-        lead = offset % mmap.ALLOCATIONGRANULARITY
-        with self.file.open() as stream:
-            with mmap.mmap(
-                stream.fileno(), lead + size, access=mmap.ACCESS_READ, offset=offset - lead
-            ) as view:
-                return view[lead:]
 
 
 def write_store(stream: BinaryIO, scenes: Iterable[tuple[str, bytes]]) -> int:

@@ -72,7 +72,7 @@ def check_opcodes(payload: bytes) -> None:
 
 @kernel
 def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
-    """Follow the unpickler's stack and memo. A value is known by its weight, and a mark is 0."""
+    """Follow the unpickler's stack and memo. Each value is represented by its weight, and a mark by 0."""
     at, top, stored = 0, 0, 0
     for _ in range(MAX_VALUES):
         if at >= len(data) or at + table[data[at], 1] >= len(data):

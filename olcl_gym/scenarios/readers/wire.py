@@ -26,7 +26,7 @@ class Spans:
 
     @classmethod
     def whole(cls, record: bytes) -> "Spans":
-        """The one message that a record is."""
+        """The whole record as one message."""
         return cls(np.frombuffer(record, np.uint8), np.array([[0, len(record), 0]], np.int64))
 
     def __len__(self) -> int:

@@ -48,7 +48,7 @@ class Style(NamedTuple):
     min_gap: float  # m behind a stopped leader
     acceleration: float  # m/s²
     braking: float  # m/s², when there is no emergency
-    jerk: float  # m/s³, likewise
+    jerk: float  # m/s³, when there is no emergency
     cornering: float  # m/s² sideways in bends
     anticipation: float  # s for which others' sideways motion is extrapolated
     sway: float  # share by which the speed drifts up and down

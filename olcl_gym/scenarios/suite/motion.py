@@ -160,7 +160,7 @@ def _traffic_accel(nodes: Array, actors: Array, nearest: Array, poses: Array, st
         place = _seen_from(node, pose)
         facing = pose.tangent * node.tangent.conjugate()
         if facing.real < -0.7:
-            continue  # braking is no answer to oncoming traffic: holds and swerves are
+            continue  # drivers avoid oncoming traffic by holds and swerves, not by braking
         ahead = node.station + place.real - own.station
         length, width = actors[other].length, actors[other].width
         gap = ahead - (actor.length + length * abs(facing.real) + width * abs(facing.imag)) / 2

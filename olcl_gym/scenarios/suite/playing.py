@@ -24,7 +24,7 @@ CLEARANCES = {
 
 
 def play(stage: Stage, id: str, tags: Sequence[str], emergency: bool) -> Scenario | None:
-    """The scenario, or None if this draw is unsafe, is harsh without an `emergency`, or falls short."""
+    """The scenario, or None if the drive is unsafe, is harsh without an `emergency`, or misses its goal."""
     actors = stage.actors
     if not all(actor.path.stations[0] <= actor.station < actor.path.stations[-1] for actor in actors):
         return None

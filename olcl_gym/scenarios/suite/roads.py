@@ -30,8 +30,8 @@ class Road:
     width: float  # m, of one lane
     limit: float  # m/s
     parking: list[Path]  # the middle of the parking strips: the ego's side, then the other; or none
-    bike_lanes: list[Path]  # likewise
-    kerbs: list[Path]  # likewise; none on a freeway
+    bike_lanes: list[Path]  # in the same order
+    kerbs: list[Path]  # in the same order; a freeway has none
 
 
 @dataclass(frozen=True)

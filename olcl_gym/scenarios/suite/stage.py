@@ -35,7 +35,7 @@ class Stage:
         self.rng = rng
         self.atlas = MapBuilder()
         self.actors: list[Actor] = []  # the ego comes first
-        self.goal = -np.inf  # a station that the logged ego must reach, or the situation has not played out
+        self.goal = -np.inf  # the draw is rejected unless the logged ego reaches this station
 
     def cruising(self, limit: float) -> float:
         """The speed that a random driver prefers under a limit."""
