@@ -56,11 +56,12 @@ def test_the_map_and_each_kind_of_road_user_are_where_they_belong():
 
 def test_lights_show_their_state_at_each_step():
     states = np.repeat([LightState.GO, LightState.CAUTION, LightState.ARROW_STOP], [15, 5, 71])
-    drive = run(scene(lights=[Light(0, (20, 0), states)]))[1]
+    # The log stands still and the policy drives off, since a crossing that the log makes too is excused.
+    drive = run(scene(ego=Track.straight(0, 0), lights=[Light(0, (20, 0), states)]), control(6.0))[1]
     colours = [colour_at(drive, step, 20, 1) for step in (14, 15, 20)]
     assert colours == [theme.GREEN, theme.AMBER, theme.RED]
     assert [each.text for each in moment_of(drive, 90).incidents] in (
-        [f"Ego runs a red light at {time} s"] for time in (2.0, 2.1)
+        [f"Ego runs a red light at {time} s"] for time in (2.6, 2.7)
     )
 
 
