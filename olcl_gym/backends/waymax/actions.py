@@ -7,7 +7,7 @@ from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
 from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.expert import expert_actions
-from olcl_gym.sim.world import RUNNING, World
+from olcl_gym.sim.world import World
 
 # What 1 stands for: Waymax's bounds on a step forward, left (m) and in heading (rad), then velocity (m/s).
 SCALE = np.array([6.0, 6.0, np.pi, 6.0 / DT, 6.0 / DT], np.float32)
@@ -39,11 +39,9 @@ class Delta(ActionKind):
         )
         return np.stack([places.real, places.imag, headings], axis=-1).astype(np.float32)
 
-    def pay_open_loop(self, world: World) -> None:
-        """Make the reward minus the metres between the commanded and the logged next position."""
-        running = world.envs["status"] == RUNNING
-        error = world.command[:, :2] - _logged_poses(world)[:, 0, :2]
-        world.rewards[running] = -np.hypot(*error[running].T)
+    def errors(self, world: World) -> Array:
+        """(B,) the metres between the commanded and the logged next position."""
+        return np.hypot(*(world.command[:, :2] - _logged_poses(world)[:, 0, :2]).T)
 
     def _scaled(self, world: World, actions: Array) -> Array:
         actions = self._batch(world, actions)

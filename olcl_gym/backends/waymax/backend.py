@@ -5,7 +5,7 @@ import numpy as np
 from olcl_gym.backends.waymax.actions import Delta, State
 from olcl_gym.backends.waymax.stepping import step_egos
 from olcl_gym.backends.waymax.traffic import DeviceTraffic, idm_arguments
-from olcl_gym.conventions import OPEN_LOOP, REACTIVE
+from olcl_gym.conventions import OPEN_LOOP, REACTIVE, Array
 from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.batch import Batch
@@ -13,6 +13,7 @@ from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.traffic_policy import move_by_policy
 from olcl_gym.sim.external import place_egos
 from olcl_gym.sim.step import MOVE
+from olcl_gym.sim.world import RUNNING
 from olcl_gym.waymax_state.tables import ACTION, ORDER_COLUMNS, write_orders
 
 
@@ -39,8 +40,6 @@ class WaymaxBackend(Backend):
     def move(self, batch: Batch) -> None:
         world, orders, action = batch.world, self._orders, batch.action
         if self.settings.mode == OPEN_LOOP:
-            if isinstance(action, Delta):
-                action.pay_open_loop(world)
             batch.advance(MOVE)
             return
         write_orders(world, orders)
@@ -53,6 +52,12 @@ class WaymaxBackend(Backend):
         if self.settings.mode == REACTIVE and callable(self.settings.traffic):
             move_by_policy(batch, self.settings.traffic)
         place_egos(world, np.array(step_egos(self._kind, orders)))
+
+    def judge(self, batch: Batch, vectors: Array) -> int:
+        if self.settings.mode == OPEN_LOOP and isinstance(batch.action, Delta):
+            running = batch.world.envs["status"] == RUNNING
+            batch.world.rewards[running] = -batch.action.errors(batch.world)[running]
+        return super().judge(batch, vectors)
 
     def close(self) -> None:
         self._traffic = None

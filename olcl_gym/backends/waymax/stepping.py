@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from waymax import agents, config, datatypes, dynamics, env
 
 from olcl_gym.conventions import DT
+from olcl_gym.sim.vehicle import REVERSING
 from olcl_gym.waymax_state.from_rows import FIELDS, state_of
 from olcl_gym.waymax_state.tables import ACTION, COLUMNS, MOTION, VX, VY, YAW
 
@@ -28,6 +29,7 @@ def step_objects(
         step: The index of `now` in `log`.
         traffic: A Waymax actor for the others, if they do not all replay.
     """
+    order, turn = _facing_forwards(order) if kind == "control" else (order, 0.0)
     now = now.at[0].set(order[:COLUMNS])
     state = state_of(jnp.broadcast_to(now[:, None], log.shape), log, step)
     logged = state.log_trajectory
@@ -41,7 +43,17 @@ def step_objects(
         state.replace(sim_agent_actor_states=[None] * len(actors)),
         datatypes.Action(data=action, valid=jnp.ones(1, bool)),
     ).current_sim_trajectory
-    return after.stack_fields(list(FIELDS)[:MOTION])[:, 0], after.valid[:, 0]
+    return after.stack_fields(list(FIELDS)[:MOTION])[:, 0].at[0, YAW].add(-turn), after.valid[:, 0]
+
+
+def _facing_forwards(order: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Turn an ego that starts in reverse round, and return the angle, since Waymax would flip its speed.
+
+    As in the built-in engine, both pedals slow it until it stands.
+    """
+    reverses = rotated(order[VX : VY + 1], -order[YAW])[0] < -REVERSING
+    turned = order.at[YAW].add(jnp.pi).at[ACTION].set(-jnp.abs(order[ACTION])).at[ACTION + 1].multiply(-1)
+    return jnp.where(reverses, turned, order), jnp.where(reverses, jnp.pi, 0.0).astype(order.dtype)
 
 
 def _ego_action(kind: str, order: jax.Array) -> tuple[dynamics.DynamicsModel, jax.Array]:

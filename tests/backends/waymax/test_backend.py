@@ -13,6 +13,7 @@ from olcl_gym.scenarios import Track
 from olcl_gym.scenarios.assemble import assemble
 from olcl_gym.wrappers import RecordMetrics
 from tests.backends.waymax.scenes import constant, drives, path_of, require_waymax, road
+from tests.helpers import TIME, along_x, scene
 
 require_waymax()
 # ruff: noqa: E402
@@ -210,6 +211,12 @@ def test_experts_of_waymaxs_action_kinds_retrace_the_log(action, mode):
         assert single.unwrapped.drive().plans.source == "control" and np.isnan(
             info["metrics"]["action_error"]
         )
+
+
+def test_an_ego_that_starts_in_reverse_rolls_back_and_does_not_flip():
+    scenario = scene(ego=along_x(-3 * TIME))
+    (drive,) = drives([scenario], "waymax", constant(-1 / 6, 0.1), 10)  # braking at 1 m/s², steering left
+    assert drive.ego[["x", "vx", "heading"]][-1].tolist() == pytest.approx((-2.5, -2, -0.075), abs=0.01)
 
 
 def test_a_delta_is_in_the_egos_frame():
