@@ -149,7 +149,9 @@ def test_a_queue_forms_in_a_crowded_scene_and_catches_up_afterwards():
 
 def test_stock_traffic_is_the_same_when_an_accelerator_steps_envs_together(monkeypatch):
     def queue(count, **more):
-        return road(f"{count}", [Track.straight(-12 * (1 + place), 0, 8) for place in range(count)], **more)
+        return road(
+            f"{count}", [Track.straight(-12 * (1 + place), 0, 8, **more) for place in range(count)], **more
+        )
 
     scenes, settings = [queue(2), queue(45), queue(3, steps=16)], {"mode": "reactive", "traffic": "stock"}
     in_turn = drives(scenes, "waymax", constant(-0.5, 0.01), 12, **settings)
