@@ -1,38 +1,16 @@
 """Which scenes train, and which are held out."""
 
-import dataclasses
 import warnings
 from collections.abc import Iterator
 
 from olcl_gym.errors import ScenarioError, SettingsError
-from olcl_gym.scenarios import Scenario, Scenarios, ScenarioSource, open_scenarios
-from olcl_gym.scenarios.source import Part
+from olcl_gym.scenarios import Scenarios, ScenarioSource, open_scenarios
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 
 TRAINING = "builtin:train"
 VALIDATION = "builtin:test:100:1"  # another seed than "builtin", which stays unseen until the final test
 MOST_HELD_OUT = 100
-
-
-@dataclasses.dataclass(frozen=True)
-class _Slice(Part):
-    """The scenes of another source at these indices."""
-
-    source: ScenarioSource
-    indices: range
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def read(self, index: int) -> Scenario:
-        return self.source[self.indices[index]]
-
-    def locate(self, index: int) -> str:
-        return self.source.locate(self.indices[index])
-
-    def stamp(self) -> str:
-        return f"{self.source.fingerprint()} {self.indices}"
 
 
 def split(
@@ -46,15 +24,14 @@ def split(
     if held_out is None:
         is_builtin = isinstance(scenarios, str) and scenarios.startswith(TRAINING)
         held_out = VALIDATION if is_builtin else min(-(-len(source) // 10), MOST_HELD_OUT)
-    indices = range(len(source))
     if isinstance(held_out, int):
         if not 0 < held_out < len(source):
             raise SettingsError(
                 f"Cannot hold out {held_out} of {len(source)} scenes: both sides need at least one. "
                 "Give another count, or other scenes, as held_out."
             )
-        indices, held_out = indices[:-held_out], ScenarioSource([_Slice(source, indices[-held_out:])])
-    return ScenarioSource([_Slice(source, indices[:limit])]), open_scenarios(held_out)
+        source, held_out = source[:-held_out], source[-held_out:]
+    return source[:limit], open_scenarios(held_out)
 
 
 def prepared(source: ScenarioSource, limit: int | None = None) -> Iterator[Scene]:

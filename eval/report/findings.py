@@ -114,7 +114,7 @@ def _warnings(analysis: Analysis) -> Iterator[Finding]:
     warned = planned > 0
     failed, passed = (planned >= 0) & (driven > 0), (planned >= 0) & (driven == 0)
     if failed.any():
-        title = f"Open loop warned of {warned[failed].sum():,} of {count(failed.sum(), 'failure')}"
+        title = f"Open loop warned of {warned[failed].sum():,} of {count(int(failed.sum()), 'failure')}"
         text = (
             f"Where a policy failed {IN_MODE[mode]} and the logged drive did not, one of its open-loop "
             f"plans had failed too in {warned[failed].mean():.0%} of cases."
