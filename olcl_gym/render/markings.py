@@ -14,6 +14,9 @@ from olcl_gym.scenarios.segments import segments_of
 from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.sim.scene import Scene
 
+# Uncompiled, the kernel takes arrays.
+_on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
+
 LANE_WIDTH, ROUTE_WIDTH, PAINT_WIDTH, KERB_WIDTH = 3.4, 2.5, 0.15, 0.24  # m
 DASH, DASH_PERIOD, STRIPE_PERIOD = 2.4, 6.0, 1.1  # m
 LONGEST_CROSSWALK = 100.0  # m
@@ -64,7 +67,7 @@ def _on_level(scene: Scene, points: Array, heights: Array) -> Array:
     """Whether each point is on the level of the nearest part of the route."""
     route = scene.route[:: -(-len(scene.route) // _LEVEL_SAMPLES)]
     distances = np.abs(points[:, None] - points_of(route))
-    return on_same_level.py_func(heights - route["z"][distances.argmin(axis=1)], distances.min(axis=1))
+    return _on_same_level(heights - route["z"][distances.argmin(axis=1)], distances.min(axis=1))
 
 
 def underlay(pieces: Pieces) -> Array:

@@ -34,6 +34,9 @@ TRAIL = 100  # steps
 OFF_LOG = 0.5  # m from its log, at which a road user is shown as reacting
 FLASH = 6  # steps for which a ring spreads from an incident
 
+# Uncompiled, the kernel takes arrays.
+_on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
+
 _SIGNALS = {"STOP": theme.RED, "CAUTION": theme.AMBER, "GO": theme.GREEN, "UNKNOWN": theme.ZEBRA}
 _LIGHT_COLOURS = np.array([_SIGNALS[state.name.split("_")[-1]] for state in LightState])
 
@@ -140,7 +143,7 @@ class Painter:
             reacting = (places >= 0) & (np.abs(points_of(frame) - points_of(logged)) > OFF_LOG)
             colours[reacting] = theme.REACTING
         colours[frame["track"] == moment.touched] = theme.RED
-        on_level = on_same_level.py_func(frame["z"] - ego["z"], distances)
+        on_level = _on_same_level(frame["z"] - ego["z"], distances)
         yield road_users(frame, colours, np.where(on_level, 1.0, 0.25))
 
     def _ego(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:

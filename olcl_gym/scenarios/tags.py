@@ -9,6 +9,9 @@ from olcl_gym.scenarios.matching import LoggedPath
 from olcl_gym.scenarios.route import Course
 from olcl_gym.scenarios.scenario import Lights, RoadMap, Tracks
 
+# Uncompiled, the kernel takes arrays.
+_on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
+
 _TURN, _U_TURN = np.radians(45), np.radians(140)
 _TURN_LENGTH = 30.0  # m in which a turn is made; a bend in the road takes longer
 _STATIONARY = 2.0  # m
@@ -60,7 +63,7 @@ def _seen_from_ego(tracks: Tracks) -> tuple[Array, Array, Array]:
     offsets = tracks.position[1:, START_STEP:] - tracks.position[0, START_STEP:]
     present = tracks.valid[1:, START_STEP:] & tracks.valid[0, START_STEP:]
     ahead, aside = in_frame(offsets, unit_vectors(tracks.heading[0, START_STEP:]))
-    return ahead, aside, present & on_same_level.py_func(offsets[..., 2], np.hypot(ahead, aside))
+    return ahead, aside, present & _on_same_level(offsets[..., 2], np.hypot(ahead, aside))
 
 
 def _passes(drive: LoggedPath, places: Array) -> bool:
@@ -70,5 +73,5 @@ def _passes(drive: LoggedPath, places: Array) -> bool:
     offsets = path - places[:, None]
     distances = np.hypot(offsets[..., 0], offsets[..., 1])
     # The continuation keeps the log's last height, so a hill may explain more of a difference there.
-    is_level = on_same_level.py_func(offsets[..., 2], distances + np.pad(onward, (len(drive.points), 0)))
+    is_level = _on_same_level(offsets[..., 2], distances + np.pad(onward, (len(drive.points), 0)))
     return bool(((distances < _ON_PATH) & is_level).any())

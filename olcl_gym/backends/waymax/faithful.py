@@ -45,6 +45,10 @@ from olcl_gym.waymax_state.tables import (
     Z,
 )
 
+# Uncompiled, the engine's kernels take JAX arrays.
+_on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
+_look_ahead = look_ahead.py_func  # type: ignore[attr-defined]
+
 WAYPOINTS = 14  # over one braking distance
 # To notice a disturber, a replayed object tests its own logged box at WATCHES steps, WATCH_STRIDE apart.
 WATCH_STRIDE, WATCHES = 3, 14
@@ -115,9 +119,7 @@ def _drive(kind: str, order: jax.Array, now: jax.Array, slot: jax.Array, log: ja
     leader = now[blocked_at.min(axis=0).argmin()].at[VALID].set(blocked_at.min() < WAYPOINTS)
     # Waymax's boxes have no height, so an ego on another level is left out.
     distances = jnp.hypot(order[X] - path[:, X], order[Y] - path[:, Y])
-    order = order.at[VALID].set(
-        on_same_level.py_func(order[Z] - path[distances.argmin(), Z], distances.min())
-    )
+    order = order.at[VALID].set(_on_same_level(order[Z] - path[distances.argmin(), Z], distances.min()))
 
     # Waymax never drives objects that touch at the log's first step, so the path starts at its second.
     paths = jnp.pad(path[None], ((1, 1), (1, 0), (0, 0)))
@@ -159,7 +161,7 @@ def _target_speed(row: jax.Array, logged: jax.Array, following: jax.Array, place
 def _path_ahead(row: jax.Array, log: jax.Array) -> jax.Array:
     """(WAYPOINTS, COLUMNS) rows along a logged path, from one step ahead to a braking distance ahead."""
     speed = speed_of(row)
-    reach = look_ahead.py_func(STYLE, speed)
+    reach = _look_ahead(STYLE, speed)
     # Closer together nearby, since Waymax takes the gap to be the distance to the first blocked waypoint.
     arcs = row[ARC] + speed * DT + reach * jnp.linspace(0, 1, WAYPOINTS, dtype=row.dtype) ** 1.5
     upper = jnp.clip((log[:, ARC] <= arcs[:, None]).sum(axis=1), 1, len(log) - 1)
@@ -190,7 +192,7 @@ def _touch(first: jax.Array, second: jax.Array, margin: jax.Array | float) -> ja
         along = 2 * jnp.abs(cos * dx + sin * dy) < own[0] + parallel * other[0] + crossed * other[1]
         return along & (2 * jnp.abs(cos * dy - sin * dx) < own[1] + crossed * other[0] + parallel * other[1])
 
-    level = on_same_level.py_func(second[..., Z] - first[..., Z], jnp.sqrt(dx * dx + dy * dy))
+    level = _on_same_level(second[..., Z] - first[..., Z], jnp.sqrt(dx * dx + dy * dy))
     return (
         level
         & overlap_in_frame(cos, sin, size, other_size)
