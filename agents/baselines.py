@@ -13,9 +13,8 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import check_choice
 from olcl_gym.kernels.geometry import clip, speed_of, wrap_angle
 from olcl_gym.kernels.jit import kernel, wide
-from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE
-from olcl_gym.sim.world import RUNNING, World
+from olcl_gym.sim.world import RUNNING, World, scene_of
 
 # By import path, so that only the baselines in use are imported.
 BASELINES = {
@@ -84,7 +83,7 @@ def _follow_route(world: World, plans: Array) -> None:
         env, events = world.envs[index], world.events[index]
         if env.status != RUNNING:
             continue
-        route, ego, plan = scene_at(env.scene).route, world.ego[index, env.step], plans[index]
+        route, ego, plan = scene_of(world, index).route, world.ego[index, env.step], plans[index]
         speed, start, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
         settling = max(SETTLING * speed, SETTLING_DISTANCE)
         for ahead in range(len(plan)):

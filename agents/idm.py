@@ -8,11 +8,11 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.kernels.geometry import clip, rotate_into, speed_of, to_frame, within_reach
 from olcl_gym.kernels.idm import IDM, following_acceleration, idm_acceleration, look_ahead
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import route_point, route_position
 from olcl_gym.sim.leader import gap_on_route
-from olcl_gym.sim.route import route_point, route_position
 from olcl_gym.sim.route_following import route_direction, stop_line
-from olcl_gym.sim.scene import Scene, scene_at
-from olcl_gym.sim.world import RUNNING, World, current_frame
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.world import RUNNING, World, current_frame, scene_of
 
 STYLE = IDM(min_gap=2.0, headway=1.2, acceleration=1.5, braking=3.0)
 HARDEST_BRAKING = 6.0  # m/s²
@@ -38,7 +38,7 @@ def _plan_all(world: World, plans: Array) -> None:
     for index in range(len(plans)):
         env = world.envs[index]
         if env.status == RUNNING:
-            scene = scene_at(env.scene)
+            scene = scene_of(world, index)
             frame = current_frame(world, index, scene)
             _plan(scene, world.events[index], world.ego[index, env.step], frame, env.step, plans[index])
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from olcl_gym.agents.callables import ModelPolicy
 from olcl_gym.agents.declarations import attribute_settings
-from olcl_gym.agents.networks import network_bytes, read_network  # noqa: F401
+from olcl_gym.agents.networks import read_network
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings

@@ -12,8 +12,7 @@ from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import PDM_FILTERS
 from olcl_gym.metrics.official.workspace import HORIZON, NO, Workspace, workspace
 from olcl_gym.sim.route_following import stop_line
-from olcl_gym.sim.scene import scene_at
-from olcl_gym.sim.world import RUNNING, World, current_frame
+from olcl_gym.sim.world import RUNNING, World, current_frame, scene_of
 
 
 class PDMPlanner(Planner):
@@ -31,7 +30,7 @@ def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> No
     for index in range(len(plans)):
         env, events = world.envs[index], world.events[index]
         if env.status == RUNNING:
-            scene, step, arc = scene_at(env.scene), int(env.step), wide(events.arc)
+            scene, step, arc = scene_of(world, index), int(env.step), wide(events.arc)
             history, frame = world.ego[index][: step + 1], current_frame(world, index, scene)
             speed = wide(speed_of(history[step]))
             cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))

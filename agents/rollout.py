@@ -51,7 +51,7 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
         offset = None
         if settings.shifts_start:
             offset = settings.start_offset(np.random.default_rng(episode_seed(scene.scenario.id, seed)))
-        simulator.load(index, scene, offset)
+        simulator.load(index, scene.starting_at(settings.start_step), offset)
     for index in range(len(scenes), simulator.num_envs):
         simulator.unload(index)
     return simulator.reset()

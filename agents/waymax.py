@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from olcl_gym.agents.callables import check_plan_timing
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
 from olcl_gym.waymax_state.installation import configure_jax
@@ -38,12 +39,15 @@ class JaxPolicy(Policy):
         import jax
 
         self.env_settings = env_settings
+        self._simulator: Any = None
         self._params = () if params is None else (jax.device_put(params),)
         self._for_one = jax.jit(function)
         self._call = self._for_batch = jax.jit(jax.vmap(function, (*[None] * len(self._params), 0)))
 
     def attach(self, env: Any) -> Self:
-        self._call = self._for_batch if hasattr(getattr(env, "unwrapped", env), "num_envs") else self._for_one
+        env = getattr(env, "unwrapped", env)
+        self._call = self._for_batch if hasattr(env, "num_envs") else self._for_one
+        self._simulator = getattr(env, "simulator", env)
         return self
 
     def predict(
@@ -53,4 +57,9 @@ class JaxPolicy(Policy):
         episode_start: Array | None = None,
         deterministic: bool = True,
     ) -> tuple[Array, Any]:
-        return np.asarray(self._call(*self._params, observation)), None
+        actions = np.asarray(self._call(*self._params, observation))
+        if self._simulator is not None:
+            check_plan_timing(
+                self, self._simulator, actions if self._call is self._for_batch else actions[None]
+            )
+        return actions, None

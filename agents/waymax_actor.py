@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from olcl_gym.agents.policy import Planner
-from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.conventions import Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.world import RUNNING
@@ -43,7 +43,7 @@ class ActorPolicy(Planner):
         world, actions = simulator.world, {}
         for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
             step = int(world.envs["step"][index])
-            if step == START_STEP:
+            if step == world.envs["start"][index]:
                 self._episodes[index] = self._start(simulator, index)
             elif index not in self._episodes:
                 raise SettingsError("A Waymax actor must drive from an episode's start. Reset the env first.")
@@ -59,7 +59,7 @@ class ActorPolicy(Planner):
         return batch
 
     def _start(self, simulator: Simulator, index: int) -> tuple[Array, Any]:
-        scene = simulator.scenes[index]
+        scene = simulator.scene(index)
         seed = zlib.crc32(f"{self._seed} {scene.scenario.id}".encode())
         slots = slots_of(relevant_tracks(scene.scenario.tracks, SLOTS), scene)
-        return slots, self._actor.start(scene.scenario, simulator.world.ego[index, : START_STEP + 1], seed)
+        return slots, self._actor.start(scene.scenario, simulator.world.ego[index, : scene.start + 1], seed)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import subprocess
 import sys
 import tempfile
@@ -15,11 +14,9 @@ import numpy as np
 import psutil
 
 import olcl_gym
-from benchmarks.harness import Result, real_scenarios, seconds
+from benchmarks.harness import Result, repeated_real_set, seconds
 from olcl_gym.agents.adapters import as_policy
 from olcl_gym.metrics import FAMILIES
-from olcl_gym.scenarios.codec import encode
-from olcl_gym.scenarios.store import write_store
 
 OLCL_EVAL = [sys.executable, "-c", "from olcl_gym.eval.cli import main; main()", "eval"]
 FOUR_FAMILIES = ["--policy", "idm", "--metrics", ",".join(FAMILIES), "--no-report"]
@@ -32,14 +29,6 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     megabytes: float  # the peak of their resident memory, added up
-
-
-def repeated_real_set(path: Path, count: int) -> Path:
-    """Pack the real set again and again, under new ids."""
-    scenes = itertools.cycle([encode(scene) for scene in real_scenarios()])
-    with path.open("wb") as file:
-        write_store(file, ((f"scene-{number}", next(scenes)) for number in range(count)))
-    return path
 
 
 def cost_of(*arguments: Any) -> Cost:

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 import olcl_gym
-from benchmarks.evaluation import FOUR_FAMILIES, OLCL_EVAL, cost_of, repeated_real_set
-from benchmarks.harness import Result
+from benchmarks.evaluation import FOUR_FAMILIES, OLCL_EVAL, cost_of
+from benchmarks.harness import Result, repeated_real_set
 
 WOMD_VALIDATION = 44_000  # scenes
 KILLS = 20

@@ -70,7 +70,7 @@ def _large_store(folder: Path) -> Iterator[Result]:
     payloads = [encode(dataclasses.replace(small, tags=scene.tags)) for scene in real_scenarios()]
     ids = [f"{index:016x}" for index in range(WOMD_VALIDATION)]
     with path.open("wb") as stream:
-        write_store(stream, zip(ids, itertools.cycle(payloads)))
+        write_store(stream, zip(ids, itertools.cycle(payloads), itertools.repeat(b"")))
     for name, work in (
         ("Open", lambda: len(open_scenarios(path))),
         ("Choose a tag in", lambda: open_scenarios(path).filter(tags="left_turn")),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from olcl_gym.conventions import DT, START_STEP, Array
+from olcl_gym.conventions import DT, Array
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats import SceneTable
@@ -92,6 +92,6 @@ def _worst_drives(results: Results, modes: list[str]) -> Iterator[tuple[tuple[st
 
 
 def _video(drive: Drive) -> Value:
-    every = max(-(-(drive.last_step - START_STEP) // VIDEO_FRAMES), 1)
+    every = max(-(-(drive.last_step - drive.start_step) // VIDEO_FRAMES), 1)
     frames = drive_frames([drive], VIDEO_SIZE, caption=drive.scenario.id, every=every)
     return video_value("worst_scene", frames, 1 / (every * DT))

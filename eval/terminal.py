@@ -11,17 +11,18 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
-def table(frame: pd.DataFrame) -> str:
+def table(frame: pd.DataFrame, wrap: bool = True) -> str:
     """Lay a table out as text, with the index as its first column and `frame.columns.name` above that.
 
-    Floats get three decimals, and missing values a dash. Columns that do not fit the terminal continue below.
+    Floats get three decimals, and missing values a dash. With `wrap`, columns that do not fit the
+    terminal continue below.
     """
     cells = pd.DataFrame(
         [[_cell(value) for value in row] for row in frame.astype(object).to_numpy()],
         index=[_cell(label) for label in frame.index],
         columns=pd.Index([_cell(label) for label in frame.columns], name=_cell(frame.columns.name or "")),
     )
-    text = cells.to_string(line_width=shutil.get_terminal_size((120, 0)).columns)
+    text = cells.to_string(line_width=shutil.get_terminal_size((120, 0)).columns if wrap else None)
     # pandas ends a header with a backslash where the columns continue below.
     return "\n".join(line.removesuffix(" \\").rstrip() for line in text.splitlines())
 

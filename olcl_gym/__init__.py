@@ -20,7 +20,7 @@ gymnasium.register("olcl/Bench2Drive-v0", "olcl_gym.envs.bench2drive:Bench2Drive
 
 # Imported on first use, so that an env starts without pandas or SciPy.
 _LAZY = {
-    "evaluate": "olcl_gym.eval.run.evaluate",
+    "evaluate": "olcl_gym.eval.evaluate",
     "load_run": "olcl_gym.eval.results.finished_run",
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",

@@ -13,8 +13,10 @@ Array: TypeAlias = npt.NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array, whose fields kernels read as attributes
 
 DT = 0.1  # s between steps
-START_STEP = 10  # steps 0 to 10 are history; the first action is taken at step 10
+START_STEP = 10  # the log step at which a policy takes over, unless the scenario or the env says otherwise
+HISTORY = 10  # steps that every episode has behind it when it starts
 PLAN_EVERY = 5  # steps between the plans that open loop scores
+REAR_AXLE = 1.461  # m behind the centre of nuPlan's car, which is 5.176 m long
 PAST_GOAL = 200.0  # m that a live route runs on past its goal, for policies that look ahead
 
 OPEN_LOOP, NONREACTIVE, REACTIVE = MODES = ("open_loop", "nonreactive", "reactive")

@@ -1,29 +1,31 @@
-"""Stable-Baselines3's `VecEnv` over the batched simulator."""
+"""Stable-Baselines3's `VecEnv`, as an adapter of the vector env."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.utils import seeding
+from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from olcl_gym.conventions import Array
-from olcl_gym.engine.observations import observation_of
-from olcl_gym.envs.shell import INFO_FLAGS, METADATA, Shell, chosen_scenario
+from olcl_gym.envs.shell import METADATA, check_options
+from olcl_gym.envs.vector import DriveVectorEnv
 from olcl_gym.errors import SettingsError
-from olcl_gym.sim.world import ENDED
+
+_FINAL = ("final_obs", "final_info")
 
 
-class DriveVecEnv(Shell, VecEnv):
+class DriveVecEnv(VecEnv):
     """Gives what `DummyVecEnv` gives over single envs, much faster.
+
+    Attributes and methods of the vector env, such as `settings` and `set_scenario_weights`, are its own too.
 
     Args:
         num_envs: The size of the batch.
         scenarios: As for `gym.make`.
-        measure_every: Report `metrics` for one episode in so many. A whole episode's metrics cost more
-            than driving it, and a sample is enough for a training curve.
+        measure_every: Report `metrics` for one episode in so many. A sample is enough for a training curve.
         arguments: Any other argument of `gym.make("olcl/Drive-v0")`, and `threads`.
     """
 
@@ -32,63 +34,53 @@ class DriveVecEnv(Shell, VecEnv):
     ) -> None:
         if measure_every < 1:
             raise SettingsError(f"measure_every must be at least 1, not {measure_every}.")
-        Shell.__init__(self, num_envs, scenarios, **arguments)
-        self.num_envs, self.measure_every = num_envs, measure_every
-        VecEnv.__init__(self, num_envs, self.simulator.observation.space, self.simulator.action.space)
+        self.batch = DriveVectorEnv(num_envs, AutoresetMode.SAME_STEP, scenarios=scenarios, **arguments)
+        self.batch.measure_every = measure_every
+        super().__init__(num_envs, self.batch.single_observation_space, self.batch.single_action_space)
         self.metadata = dict[str, Any](METADATA)
-        self._rngs = np.random.default_rng().spawn(num_envs)
-        self._scenario_ids = [""] * num_envs
-        self._episodes = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "batch":
+            raise AttributeError(name)
+        return getattr(self.batch, name)
 
     def reset(self) -> VecEnvObs:
         """Start new episodes, with the seeds and options that were set since the last reset."""
-        for index, (seed, options) in enumerate(zip(self._seeds, self._options, strict=True)):
-            if seed is not None:
-                self._rngs[index] = seeding.np_random(seed)[0]
-            self._scenario_ids[index] = self.load_scene(index, self._rngs[index], chosen_scenario(options))
+        given = [check_options(options) for options in self._options]
+        options = {name: [each.get(name) for each in given] for name in ("scenario", "start_step")}
+        observations, info = self.batch.reset(seed=self._seeds, options=options)
         self._reset_seeds()
         self._reset_options()
-        self.needs_reset = False
-        observations = self.simulator.reset()
-        self.reset_infos = self._infos(range(self.num_envs))
+        self.reset_infos = _by_env(info, slice(None))
         return observations
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        if self.needs_reset:
-            raise gym.error.ResetNeeded("Call reset() first.")
-        simulator = self.simulator
-        observations = simulator.step(self._actions)
-        rewards, infos = simulator.world.rewards, self._infos(range(self.num_envs), **_NOT_TRUNCATED)
-        if self.reward is not None:
-            rewards, terms = self.reward(simulator)
-            for info in infos:
-                info["reward_terms"] = {}
-            for name, term in terms.items():
-                for info, value in zip(infos, term.tolist(), strict=True):
-                    info["reward_terms"][name] = value
-        rewards, dones = rewards.astype(np.float32), simulator.world.envs["status"] == ENDED
-        if simulator.ended:
-            observations = self._restart(dones.nonzero()[0].tolist(), observations, infos)
-        if self.render_mode == "human":
-            self.picture(0)
-        return observations, rewards, dones, infos
-
-    def expert_actions(self) -> Array:
-        """The actions that follow the log from where each ego is now."""
-        return self.simulator.expert_actions()
+        observations, rewards, terminated, truncated, info = self.batch.step(self._actions)
+        final_observations, final_info = (info.pop(name, None) for name in _FINAL)
+        dones, infos = terminated | truncated, _by_env(info, slice(None))
+        for each in infos:
+            each["TimeLimit.truncated"] = False
+        if final_info is not None:
+            ended = dones.nonzero()[0]
+            for index, last in zip(ended.tolist(), _by_env(final_info, ended), strict=True):
+                del infos[index]["TimeLimit.truncated"]
+                self.reset_infos[index], infos[index] = infos[index], last
+                last["TimeLimit.truncated"] = not terminated[index]
+                last["terminal_observation"] = final_observations[index]
+        return observations, rewards.astype(np.float32), dones, infos
 
     def get_images(self) -> Sequence[Array | None]:
-        return [self.picture(index) for index in range(self.num_envs)]
+        return [self.batch.picture(index) for index in range(self.num_envs)]
 
     def render(self, mode: str | None = None) -> Array | None:
         """All envs in one picture. A window shows the first env only."""
-        return self.picture(0) if self.render_mode == "human" else VecEnv.render(self, mode)
+        return self.batch.picture(0) if self.render_mode == "human" else super().render(mode)
 
     def close(self) -> None:
-        self.release()
+        self.batch.release()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """An attribute, such as `settings`, which all envs of the batch share."""
@@ -96,56 +88,47 @@ class DriveVecEnv(Shell, VecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Set an attribute for the whole batch."""
-        if len(set(self._get_indices(indices))) < self.num_envs:
-            raise SettingsError(f"The envs of a batch share {attr_name!r}, so set it for all of them.")
-        setattr(self, attr_name, value)
+        self._check_all(attr_name, indices)
+        setattr(self.batch, attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        """Call the single env's `drive`, `expert_action` or `render`."""
+        """Call the single env's `set_scenario_weights`, `get_state`, `drive`, `expert_action` or `render`."""
+        if method_name == "set_scenario_weights":
+            self._check_all("their scenario weights", indices)
+            self.batch.set_scenario_weights(*method_args, **method_kwargs)
+            return [None] * self.num_envs
         methods = {
-            "drive": self.simulator.drive,
-            "expert_action": lambda index: self.expert_actions()[index],
-            "render": self.picture,
+            "get_state": self.batch.state_of,
+            "drive": self.batch.simulator.drive,
+            "expert_action": lambda index: self.batch.expert_actions()[index],
+            "render": self.batch.picture,
         }
         if method_name not in methods:
-            raise AttributeError(f"A batched env has no {method_name!r}. It has: {', '.join(methods)}.")
+            raise AttributeError(
+                f"A batched env has no {method_name!r}. It has: set_scenario_weights, {', '.join(methods)}."
+            )
         return [methods[method_name](index) for index in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
 
-    def _restart(self, ended: list[int], observations: Any, infos: list[dict[str, Any]]) -> Any:
-        """Finish the infos of the episodes that ended, and start the next ones."""
-        terminated, successes = self.simulator.world.terminated.tolist(), self.successes().tolist()
-        for index in ended:
-            info, last = infos[index], observation_of(observations, index)
-            info["terminal_observation"] = last if isinstance(last, dict) else last.copy()
-            info["TimeLimit.truncated"], info["is_success"] = not terminated[index], successes[index]
-            if self.metrics and self._episodes % self.measure_every == 0:
-                info["metrics"] = self.episode_metrics(index)
-            self._episodes += 1
-            self._scenario_ids[index] = self.load_scene(index, self._rngs[index])
-        observations = self.simulator.restart(observations)
-        for index, info in zip(ended, self._infos(ended), strict=True):
-            self.reset_infos[index] = info
-        return observations
-
-    def _infos(self, indices: Sequence[int], **more: Any) -> list[dict[str, Any]]:
-        collision, at_fault, offroad = (
-            self.simulator.world.events[name].astype(float).tolist() for name in INFO_FLAGS
-        )
-        return [
-            {
-                "scenario_id": self._scenario_ids[index],
-                "collision": collision[index],
-                "at_fault_collision": at_fault[index],
-                "offroad": offroad[index],
-                **more,
-            }
-            for index in indices
-        ]
+    def _check_all(self, shared: str, indices: VecEnvIndices) -> None:
+        if len(set(self._get_indices(indices))) < self.num_envs:
+            raise SettingsError(f"The envs of a batch share {shared}, so set it for all of them.")
 
 
-_NOT_TRUNCATED = {"TimeLimit.truncated": False}
+def _by_env(info: dict[str, Any], rows: Array | slice) -> list[dict[str, Any]]:
+    """A vector env's info as one dict for each of these envs, without the values that its masks rule out."""
+    names = [name for name in info if not name.startswith("_")]
+    columns = [
+        _by_env(info[name], rows) if isinstance(info[name], dict) else info[name][rows].tolist()
+        for name in names
+    ]
+    infos = [dict(zip(names, values, strict=False)) for values in zip(*columns, strict=True)]
+    for name in names:
+        if isinstance(info[name], dict):  # only whole groups, such as the metrics, are ever absent
+            for place in (~info["_" + name][rows]).nonzero()[0].tolist():
+                del infos[place][name]
+    return infos

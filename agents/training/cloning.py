@@ -8,8 +8,7 @@ import torch
 from stable_baselines3.common.logger import Logger
 from torch import Tensor, nn
 
-from olcl_gym.agents.modules import network_bytes, read_network
-from olcl_gym.agents.networks import DrivingNetwork
+from olcl_gym.agents.networks import DrivingNetwork, network_bytes, read_network
 from olcl_gym.agents.training.demonstrations import demonstrations
 from olcl_gym.agents.training.settings import Training
 from olcl_gym.files import writing

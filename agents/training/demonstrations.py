@@ -16,7 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from olcl_gym.agents.baselines import LogReplay
 from olcl_gym.agents.rollout import steps
 from olcl_gym.agents.splits import TRAINING, prepared
-from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, START_STEP, Array
+from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, Array
 from olcl_gym.engine.observations import observation_of
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
@@ -71,7 +71,7 @@ def demonstrations(
         perturbed: How many times to shift each scene's start, and keep the expert's first second.
         start_noise: The largest shift: m sideways, rad, and m/s.
         seed: Seeds the shifts.
-        settings: `action`, `observation`, `plan_steps` and `plan_dt`, as for an env.
+        settings: `action`, `observation`, `plan_steps`, `plan_dt` and `start_step`, as for an env.
     """
     source = open_scenarios(scenarios)
     on_log = make_simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
@@ -146,8 +146,9 @@ def _episodes(
     observations.append(step.next_observations)
     space, perturbed = simulator.observation.space, any(simulator.settings.start_noise)
     all_actions, all_rewards = np.stack(actions, axis=1), np.stack(rewards, axis=1)
-    for index, scene in enumerate(scenes):
-        count = simulator.world.envs["step"][index] - START_STEP
+    for index in range(len(scenes)):
+        scene = simulator.scene(index)
+        count = simulator.world.envs["step"][index] - scene.start
         seen = [observation_of(batch, index) for batch in observations[: count + 1]]
         room: Any = create_empty_array(space, len(seen), np.empty)
         stacked = concatenate(space, seen, room)
@@ -160,7 +161,7 @@ def _pairs(episode: _Episode) -> tuple:
     return (
         observation_of(episode.observations, slice(count)),  # type: ignore[arg-type]
         episode.actions,
-        (DT * (episode.scene.log_end - START_STEP - np.arange(count))).astype(np.float32),
+        (DT * (episode.scene.log_end - episode.scene.start - np.arange(count))).astype(np.float32),
         np.full(count, episode.perturbed),
         np.full(count, episode.scene.scenario.id, object),
     )

@@ -112,7 +112,7 @@ class _Supervisor(BaseCallback):
     def _on_step(self) -> bool:
         if self._began and isinstance(self.model, OffPolicyAlgorithm):
             is_refilled = self.num_timesteps - self._began > self.model.learning_starts
-            self.model.gradient_steps = self._gradient_steps if is_refilled else 0  # type: ignore[assignment]
+            self.model.gradient_steps = self._gradient_steps if is_refilled else 0  # type: ignore[assignment, unused-ignore]
         return self._keep_going()
 
 

@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from olcl_gym.errors import SettingsError
+from olcl_gym.eval.cli.scenarios import Ids, Tags
 
 INTERRUPTED = 130
 
@@ -30,6 +31,8 @@ def evaluate(
         bool, Option("--resume", help="Go on with the folder's run, and retry episodes that failed to run.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run that the folder holds.")] = False,
+    tags: Tags = None,
+    ids: Ids = None,
     limit: Annotated[int | None, Option(min=1, help="Use only the first N scenes.")] = None,
     seeds: Annotated[
         int,
@@ -54,6 +57,9 @@ def evaluate(
     stop_on_failure: Annotated[
         bool, Option("--stop-on-failure", help="End an episode at an at-fault collision or off the road.")
     ] = False,
+    start_step: Annotated[
+        int | None, Option(help="The log step at which policies take over. By default, each scene's own.")
+    ] = None,
     start_noise: Annotated[
         tuple[float, float, float], Option(metavar="M RAD M/S", help="Largest random shift of the start.")
     ] = (0.0, 0.0, 0.0),
@@ -89,7 +95,7 @@ def evaluate(
     Exits with 1 if an episode failed to run or a scenario was skipped, and with 2 if there are no results.
     """
     from olcl_gym.agents.adapters import import_object
-    from olcl_gym.eval.run import evaluate as runner
+    from olcl_gym.eval import evaluate as runner
 
     for module in imports or ():
         import_object(module)
@@ -110,6 +116,9 @@ def evaluate(
             stop_on_failure=stop_on_failure,
             start_noise=start_noise,
             deterministic=not stochastic,
+            start_step=start_step,
+            tags=tags or (),
+            ids=ids,
             limit=limit,
             backend_options={name: value for name, value in options.items() if value is not None}
             | dict(map(key_value, backend_option or ())),

@@ -1,11 +1,12 @@
 """`olcl scenarios`: look at scenes, and pack them."""
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from olcl_gym.processes import usable_cores
 
 if TYPE_CHECKING:
     from olcl_gym.scenarios import Scenario
@@ -50,7 +51,7 @@ def list_scenes(
     id_counts: Counter[str] = Counter()
     tag_counts: Counter[str] = Counter()
     rows, unreadable = [], 0
-    for index, row in enumerate(scan(source, _describe, workers or (1 if limit else _cores()))):
+    for index, row in enumerate(scan(source, _describe, workers or (1 if limit else usable_cores()))):
         if isinstance(row, ScenarioError):
             unreadable += 1
             typer.echo(f"unreadable: {row}", err=True)
@@ -87,7 +88,9 @@ def pack(
     from olcl_gym.scenarios import choose, pack_scenarios
 
     source = choose(scenarios, tags, ids)
-    report = pack_scenarios(source, out, workers=workers or _cores(), overwrite=overwrite, progress=True)
+    report = pack_scenarios(
+        source, out, workers=workers or usable_cores(), overwrite=overwrite, progress=True
+    )
     problems = {"unreadable": report.unreadable, "repeated": report.repeated, "renamed": report.renamed}
     for label, messages in problems.items():
         for message in messages:
@@ -98,19 +101,14 @@ def pack(
     raise typer.Exit(1 if report.unreadable else 0)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _table(rows: list[dict]) -> str:
     import pandas as pd
 
     from olcl_gym.eval.terminal import table
 
     frame = pd.DataFrame(rows).set_index("id").rename_axis(columns="id")
-    return table(
-        frame.assign(drive_m=frame["drive_m"].map("{:.1f}".format), tags=frame["tags"].map(" ".join))
-    )
+    cells = frame.assign(drive_m=frame["drive_m"].map("{:.1f}".format), tags=frame["tags"].map(" ".join))
+    return table(cells, wrap=False)
 
 
 def _describe(scenario: "Scenario") -> dict:

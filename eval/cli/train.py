@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from olcl_gym.eval.cli.evaluate import INTERRUPTED, key_value
+from olcl_gym.eval.cli.scenarios import Ids, Tags
 
 _SHOWN = ("failure", "at_fault_collision", "offroad", "progress", "ade")
 
@@ -21,6 +22,8 @@ def train(
         str | None,
         Option(help="Scenes to evaluate on, or how many of the last. By default a tenth, up to 100."),
     ] = None,
+    tags: Tags = None,
+    ids: Ids = None,
     limit: Annotated[int | None, Option(min=1, help="Train on only the first N scenes.")] = None,
     out: Annotated[Path | None, Option(help="The folder. By default, runs/ALGORITHM-SEED.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run that the folder holds.")] = False,
@@ -60,12 +63,14 @@ def train(
     """
     from olcl_gym.agents import training
     from olcl_gym.agents.adapters import import_object
+    from olcl_gym.scenarios import choose
 
     for module in imports or ():
         import_object(module)
+    named = scenarios[0] if scenarios and len(scenarios) == 1 else scenarios or training.Training.scenarios
     settings = training.Training(
         algorithm,
-        scenarios[0] if scenarios and len(scenarios) == 1 else scenarios or training.Training.scenarios,
+        choose(named, tags, ids) if tags or ids else named,
         held_out=int(held_out) if held_out and held_out.isdecimal() else held_out,
         limit=limit,
         steps=None if steps is None else int(steps),

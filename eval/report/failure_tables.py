@@ -19,6 +19,7 @@ def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
     rows: list[list[Cell | str]] = []
     for row in found.loc[list(dict.fromkeys([*clips, *found.index[:MOST_ROWS]]))].itertuples():
         what, step = what_happened(row)
+        start = START_STEP if math.isnan(row.start_step) else row.start_step  # version 1 runs do not say
         rows.append(
             [
                 Cell(str(row.Index + 1), row.Index + 1, video=clips.get(row.Index)),
@@ -26,7 +27,7 @@ def failures(analysis: Analysis, clips: dict[int, int]) -> Table:
                 Cell(row.scenario_id, note=f"seed {row.seed}"),
                 text.MODE_NAMES[row.mode],
                 Cell(what, note="the log fails too" if row.expert_fault else ""),
-                decimal((step - START_STEP) * DT, 1),
+                decimal((step - start) * DT, 1),
                 decimal(row.progress, 2),
                 decimal(row.open_loop_ade, 2),
                 _warning(row),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import PLAN_EVERY, Array
 from olcl_gym.errors import OlclError, ScenarioError
 from olcl_gym.eval.results import series
 from olcl_gym.kernels.geometry import set_heading
@@ -43,7 +43,7 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
     """One episode as bytes. With `scenario`, they hold the scenario too, for a row that has no origin."""
     log, steps = drive.scenario.tracks, len(drive.ego)
     head = {
-        "start_step": START_STEP,
+        "start_step": drive.start_step,
         "track": _EGO_TRACK,
         "last_step": drive.last_step,
         "mode": drive.mode,
@@ -59,7 +59,7 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
         arrays["others_differ"], arrays["others"] = _differences(drive.states, drive.frame_starts, log)
     if drive.planned is not None:
         starts = drive.plan_starts
-        starts = np.arange(START_STEP, drive.last_step, PLAN_EVERY) if starts is None else starts
+        starts = np.arange(drive.start_step, drive.last_step, PLAN_EVERY) if starts is None else starts
         head["plans"] = drive.planned.shape
         arrays |= {
             "plan_starts": starts.astype("<i4"),
@@ -75,12 +75,16 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
 def replay(trace: bytes, scenario: Scenario) -> Drive:
     """The drive that `record` was given, in the scenario that `scenario_of` returns."""
     head, arrays = unpack(trace)
-    if (head["start_step"], head["track"]) != (START_STEP, _EGO_TRACK):
+    if head["track"] != _EGO_TRACK:
         raise OlclError(
-            f"The drive in {scenario.id} takes over track {head['track']} at step {head['start_step']}, "
+            f"The drive in {scenario.id} takes over track {head['track']}, "
             "which this release cannot show. Use the release that wrote the run."
         )
-    scene, log, steps = prepare(scenario, head["live"]), scenario.tracks, head["last_step"] + 1
+    scene, log, steps = (
+        prepare(scenario, head["live"]).starting_at(head["start_step"]),
+        scenario.tracks,
+        head["last_step"] + 1,
+    )
     if "light_states" in arrays:
         scene.light_states[...] = arrays["light_states"]
     ego_tracks = np.full(steps, head["track"])

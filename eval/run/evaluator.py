@@ -24,7 +24,7 @@ from olcl_gym.metrics import Metric, measure
 from olcl_gym.processes import WorkerDied, WorkerTimedOut
 from olcl_gym.scenarios import ScenarioSource
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.prepare import prepare
+from olcl_gym.sim.prepare import read_scene
 from olcl_gym.sim.scene import Scene
 from olcl_gym.watchdog import Watchdog
 
@@ -134,7 +134,7 @@ class Evaluator:
             self._simulators.popitem()[1].close()
 
     def _scene(self, index: int) -> Scene:
-        return prepare(self.source[index])
+        return read_scene(self.source, index).starting_at(self.job.start_step)
 
     def _label(self, rows: list[Row], index: int, scene: Scene) -> None:
         scenario, source = scene.scenario, self.source.locate(index)

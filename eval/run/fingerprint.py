@@ -45,3 +45,8 @@ def is_in_files(spec: Any) -> bool:
 def _import_path(spec: Any) -> str:
     named = spec if hasattr(spec, "__qualname__") else type(spec)
     return f"{getattr(named, '__module__', '')}:{named.__qualname__}"
+
+
+def is_model_file(spec: Any) -> bool:
+    """Whether a policy is given as the path of a saved model, or as a baseline's name."""
+    return isinstance(spec, str | os.PathLike) and not IMPORT_PATH.fullmatch(os.fspath(spec))

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import numbers
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from olcl_gym.errors import SettingsError, check_choice, check_count
 from olcl_gym.eval.results.rows import COLUMNS, Outcome
 from olcl_gym.files import name_of, plain_json
 from olcl_gym.metrics import Metric, select
+from olcl_gym.scenarios import ScenarioSource, choose, open_scenarios
 from olcl_gym.waymax_state.installation import check_installation
 
 if TYPE_CHECKING:
@@ -42,6 +44,9 @@ class Job:
     deterministic: bool
     limit: int | None
     batch_size: int | None
+    start_step: int | None = None
+    tags: tuple[str, ...] = ()
+    ids: Any = None  # a file that lists them, or the ids themselves
     timeout: float | None = None  # s for which one call of a policy may run
     gpus_per_worker: float = 0  # the share of a GPU, or the number of them, that each worker gets
 
@@ -62,6 +67,12 @@ class Job:
         """Whether the built-in engine moves everyone else, with one of its own traffic models."""
         return self.backend == "builtin" and isinstance(self.traffic, str)
 
+    def open_scenarios(self) -> ScenarioSource:
+        """The scenes that the job's scenarios, tags and ids leave."""
+        if self.ids is None or isinstance(self.ids, str | os.PathLike):
+            return choose(self.scenarios, self.tags, self.ids)
+        return open_scenarios(self.scenarios).filter(tags=self.tags or None, ids=self.ids)
+
     def baseline(self, name: str) -> str:
         """Which baseline a policy is, or "" if it is none."""
         spec = self.policies[name]
@@ -78,6 +89,7 @@ class Job:
             traffic=self.traffic,
             horizon=self.horizon,
             start_noise=self.start_noise,
+            start_step=self.start_step,
             terminate_on=FAILURES if self.stop_on_failure else (),
             **{name: value for name, value in of_policy.items() if name in POLICY_SETTINGS},
         )

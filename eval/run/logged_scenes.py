@@ -3,26 +3,25 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from olcl_gym.agents.adapters import IMPORT_PATH, as_policy
+from olcl_gym.agents.adapters import as_policy
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import keeping_random_state
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.results.rows import Outcome
 from olcl_gym.eval.run.evaluator import Evaluator
-from olcl_gym.eval.run.fingerprint import is_ours
+from olcl_gym.eval.run.fingerprint import is_model_file, is_ours
 from olcl_gym.eval.run.job import Job, Work
 from olcl_gym.eval.run.scheduler import Scheduler
 from olcl_gym.eval.run.workers import check_ray, local_processes, ray_processes, recipe
 from olcl_gym.metrics import Metric
 from olcl_gym.metrics.registry import COMPUTED_BY
 from olcl_gym.processes import usable_cores
-from olcl_gym.scenarios import ScenarioSource, open_scenarios
+from olcl_gym.scenarios import ScenarioSource
 from olcl_gym.watchdog import Watchdog
 
 BATCH = 32  # scenes
@@ -39,7 +38,7 @@ class SceneWork(Work):
             raise SettingsError(
                 f"Unknown option for the {job.backend} backend: {', '.join(job.backend_options)}."
             )
-        source = open_scenarios(job.scenarios)
+        source = job.open_scenarios()
         began = time.monotonic()
         self.policies = policies = {name: as_policy(spec) for name, spec in job.policies.items()}
         self._load_seconds = time.monotonic() - began
@@ -93,10 +92,7 @@ class SceneWork(Work):
         is_local = (origin := job.scenarios.origin(0)) is not None and "://" not in origin[0]
         are_our_metrics = all(is_ours(COMPUTED_BY[metric.name]) for metric in self.metrics)
         others = [spec for name, spec in job.policies.items() if not job.baseline(name)]
-        are_files = all(
-            isinstance(spec, str | os.PathLike) and not IMPORT_PATH.fullmatch(os.fspath(spec))
-            for spec in others
-        )
+        are_files = all(map(is_model_file, others))
         torch = sys.modules.get("torch")
         is_on_gpu = torch is not None and torch.cuda.is_initialized()
         # With few batches, a model gains more from torch's threads than from processes.

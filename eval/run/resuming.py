@@ -1,18 +1,16 @@
 """Decide whether the saved rows of a run are those that today's policies, traffic and metrics would give."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 import olcl_gym
-from olcl_gym.agents.adapters import IMPORT_PATH
 from olcl_gym.agents.user_code import changed_modules
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.results import parts
 from olcl_gym.eval.results.folder import RUN_FOLDER, how_to_finish
 from olcl_gym.eval.results.rows import OK, Outcome, Row, episode_of
-from olcl_gym.eval.run.fingerprint import fingerprint, is_in_files, is_ours
+from olcl_gym.eval.run.fingerprint import fingerprint, is_in_files, is_model_file, is_ours
 from olcl_gym.eval.run.job import Job, Work
 from olcl_gym.files import Claim
 from olcl_gym.metrics import METRIC_VERSION
@@ -84,7 +82,7 @@ def check_same_rows(claim: Claim, job: Job, work: Work, finished: dict[int, int]
             f"{claim.folder} cannot be resumed: {in_memory[0]} exists only in memory, so nothing shows that "
             'it began the run. Give it as a saved model or as "module:name", with --overwrite.'
         )
-    if not tasks or not can_repeat or all(_is_model_file(spec) for spec, _ in users.values()):
+    if not tasks or not can_repeat or all(is_model_file(spec) for spec, _ in users.values()):
         return
 
     def compare(task: int, outcome: Outcome) -> None:
@@ -99,10 +97,6 @@ def check_same_rows(claim: Claim, job: Job, work: Work, finished: dict[int, int]
     # A policy that never repeats itself, such as a server that samples, is judged by its files alone.
     if difference and _are_same(rows, _drive(work, tasks[0], claim.folder)):
         claim.refuse([difference])
-
-
-def _is_model_file(spec: Any) -> bool:
-    return isinstance(spec, str | os.PathLike) and not IMPORT_PATH.fullmatch(os.fspath(spec))
 
 
 def _drive(work: Work, task: int, folder: Path) -> list[Row]:

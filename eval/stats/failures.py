@@ -6,7 +6,14 @@ import pandas as pd
 from olcl_gym.conventions import OPEN_LOOP, REFERENCE, Array
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
-_DETAILS = ["at_fault_collision", "offroad", "first_at_fault_step", "first_offroad_step", "progress"]
+_DETAILS = [
+    "at_fault_collision",
+    "offroad",
+    "first_at_fault_step",
+    "first_offroad_step",
+    "start_step",
+    "progress",
+]
 
 
 def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:

@@ -6,9 +6,8 @@ from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.traffic_policy import move_by_policy
 from olcl_gym.errors import check_choice
-from olcl_gym.sim.step import DECIDE, EVERYTHING, JUDGE, MOVE, OBSERVE, START, advance
-from olcl_gym.sim.traffic import advance_traffic
-from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC
+from olcl_gym.sim.step import EVERYTHING, MOVE
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC
 
 TRAFFIC = {"faithful": FAITHFUL_TRAFFIC, "idm": IDM_TRAFFIC}
 
@@ -26,17 +25,7 @@ class BuiltinBackend(Backend):
     def step(self, batch: Batch, vectors: Array) -> int:
         if self.traffic_kind == EXTERNAL_TRAFFIC:
             return super().step(batch, vectors)
-        if self.traffic_kind == LOG_TRAFFIC:
-            return batch.advance(EVERYTHING, vectors)
-        world = batch.world
-
-        def react(first: int, end: int) -> int:
-            # Traffic is a kernel of its own, so that it is compiled only when used.
-            advance(world, first, end, DECIDE | MOVE, vectors)
-            advance_traffic(world, first, end)
-            return advance(world, first, end, JUDGE | START | OBSERVE, vectors)
-
-        return batch.in_threads(react)
+        return batch.advance(EVERYTHING, vectors)
 
     def move(self, batch: Batch) -> None:
         assert callable(self.settings.traffic)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from gymnasium import spaces
 
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, PLAN_EVERY, Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.expert import expert_actions
 from olcl_gym.sim.world import World
@@ -73,7 +73,7 @@ class Trajectory(ActionKind):
         return logged_actions(world, self.settings.plan_length)[0][:, self._stride - 1 :: self._stride]
 
     def planned(self, world: World, index: int) -> Array | None:
-        steps = range(START_STEP, world.envs["step"][index], PLAN_EVERY)
+        steps = range(world.envs["start"][index], world.envs["step"][index], PLAN_EVERY)
         return world.plans[index, : len(steps)].copy()
 
 

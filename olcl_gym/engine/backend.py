@@ -21,6 +21,8 @@ class Backend(ABC):
     with episodes of its own, such as CARLA, overrides `begin` and `judge`.
     """
 
+    restorable = True  # all of an episode's state is in the world, so that it can be saved and restored
+
     def __init__(self, settings: Settings, num_envs: int) -> None:
         self.settings = settings
         self.num_envs = num_envs
@@ -56,7 +58,7 @@ class Backend(ABC):
     def move(self, batch: Batch) -> None:
         """Apply `world.command` in every running env, and write the result with `sim.external`.
 
-        An env that is at step 10 has just started `batch.scenes[index]`. In open loop the ego must
+        An env whose step is its start has just started `batch.scene(index)`. In open loop the ego must
         stay on its log, which `batch.advance(MOVE)` sees to.
         """
 

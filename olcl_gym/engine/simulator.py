@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from olcl_gym.conventions import DT, START_STEP, Array
+from olcl_gym.conventions import DT, Array
 from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.batch import NO_VECTORS, Batch
@@ -12,8 +12,10 @@ from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.observe import SIZE
+from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import OBSERVE, START
-from olcl_gym.sim.world import EMPTY, LOG_TRAFFIC, STARTING
+from olcl_gym.sim.traffic import retrace_traffic
+from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC, RUNNING
 
 
 class Simulator(Batch):
@@ -53,36 +55,18 @@ class Simulator(Batch):
 
     def drive(self, index: int) -> Drive:
         """A copy of one env's episode so far."""
-        world, scene = self.world, self.scenes[index]
-        if not world.records:
-            raise SettingsError("This env keeps no record of its episodes. Make it with record=True.")
-        if world.envs["status"][index] in (EMPTY, STARTING):
+        world, env = self.world, self.world.envs[index]
+        if env["status"] not in (RUNNING, ENDED):
             raise SettingsError("No episode has begun. Call reset() first.")
-        step = int(world.envs["step"][index])
-        states, frame_starts = scene.states, scene.frame_starts
-        if world.traffic_kind != LOG_TRAFFIC:
-            history = frame_starts[: START_STEP + 2]
-            frame_starts = np.append(
-                history, history[-1] + world.frame_ends[index, START_STEP + 1 : step + 1]
-            )
-            states = np.empty(frame_starts[-1], states.dtype)
-            # Copying bytes is many times faster than copying records field by field.
-            np.concatenate(
-                [
-                    scene.states[: history[-1]].view("u1"),
-                    world.traffic[index, : len(states) - history[-1]].view("u1"),
-                ],
-                out=states.view("u1"),
-            )
-        commands = world.commands[index, :step].copy()
-        commands[:START_STEP] = 0
+        scene, step = self.scene(index), int(env["step"])
+        ego, commands = world.ego[index, : step + 1].copy(), world.commands[index, :step].copy()
+        commands[: scene.start] = 0
         planned = self.action.planned(world, index)
         return Drive(
             scene,
             self.settings.mode,
-            world.ego[index, : step + 1].copy(),
-            states,
-            frame_starts,
+            ego,
+            *self._frames(index, scene, ego),
             commands,
             planned,
             round(self.settings.horizon / DT),
@@ -90,6 +74,28 @@ class Simulator(Batch):
             traced=planned is not None and not self.action.follows_plans,
             plan_starts=self.action.plan_starts(),
         )
+
+    def _frames(self, index: int, scene: Scene, ego: Array) -> tuple[Array, Array]:
+        """The other objects' states in one env's episode, and where each frame starts."""
+        world, history = self.world, scene.frame_starts[: scene.start + 2]
+        if world.traffic_kind == LOG_TRAFFIC:
+            return scene.states, scene.frame_starts
+        frame_starts = np.append(history, history[-1] + world.frame_ends[index, scene.start + 1 : len(ego)])
+        is_compiled = world.traffic_kind != EXTERNAL_TRAFFIC
+        is_recorded = world.records and not (is_compiled and world.envs["restored"][index])
+        if not is_recorded and not is_compiled:
+            raise SettingsError("This env keeps no record of its traffic. Make it with record=True.")
+        room = (
+            frame_starts[-1] if is_recorded else history[-1] + (len(ego) - scene.start) * len(scene.state_at)
+        )
+        states = np.empty(room, scene.states.dtype)
+        # Copying bytes is many times faster than copying records field by field.
+        states[: history[-1]].view("u1")[:] = scene.states[: history[-1]].view("u1")
+        if is_recorded:
+            states[history[-1] :].view("u1")[:] = world.traffic[index, : room - history[-1]].view("u1")
+        else:
+            retrace_traffic(scene, world.traffic_kind == IDM_TRAFFIC, ego, states, frame_starts)
+        return states[: frame_starts[-1]], frame_starts
 
     def close(self) -> None:
         """End the threads, and release the backend."""

@@ -20,7 +20,7 @@ _NUMBERS = ["x", "y", "z", "heading", "vx", "vy", "length", "width", "height"]
 class TrafficView:
     """What a traffic policy sees of one env. Its arrays are copies, of dtype `STATE`."""
 
-    env: int  # which env of the batch, for policies that keep state; an episode starts at step 10
+    env: int  # which env of the batch, for policies that keep state; `step` tells when an episode starts
     scenario: Scenario
     step: int
     ego: Record
@@ -39,7 +39,7 @@ def move_by_policy(batch: Batch, policy: TrafficPolicy) -> None:
     """Have a traffic policy write every running env's coming frame."""
     world = batch.world
     for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
-        scene, step = batch.scenes[index], int(world.envs["step"][index])
+        scene, step = batch.scene(index), int(world.envs["step"][index])
         logged = scene.frame(step + 1)
         ego, others = world.ego[index, step].copy(), batch.frame(index).copy()
         frame = policy(TrafficView(index, scene.scenario, step, ego, others, logged.copy()))

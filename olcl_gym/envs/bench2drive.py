@@ -15,6 +15,7 @@ from olcl_gym.errors import SettingsError
 
 # The evaluator decides when a route is over, and the official L2 looks 2 s ahead.
 DEFAULTS = {"terminate_on": (), "horizon": 2.0}
+NO_START_STEP = "A Bench2Drive route or clip is driven from its beginning, so start_step does not apply."
 NO_NONREACTIVE = (
     "CARLA has no nonreactive mode: its traffic and scenarios react to the ego, and have no log to replay. "
     "Use reactive, or give recorded clips as scenarios to the built-in engine."
@@ -40,6 +41,8 @@ class Bench2DriveEnv(DriveEnv):
     def _make_backend(self, settings: Settings, _num_envs: int) -> Bench2DriveBackend:
         if settings.mode == NONREACTIVE:
             raise SettingsError(NO_NONREACTIVE)
+        if settings.start_step is not None:
+            raise SettingsError(NO_START_STEP)
         if any(settings.start_noise) or settings.traffic != Settings.traffic:
             raise SettingsError(
                 "Bench2Drive places the ego and drives the traffic, so start_noise and traffic do not apply."
@@ -59,17 +62,23 @@ class Bench2DriveEnv(DriveEnv):
             self._rebuild(dataclasses.replace(self.settings, mode=mode, **settings), True)
         self._mode_is_chosen = True
 
-    def load_scene(self, index: int, rng: np.random.Generator, scenario_id: str | None = None) -> str:
-        """Start the route or clip with this id, or a random one, and return its id."""
+    def load_scene(
+        self,
+        index: int,
+        rng: np.random.Generator,
+        scenario_id: str | None = None,
+        start_step: int | None = None,
+    ) -> None:
+        """Start the route or clip with this id, or a random one."""
+        if start_step is not None:
+            raise SettingsError(NO_START_STEP)
         ids = self.backend.episode_ids
         chosen = ids[rng.integers(len(ids))] if scenario_id is None else str(scenario_id)
         if chosen not in ids:
             raise SettingsError(
                 f"{chosen!r} is none of this env's {len(ids)} routes or clips, such as {ids[0]!r}."
             )
-        self.needs_reset = True
         self.simulator.load(index, self.backend.begin(index, chosen))
-        return chosen
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Apply one action."""

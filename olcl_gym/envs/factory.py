@@ -35,7 +35,7 @@ def make_simulator(
         num_envs: The size of the batch.
         backend: A backend's name, or a function of the settings and `num_envs` that makes one.
         threads: How many threads share the batch. Results do not depend on it.
-        record: Whether to keep what `Simulator.drive` needs.
+        record: Whether to keep every frame of traffic, which `Simulator.drive` must otherwise work out again.
     """
     if num_envs < 1 or threads < 1:
         raise SettingsError(f"num_envs and threads must be at least 1, not {num_envs} and {threads}.")

@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from olcl_gym.conventions import DT, NONREACTIVE, Array
+from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, Array
+from olcl_gym.engine.drawing import Drawing
 from olcl_gym.engine.scene_pool import ScenePool
-from olcl_gym.engine.settings import Settings
+from olcl_gym.engine.settings import Settings, check_start_step
+from olcl_gym.engine.states import EpisodeState, restore_state, save_state
 from olcl_gym.envs.factory import BackendSpec, make_simulator
+from olcl_gym.envs.interop import pass_text_through_conversions
 from olcl_gym.errors import SettingsError, check_choice
-from olcl_gym.metrics import Metric, measure, select
-from olcl_gym.metrics.rewards import make_reward
+from olcl_gym.metrics import Metric, select
+from olcl_gym.metrics.rewards import Formula, make_reward
+from olcl_gym.metrics.scorer import Scorer, is_compiled
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC
 
 RENDER_MODES = ["rgb_array", "human"]
 METADATA = {"render_modes": RENDER_MODES, "render_fps": round(1 / DT)}
-INFO_FLAGS = ("collision", "at_fault_collision", "offroad")
 
 
 class Shell:
@@ -28,11 +32,12 @@ class Shell:
         scenarios: "builtin", a file, folder, glob or URL, `Scenario` objects, or a list of those.
         backend: What moves the world.
         metrics: Metrics or families, by name, to report in the last step's `info["metrics"]`.
+        step_metrics: Per-step metrics, by name, to report in every step's `info`.
         reward: A preset's name, or weights by metric. By default, route progress with penalties.
         render_mode: "rgb_array" or "human".
-        threads: How many threads share the batch.
-        record: Whether to keep whole episodes. Metrics, rewards and rendering turn this on.
-        cache_mb: Memory for prepared scenes.
+        threads: The most threads that share the batch.
+        record: Whether to keep every frame of traffic. Rendering, and metrics that need it, turn this on.
+        cache_mb: Memory for prepared scenes. Those that a packed store holds ready take none of it.
         settings: The fields of `Settings`.
     """
 
@@ -43,6 +48,7 @@ class Shell:
         *,
         backend: BackendSpec = "builtin",
         metrics: Iterable[str] = (),
+        step_metrics: Iterable[str] = (),
         reward: Any = None,
         render_mode: str | None = None,
         threads: int = 1,
@@ -56,19 +62,18 @@ class Shell:
             )
         if render_mode is not None:
             check_choice("render_mode", render_mode, RENDER_MODES)
+        pass_text_through_conversions()
         self.render_mode = render_mode
-        self.pool = ScenePool(scenarios, cache_mb)
-        self.metrics: list[Metric] = []
-        self.reward: Any = None
-        self.needs_reset = True
+        self.metrics: list[Metric] = select(_names(metrics))
+        self.step_metrics = _names(step_metrics)
+        self.reward = None if reward is None else make_reward(reward)
         self._backend, self._threads, self._viewer = backend, threads, None
         self.simulator = make_simulator(
             Settings(**settings), num_envs, backend, threads, record or bool(render_mode)
         )
-        if metrics:
-            self.add_metrics(metrics)
-        if reward is not None:
-            self.set_reward(reward)
+        # A backend that brings its own episodes draws from no pool.
+        self.pool = None if self.simulator.backend.episode_ids else ScenePool(scenarios, cache_mb)
+        self._attach()
 
     @property
     def settings(self) -> Settings:
@@ -86,30 +91,76 @@ class Shell:
 
     def add_metrics(self, names: Iterable[str]) -> None:
         """Report these metrics or families too, as the metric wrappers do."""
-        self.metrics = list(
-            dict.fromkeys([*self.metrics, *select([names] if isinstance(names, str) else names)])
-        )
-        self._start_recording()
+        self.metrics = list(dict.fromkeys([*self.metrics, *select(_names(names))]))
+        self._score()
 
     def set_reward(self, reward: Any) -> None:
-        """Pay by declared metrics, as `MetricReward` does."""
-        self.reward = make_reward(reward)
-        self._start_recording()
+        """Pay by declared metrics, as `MetricReward` does. The env then needs a reset."""
+        if self.reward is not None:
+            raise SettingsError(
+                "This env already has a reward, from reward= or a MetricReward, and a second one would "
+                "replace it. Give one reward with all the terms."
+            )
+        self.reward, self.needs_reset = make_reward(reward), True
+        self._score()
+
+    def set_scenario_weights(self, weights: Any) -> None:
+        """Draw each scene in proportion to its weight, from each env's next episode on.
+
+        Args:
+            weights: One number for each scene, in the source's order; or a dict by scenario id, in which
+                case other scenes are never drawn; or None for equal chances.
+        """
+        if self.pool is None:
+            raise SettingsError("This backend chooses among its own episodes, so they cannot be weighted.")
+        self.simulator.reweigh(weights)
 
     def episode_metrics(self, index: int) -> dict[str, float | str]:
         """The chosen metrics of one env's episode so far."""
-        return measure(self.simulator.drive(index), self.metrics)
+        return self.scorer.episode_metrics(index)
 
     def successes(self) -> Array:
-        """Whether each env has had no failure, and made 80% of the logged progress."""
+        """Whether each env has made 80% of the logged progress, with no failure and no rule broken."""
         return self.simulator.world.envs["succeeded"]
 
-    def load_scene(self, index: int, rng: np.random.Generator, scenario_id: str | None = None) -> str:
-        """Give one env the scene with this id, or a random one, and return its id."""
-        scene = self.pool.draw(rng) if scenario_id is None else self.pool.find(scenario_id)
-        settings = self.simulator.settings
-        self.simulator.load(index, scene, settings.start_offset(rng) if settings.shifts_start else None)
-        return scene.scenario.id
+    def load_scene(
+        self,
+        index: int,
+        rng: np.random.Generator,
+        scenario_id: str | None = None,
+        start_step: int | None = None,
+    ) -> None:
+        """Give one env the scene with this id, or have it draw one. From now on it draws with `rng`."""
+        simulator, settings = self.simulator, self.simulator.settings
+        assert simulator.drawing is not None
+        simulator.drawing.use_generator(index, rng)
+        if start_step is not None:
+            check_start_step(start_step)
+        if scenario_id is None:
+            simulator.drawing.drawers["start_step"][index] = start_step or settings.start_step or -1
+            simulator.draw(index)
+        else:
+            scene = simulator.drawing.find(scenario_id).starting_at(start_step or settings.start_step)
+            simulator.load(index, scene, settings.start_offset(rng) if settings.shifts_start else None)
+
+    def scenario_id(self, index: int) -> str:
+        """The id of the scene that one env drives."""
+        drawing = self.simulator.drawing
+        if drawing is None or (item := drawing.drawers["item"][index]) < 0:
+            return self.simulator.scene(index).scenario.id
+        return drawing.pool.ids[item]
+
+    def state_of(self, index: int) -> EpisodeState:
+        """One env's episode as it is now."""
+        return save_state(self.simulator, index, self.scorer.saved(index))
+
+    def restore(self, index: int, state: EpisodeState) -> None:
+        """Put such a state into one env."""
+        if not isinstance(state, EpisodeState) or self.simulator.drawing is None:
+            raise SettingsError("set_state takes what get_state returned, in an env that can save its state.")
+        scene = state.scene or self.simulator.drawing.find(state.scenario_id).starting_at(state.start_step)
+        self.scorer.restore(index, state.scoring)
+        restore_state(self.simulator, index, state, scene)
 
     def picture(self, index: int) -> Array | None:
         """Draw one env: an RGB array, or None after showing it in a window."""
@@ -125,20 +176,41 @@ class Shell:
         if self._viewer is not None:
             self._viewer.close()
 
-    def _start_recording(self) -> None:
-        if not self.simulator.world.records:
-            self._rebuild(self.settings, True)
-
     def _rebuild(self, settings: Settings, record: int) -> None:
         simulator = make_simulator(
             settings, self.simulator.num_envs, self._backend, self._threads, bool(record)
         )
         self.simulator.close()
-        self.simulator, self.needs_reset = simulator, True
+        self.simulator = simulator
+        self._attach()
+
+    def _attach(self) -> None:
+        """Connect a new simulator to the pool and the metrics."""
+        if self.pool is not None:
+            self.simulator.drawing = Drawing(self.pool, self.settings, self.simulator.num_envs)
+        self.needs_reset = True
+        self._score()
+
+    def _score(self) -> None:
+        if self._needs_record() and not self.simulator.world.records:
+            self._rebuild(self.settings, True)
+        else:
+            self.scorer = Scorer(self.simulator, self.metrics, self.reward, self.step_metrics)
+
+    def _needs_record(self) -> bool:
+        """Whether episodes will be measured from their `Drive`, or might have to be."""
+        measured = [*self.metrics, *(self.reward.metrics if isinstance(self.reward, Formula) else ())]
+        if self.settings.mode == OPEN_LOOP or not measured:
+            return False
+        return self.simulator.world.traffic_kind == EXTERNAL_TRAFFIC or not all(map(is_compiled, measured))
 
 
-def chosen_scenario(options: dict[str, Any] | None, *others: str) -> Any:
-    """The "scenario" option of a reset. A mistyped option is an error, and not a random scene."""
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def check_options(options: dict[str, Any] | None, *others: str) -> dict[str, Any]:
+    """The options of a reset. A mistyped one is an error, and not a random scene."""
     for name in options or ():
-        check_choice("reset option", name, ("scenario", *others))
-    return (options or {}).get("scenario")
+        check_choice("reset option", name, ("scenario", "start_step", *others))
+    return options or {}

@@ -25,7 +25,7 @@ def norm(x: float, y: float) -> float:
 @inline
 def wrap_angle(angle: float) -> float:
     """The same angle, in [-pi, pi)."""
-    return angle - 2 * math.pi * math.floor(angle / (2 * math.pi) + 0.5)
+    return angle - 2 * math.pi * math.floor(angle * (0.5 / math.pi) + 0.5)
 
 
 @inline
@@ -67,9 +67,15 @@ def set_heading(state: Record, heading: float) -> None:
 
 
 @inline
+def per_squared_length(dx: float, dy: float) -> float:
+    """One over a vector's squared length. Callers that multiply by this share one slow division."""
+    return narrow(1) / (dx * dx + dy * dy)
+
+
+@inline
 def nearest_share(px: float, py: float, dx: float, dy: float) -> tuple[float, float]:
     """The share of the way along (dx, dy) to the point nearest (px, py), and the squared distance to it."""
-    share = min(max((px * dx + py * dy) / (dx * dx + dy * dy), narrow(0)), narrow(1))
+    share = min(max((px * dx + py * dy) * per_squared_length(dx, dy), narrow(0)), narrow(1))
     off_x, off_y = px - share * dx, py - share * dy
     return share, off_x * off_x + off_y * off_y
 

@@ -25,7 +25,7 @@ class IDM(NamedTuple):
 @inline
 def desired_gap(style: IDM, speed: float, leader_speed: float) -> float:
     """The gap that a driver wants to its leader."""
-    closing = speed * (speed - leader_speed) / (2 * math.sqrt(style.acceleration * style.braking))
+    closing = speed * (speed - leader_speed) * (0.5 / math.sqrt(style.acceleration * style.braking))
     return style.min_gap + max(0.0, speed * style.headway + closing)
 
 
@@ -47,7 +47,7 @@ def idm_acceleration(
 @inline
 def look_ahead(style: IDM, speed: float) -> float:
     """How far ahead a driver looks: a whole comfortable braking distance, and a margin."""
-    return 10.0 + speed * style.headway + speed * speed / (2 * style.braking)
+    return 10.0 + speed * style.headway + speed * speed * (0.5 / style.braking)
 
 
 @kernel

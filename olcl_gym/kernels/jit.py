@@ -55,7 +55,7 @@ class _Announcer(event.Listener):
 def _compile(function: Function, forceinline: bool) -> Function:
     # There is no fast math. It lets each copy of a function round in its own way, and which copy runs
     # depends on whether kernels were compiled or loaded. With IEEE arithmetic, all copies agree.
-    compiler = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, forceinline=forceinline)
-    dispatcher: Any = compiler(function)
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(forceinline=forceinline, **options)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)

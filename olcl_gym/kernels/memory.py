@@ -1,4 +1,4 @@
-"""Two hints about memory that kernels can give, and that change no result."""
+"""What kernels need of memory beyond Numba: hints to the cache, raw addresses, and atomic counters."""
 
 from typing import Any
 
@@ -38,3 +38,57 @@ def borrowed(typing_context: Any, array: Any) -> Any:
         return view._getvalue()
 
     return array(array), generate
+
+
+@_intrinsic
+def pointer(typing_context: Any, address: Any) -> Any:
+    """An address as a pointer, for `numba.carray`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@_intrinsic
+def atomic_add(typing_context: Any, array: Any, amount: Any) -> Any:
+    """Add to the first item of an int64 array that threads share, and return what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = context.make_array(array)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", item, args[1], "seq_cst")
+
+    return types.int64(array, types.int64), generate
+
+
+@_intrinsic
+def atomic_read(typing_context: Any, array: Any) -> Any:
+    """That item as it is now. Whatever its writer wrote before it can be read afterwards."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(context.make_array(array)(context, builder, args[0]).data, "acquire", 8)
+
+    return types.int64(array), generate
+
+
+@_intrinsic
+def atomic_write(typing_context: Any, array: Any, value: Any) -> Any:
+    """Set that item, after all that this thread has written so far."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[1], context.make_array(array)(context, builder, args[0]).data, "release", 8)
+
+    return types.none(array, types.int64), generate
+
+
+@_intrinsic
+def next_random(typing_context: Any, function: Any, state: Any) -> Any:
+    """`Generator.random()`, given the addresses of its bit generator's `next_double` and state."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t])
+        return builder.call(
+            builder.inttoptr(args[0], kind.as_pointer()), [builder.inttoptr(args[1], cgutils.voidptr_t)]
+        )
+
+    return types.float64(types.int64, types.int64), generate

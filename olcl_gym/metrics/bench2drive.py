@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from olcl_gym.bench2drive.records import parse_record
-from olcl_gym.conventions import OPEN_LOOP, REACTIVE, START_STEP, Array
+from olcl_gym.conventions import HISTORY, OPEN_LOOP, REACTIVE, Array
 from olcl_gym.metrics.registry import Metric, declare
 
 if TYPE_CHECKING:
@@ -73,10 +73,14 @@ def official_l2(drive: "Drive") -> dict[str, float]:
     logged = np.append(_point(drive.ego, origin), np.full(L2_STEPS[-1], np.nan))
     errors = {step: np.abs(path - logged[step + L2_STEPS]) for step, path in _planned_points(drive, origin)}
     for_vad = [
-        each for step, each in errors.items() if START_STEP + L2_PAST <= step <= drive.last_step - L2_FUTURE
+        each
+        for step, each in errors.items()
+        if drive.start_step + L2_PAST <= step <= drive.last_step - L2_FUTURE
     ]
     for_uniad = list(errors.values())
-    if len(errors) == drive.last_step - START_STEP:  # UniAD also counts the last frame, which has no future
+    if (
+        len(errors) == drive.last_step - drive.start_step
+    ):  # UniAD also counts the last frame, which has no future
         for_uniad.append(np.full(len(L2_STEPS), np.nan))
     return {
         "b2d_l2": np.mean(for_vad) if for_vad else math.nan,
@@ -97,7 +101,7 @@ def _planned_points(drive: "Drive", origin: float) -> Iterator[tuple[int, Array]
             drive.plans.starts, drive.plans.lengths, drive.plans.states, strict=True
         ):
             if length >= L2_STEPS[-1]:
-                yield step, _point(states[START_STEP + L2_STEPS], origin)
+                yield step, _point(states[HISTORY + L2_STEPS], origin)
     for step, plan in drive.extras.get("plans_by_step", {}).items():
         if len(plan) >= L2_STEPS[-1]:
             (x, y, heading), ego = plan[L2_STEPS - 1].T, drive.ego[step]

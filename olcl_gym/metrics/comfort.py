@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.conventions import DT, HISTORY, Array, Record
 from olcl_gym.kernels.geometry import norm, signed_speed, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.metrics.stepwise import Reduce, stepwise
+from olcl_gym.metrics.stepwise import LANE, MOTION, Reduce, stepwise
 
 # nuPlan's bounds, drawn from its expert drives.
 MOST_BRAKING, MOST_ACCELERATION, MOST_LATERAL = 4.05, 2.40, 4.89  # m/s²
@@ -25,16 +25,16 @@ STEERING_SPEED = 2.0  # m/s: at lower speeds, yaw says little about the wheel
 MARKED_ACCELERATION, MARKED_STEERING = 0.5, 0.05  # m/s² and rad/s
 
 # Weights of the samples from a second ago to now.
-_TIMES = DT * np.arange(-START_STEP, 1)
+_TIMES = DT * np.arange(-HISTORY, 1)
 _RATE = np.append(np.zeros(5), np.polyfit(_TIMES[5:], np.eye(6), 1)[0])
 _SECOND_RATE = 2 * np.polyfit(_TIMES, np.eye(len(_TIMES)), 2)[0]
 
-_peak = partial(stepwise, "comfort", reduce=Reduce.MAX, better="lower")
-_mean = partial(stepwise, "comfort", reduce=Reduce.MEAN, better="lower")
+_peak = partial(stepwise, "comfort", reduce=Reduce.MAX, better="lower", needs=MOTION)
+_mean = partial(stepwise, "comfort", reduce=Reduce.MEAN, better="lower", needs=MOTION)
 
 # fmt: off
 COMFORT = (
-    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Our own, stricter test: accelerations, jerk and yaw stay in bounds at every step, lightly smoothed. nuPlan's is `nuplan_cls_comfort`.", kind="flag", headline=True),
+    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Our own, stricter test: accelerations, jerk and yaw stay in bounds at every step, lightly smoothed. nuPlan's is `nuplan_cls_comfort`.", kind="flag", headline=True, needs=MOTION),
     _peak("max_acceleration", unit="m/s²", description="Strongest speeding up."),
     _peak("max_braking", unit="m/s²", description="Hardest braking."),
     _mean("longitudinal_acceleration", unit="m/s²", description="Mean size of the acceleration along the heading."),
@@ -45,7 +45,7 @@ COMFORT = (
     _peak("max_yaw_rate", unit="rad/s", description="Fastest turning."),
     _mean("steering_rate", unit="rad/s", description="Mean size of the front wheels' turning rate, above 2 m/s."),
     _mean("oscillation", unit="1/s", description="Reversals of acceleration (past ±0.5 m/s²) and of steering rate (past ±0.05 rad/s)."),
-    _mean("lane_deviation", unit="m", description="Mean distance from the nearest lane centre."),
+    _mean("lane_deviation", unit="m", description="Mean distance from the nearest lane centre.", needs=LANE),
 )
 # fmt: on
 
@@ -55,9 +55,9 @@ def motion_rates(path: Array, at: int) -> tuple[float, float, float, float]:
     """Acceleration, its rate, yaw rate and yaw acceleration, from the second of `path` up to index `at`."""
     acceleration = jerk = yaw_rate = yaw_acceleration = heading = 0.0
     for sample in range(len(_RATE)):
-        state = path[at - START_STEP + sample]
+        state = path[at - HISTORY + sample]
         if sample:
-            heading += wrap_angle(state.heading - path[at - START_STEP + sample - 1].heading)
+            heading += wrap_angle(state.heading - path[at - HISTORY + sample - 1].heading)
         speed = signed_speed(state)
         acceleration += _RATE[sample] * speed
         jerk += _SECOND_RATE[sample] * speed
@@ -74,13 +74,13 @@ def whole_jerk(speed: float, rates: tuple[float, float, float, float]) -> float:
 
 
 @kernel
-def comfort_signals(memory: Record, path: Array, at: int, lane_distance: float, out: Record) -> None:
+def comfort_signals(memory: Record, path: Array, at: int, out: Record) -> None:
     """Fill this family's signals for the step at index `at` of the ego's path."""
     rates, speed = motion_rates(path, at), signed_speed(path[at])
     acceleration, longitudinal_jerk, yaw_rate, yaw_acceleration = rates
     out.max_acceleration, out.max_braking = max(acceleration, 0.0), max(-acceleration, 0.0)
     out.longitudinal_acceleration, out.lateral_acceleration = abs(acceleration), abs(speed * yaw_rate)
-    out.jerk, out.max_yaw_rate, out.lane_deviation = whole_jerk(speed, rates), abs(yaw_rate), lane_distance
+    out.jerk, out.max_yaw_rate = whole_jerk(speed, rates), abs(yaw_rate)
     out.comfortable = (
         -MOST_BRAKING < acceleration < MOST_ACCELERATION
         and out.lateral_acceleration < MOST_LATERAL

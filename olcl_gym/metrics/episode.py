@@ -1,203 +1,225 @@
-"""Metrics of the four families that need a whole drive, and not one step at a time."""
+"""The four families' values for a whole episode, from its signals.
 
+One kernel computes them, for a `Drive` and for the envs of a batch alike.
+"""
+
+import ctypes
 import math
+from typing import Any
 
+import numba
 import numpy as np
 
-from olcl_gym.conventions import CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
+from olcl_gym.conventions import CLOSED_LOOP, DT, HISTORY, OPEN_LOOP, Array, ObjectKind, Record
+from olcl_gym.kernels.geometry import norm, speed_of
+from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.memory import pointer
+from olcl_gym.kernels.records import record
 from olcl_gym.metrics.progress import LEAST_DISTANCE, STATIONARY
-from olcl_gym.metrics.realism import traffic_error
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.safety import MOVING
-from olcl_gym.metrics.signals import scored_paths
+from olcl_gym.metrics.signals import SIGNAL_NAMES, STEPWISE, reduce_all, scored_paths
+from olcl_gym.metrics.stepwise import TRAFFIC
 from olcl_gym.sim.drive import Drive
+from olcl_gym.sim.scene import Scene
 
 SPEED_BINS = 40  # of 1 m/s; the last takes anything faster
 PSEUDO_COUNT = 0.1  # in every bin, so that an empty one does not make the divergence infinite
 DRIFT_SECONDS = range(1, 9)
 
-
-@declare(
+# fmt: off
+_OF_WHOLE_EPISODES = (
     Metric("collision_with", "safety", "", None, "The id of the object in the first collision.", kind="text"),
     Metric("collision_kind", "safety", "", None, "The kind of object in the first collision.", kind="text"),
-    Metric(
-        "collision_x", "safety", "m", None, "The ego's x at the first collision, in the source's coordinates."
-    ),
-    Metric(
-        "collision_y", "safety", "m", None, "The ego's y at the first collision, in the source's coordinates."
-    ),
+    Metric("collision_x", "safety", "m", None, "The ego's x at the first collision, in the source's coordinates."),
+    Metric("collision_y", "safety", "m", None, "The ego's y at the first collision, in the source's coordinates."),
     Metric("offroad_x", "safety", "m", None, "The ego's x where it first left the road."),
     Metric("offroad_y", "safety", "m", None, "The ego's y where it first left the road."),
+    Metric("start_step", "progress", "step", None, "The log step at which the policy took over."),
+    Metric("termination_reason", "progress", "", None, "The first failure, `at_fault_collision` or `offroad`; or else `log_end`, in CARLA `route_end`, or `cut_short` by a limit or another flag.", CLOSED_LOOP, "text"),
+    Metric("termination_step", "progress", "step", None, "The log step of the first failure, or else the last one.", CLOSED_LOOP),
+    Metric("time_efficiency", "progress", "", "higher", "The time that the log takes to get as far as the ego does, up to its goal, over the ego's time.", CLOSED_LOOP),
+    Metric("speed_kl", "realism", "nats", "lower", "KL divergence of the log's speeds from the ego's, in bins of 1 m/s with 0.1 added to each."),
+    Metric("stop_position_error", "realism", "m", "lower", "Route distance between where the log first comes to a stop and where the ego does, or else ends."),
+    Metric("traffic_ade", "realism", "m", None, "Mean distance of the other vehicles from their logs.", CLOSED_LOOP),
+    *(Metric(f"drift_{seconds}s", "realism", "m", "lower", f"Distance from the log after {seconds} s.") for seconds in DRIFT_SECONDS),
 )
-def _places(drive: Drive) -> dict[str, float | str]:
-    scored, values = drive.shared(scored_paths), dict[str, float | str]()
-    for event in "collision", "offroad":
-        paths, aheads = (scored.signals[event] > 0).nonzero()
-        if not len(paths):
-            continue
-        steps = scored.starts[paths] + 1 + aheads
-        first = steps.argmin()
-        signal, origin = scored.signals[paths[first], aheads[first]], drive.scenario.origin
-        values[f"{event}_x"], values[f"{event}_y"] = (
-            float(origin[0] + signal["x"]),
-            float(origin[1] + signal["y"]),
-        )
-        if event == "collision":
-            track, ids, frame = int(signal["other"]), drive.scenario.tracks.ids, drive.frame(steps[first])
-            values["collision_with"] = ids[track] if track < len(ids) else str(track)
-            values["collision_kind"] = ObjectKind(frame["kind"][frame["track"] == track][0]).name.lower()
-    return values
+# fmt: on
+EPISODE_METRICS = {
+    each.name: each for each in (*(entry.metric for entry in STEPWISE.values()), *_OF_WHOLE_EPISODES)
+}
+# One episode's values. Texts are numbers here: a track, a kind or a reason. `texts_of` spells them out.
+VALUES = record(**dict.fromkeys([*EPISODE_METRICS, "id_address", "id_length"], "f8"))
+PLACES = {name: place for place, name in enumerate(VALUES.names or ())}
+
+_REASONS = np.array(["at_fault_collision", "offroad", "route_end", "log_end", "cut_short", ""], object)
+_AT_FAULT, _OFFROAD, _ROUTE_END, _LOG_END, _CUT_SHORT = range(5)
+_KINDS = np.array([*("", *(kind.name.lower() for kind in ObjectKind)), ""], object)
+_COLUMNS = np.array([SIGNAL_NAMES.index(entry.signal) for entry in STEPWISE.values()])
+_REDUCTIONS = np.array([entry.reduce for entry in STEPWISE.values()])
+_SIGNAL_COUNT, _VALUE_COUNT, _DRIFTS = len(SIGNAL_NAMES), len(PLACES), len(DRIFT_SECONDS)
+_FIRST_DRIFT, _STEPS_PER_SECOND = PLACES["drift_1s"], round(1 / DT)
 
 
-@declare(
-    Metric(
-        "termination_reason",
-        "progress",
-        "",
-        None,
-        "The first failure, `at_fault_collision` or `offroad`; or else `log_end`, in CARLA `route_end`.",
-        CLOSED_LOOP,
-        "text",
-    ),
-    Metric(
-        "termination_step",
-        "progress",
-        "step",
-        None,
-        "The log step of the first failure, or else the last one.",
-        CLOSED_LOOP,
-    ),
-    Metric(
-        "time_efficiency",
-        "progress",
-        "",
-        "higher",
-        "The time that the log takes to get as far as the ego does, up to its goal, over the ego's time.",
-        CLOSED_LOOP,
-    ),
-)
-def _ending(drive: Drive) -> dict[str, float | str]:
-    signals = drive.shared(scored_paths).signals[0]
-    if not len(signals):
-        return {}
-    failures = signals["failure"].nonzero()[0]
-    end = int(failures[0]) if len(failures) else len(signals) - 1
-    failure = "at_fault_collision" if signals["at_fault_collision"][end] else "offroad"
-    logged = drive.scene.log_arcs[START_STEP : drive.scene.log_end + 1]
+def groups_needed(name: str) -> int:
+    """The groups of signals that one of `EPISODE_METRICS` is computed from."""
+    return STEPWISE[name].needs if name in STEPWISE else TRAFFIC if name == "traffic_ade" else 0
+
+
+@declare(*EPISODE_METRICS.values())
+def episode_values(drive: Drive) -> dict[str, Any]:
+    """The values of all four families for a drive."""
+    scored, values = drive.shared(scored_paths), np.empty(1, VALUES)
+    measure_paths(drive.scene, scored.paths, scored.starts, scored.signals, drive.last_step, values)
+    found = dict(zip(EPISODE_METRICS, values.item(), strict=False))
+    if drive.mode == OPEN_LOOP and scored.signals.shape[1] < drive.horizon:
+        # Errors grow with time, so those of a short plan would flatter it.
+        found["ade"] = found["fde"] = math.nan
+    return found | {name: texts[0] for name, texts in texts_of(values).items()}
+
+
+def texts_of(values: Array) -> dict[str, Any]:
+    """The text metrics of an array of `VALUES`, whose scenes must still be in memory."""
+    tracks, ids = values["collision_with"], np.full(len(values), "", object)
+    hit = (tracks >= 0).nonzero()[0]
+    places = zip(
+        tracks[hit].tolist(),
+        values["id_address"][hit].tolist(),
+        values["id_length"][hit].tolist(),
+        strict=True,
+    )
+    ids[hit] = [
+        ctypes.string_at(int(address), int(length)).decode(errors="replace") if address else str(int(track))
+        for track, address, length in places
+    ]
     return {
-        "termination_reason": failure if len(failures) else "route_end" if drive.live else "log_end",
-        "termination_step": float(START_STEP + 1 + end),
-        "time_efficiency": _time_efficiency(signals["arc"], end, logged),
+        "collision_with": ids,
+        "collision_kind": _KINDS[values["collision_kind"].astype(np.intp)],
+        "termination_reason": _REASONS[values["termination_reason"].astype(np.intp)],
     }
 
 
-def _time_efficiency(arcs: Array, end: int, logged: Array) -> float:
-    """`arcs` run from step 11, and count up to index `end`. `logged` runs from step 10."""
+@kernel
+def measure_paths(
+    scene: Scene, paths: Array, starts: Array, signals: Array, last_step: int, out: Array
+) -> None:
+    """Fill `out`, (1,) `VALUES`, for paths and their signals as `Scored` describes them."""
+    numbers, values = numba.carray(pointer(out.ctypes.data), _VALUE_COUNT, np.float64), out[0]
+    numbers[:] = math.nan
+    table = numba.carray(pointer(signals.ctypes.data), (*signals.shape, _SIGNAL_COUNT), np.float32)
+    reduce_all(table, starts, _COLUMNS, _REDUCTIONS, numbers)
+    if values.progress > 1 or values.progress < 0:  # by rounding in the sum
+        values.progress = values.progress > 1
+    _first_places(scene, starts, signals, values)
+    values.start_step, values.termination_reason = scene.start, -1
+    if signals.size:
+        _ending(scene, signals[0], values)
+        _compare_speeds(scene, starts, signals, values)
+    for second in range(_DRIFTS):
+        total, count = 0.0, 0
+        for path in range(len(paths)):
+            distance = distance_from_log(
+                scene, paths[path], starts[path], (second + 1) * _STEPS_PER_SECOND, last_step
+            )
+            total, count = (total, count) if math.isnan(distance) else (total + distance, count + 1)
+        numbers[_FIRST_DRIFT + second] = total / count if count else math.nan
+
+
+@inline
+def distance_from_log(scene: Scene, path: Array, start: int, ahead: int, last_step: int) -> float:
+    """A path's distance from the log this many steps after its start. NaN past the end of either."""
+    if start + ahead > min(scene.log_end, last_step) or HISTORY + ahead >= len(path):
+        return math.nan
+    state, logged = path[HISTORY + ahead], scene.log[start + ahead]
+    return norm(state.x - logged.x, state.y - logged.y)
+
+
+@inline
+def _first_places(scene: Scene, starts: Array, signals: Array, values: Record) -> None:
+    """Where the ego first collided, and with what, and where it first left the road."""
+    values.collision_with = values.collision_kind = -1
+    for path in range(len(signals) - 1, -1, -1):
+        for ahead in range(signals.shape[1]):
+            signal, step = signals[path, ahead], starts[path] + 1 + ahead
+            if step == values.first_collision_step and signal.collision > 0:
+                values.collision_x, values.collision_y = (
+                    scene.origin[0] + signal.x,
+                    scene.origin[1] + signal.y,
+                )
+                values.collision_with, values.collision_kind = signal.other, signal.other_kind
+            if step == values.first_offroad_step and signal.offroad > 0:
+                values.offroad_x, values.offroad_y = scene.origin[0] + signal.x, scene.origin[1] + signal.y
+    track, values.id_address = int(values.collision_with), 0.0
+    if 0 <= track < len(scene.state_at):  # a live simulator may bring in further tracks
+        values.id_address = scene.id_text.ctypes.data + scene.id_starts[track]
+        values.id_length = scene.id_starts[track + 1] - scene.id_starts[track]
+
+
+@inline
+def _ending(scene: Scene, signals: Array, values: Record) -> None:
+    """How a closed-loop drive ended, how long it took, and what became of its traffic."""
+    end, error, vehicles = len(signals) - 1, 0.0, 0.0
+    is_whole = scene.start + len(signals) >= scene.last_step
+    values.termination_reason = _ROUTE_END if scene.live else _LOG_END if is_whole else _CUT_SHORT
+    for ahead in range(len(signals) - 1, -1, -1):
+        signal = signals[ahead]
+        error, vehicles = error + signal.traffic_error, vehicles + signal.traffic_count
+        if signal.failure > 0:
+            end, values.termination_reason = ahead, _AT_FAULT if signal.at_fault_collision > 0 else _OFFROAD
+    values.termination_step = scene.start + 1 + end
+    values.time_efficiency = _time_efficiency(signals, end, scene.log_arcs[scene.start : scene.log_end + 1])
+    values.traffic_ade = error / vehicles if vehicles else math.nan
+
+
+@inline
+def _time_efficiency(signals: Array, end: int, logged: Array) -> float:
+    """`signals` count up to index `end`. `logged` are the log's arcs, from the start itself."""
     # Near enough is there, or a last few centimetres of creeping would decide the time.
     goal = logged[-1] - LEAST_DISTANCE
     if goal <= logged[0]:
         return math.nan
-    reached = min(arcs[: end + 1].max(), goal)
-    steps = (arcs >= goal).argmax() + 1 if reached == goal else len(arcs)
-    return float((logged >= reached).argmax() / steps)
+    reached, steps = -math.inf, len(signals)
+    for ahead in range(end + 1):
+        reached = min(max(reached, signals[ahead].arc), goal)
+        if reached == goal:
+            steps = ahead + 1
+            break
+    logged_steps = 0
+    while logged_steps < len(logged) - 1 and logged[logged_steps] < reached:
+        logged_steps += 1
+    return logged_steps / steps
 
 
-@declare(
-    Metric(
-        "speed_kl",
-        "realism",
-        "nats",
-        "lower",
-        "KL divergence of the log's speeds from the ego's, in bins of 1 m/s with 0.1 added to each.",
-    ),
-    Metric(
-        "stop_position_error",
-        "realism",
-        "m",
-        "lower",
-        "Route distance between where the log first comes to a stop and where the ego does, or else ends.",
-    ),
-)
-def _speeds(drive: Drive) -> dict[str, float]:
-    scored, scene = drive.shared(scored_paths), drive.scene
-    signals = scored.signals[:, : max(scene.log_end - START_STEP, 0)]
-    if not signals.size:
-        return {}
-    steps = scored.starts[:, None] + np.arange(1, signals.shape[1] + 1)
-    speeds, logged = signals["mean_speed"], np.hypot(scene.log["vx"], scene.log["vy"])[steps]
-    human, policy = _speed_shares(logged), _speed_shares(speeds)
-    values = {"speed_kl": float(human @ np.log(human / policy))}
-
-    logged_stops = _stopped(logged)
-    paths = np.flatnonzero(logged_stops.any(axis=1))
-    if len(paths):
-        stops = _stopped(speeds[paths])
-        stops[:, -1] = True
-        logged_arcs = scene.log_arcs[steps[paths, logged_stops[paths].argmax(axis=1)]]
-        values["stop_position_error"] = float(
-            np.abs(signals["arc"][paths, stops.argmax(axis=1)] - logged_arcs).mean()
-        )
-    return values
+@inline
+def _compare_speeds(scene: Scene, starts: Array, signals: Array, values: Record) -> None:
+    """The divergence between the paths' speeds and the log's, and the distance between their first stops."""
+    steps = min(signals.shape[1], scene.log_end - starts[-1])
+    if steps <= 0:
+        return
+    counts, error, stops = np.full((2, SPEED_BINS), PSEUDO_COUNT), 0.0, 0
+    for path in range(len(signals)):
+        logged_stop = own_stop = -1
+        logged_top = own_top = 0.0
+        for ahead in range(steps):
+            logged, own = speed_of(scene.log[starts[path] + 1 + ahead]), signals[path, ahead].mean_speed
+            counts[0, _speed_bin(logged)] += 1
+            counts[1, _speed_bin(own)] += 1
+            logged_top, own_top = max(logged_top, logged), max(own_top, own)
+            logged_stop = (
+                ahead if logged_stop < 0 and logged < STATIONARY and logged_top > MOVING else logged_stop
+            )
+            own_stop = ahead if own_stop < 0 and own < STATIONARY and own_top > MOVING else own_stop
+        if logged_stop >= 0:
+            arc = signals[path, own_stop if own_stop >= 0 else steps - 1].arc
+            error, stops = error + abs(arc - scene.log_arcs[starts[path] + 1 + logged_stop]), stops + 1
+    values.stop_position_error = error / stops if stops else math.nan
+    values.speed_kl, total = 0.0, len(signals) * steps + PSEUDO_COUNT * SPEED_BINS
+    for place in range(SPEED_BINS):
+        if counts[0, place] != counts[1, place]:
+            values.speed_kl += counts[0, place] / total * math.log(counts[0, place] / counts[1, place])
 
 
-def _speed_shares(speeds: Array) -> Array:
+@inline
+def _speed_bin(speed: float) -> int:
     # Bins are centred on whole speeds, so that rounding does not split a steady 10 m/s between two.
-    counts = np.bincount(
-        np.minimum(speeds.ravel() + 0.5, SPEED_BINS - 1).astype(np.intp), minlength=SPEED_BINS
-    )
-    return (counts + PSEUDO_COUNT) / (speeds.size + PSEUDO_COUNT * SPEED_BINS)
-
-
-def _stopped(speeds: Array) -> Array:
-    """Which steps, (P, H), stand still after having moved."""
-    return (speeds < STATIONARY) & (np.maximum.accumulate(speeds, axis=1) > MOVING)
-
-
-@declare(
-    Metric(
-        "traffic_ade",
-        "realism",
-        "m",
-        None,
-        "Mean distance of the other vehicles from their logs.",
-        CLOSED_LOOP,
-    )
-)
-def _traffic(drive: Drive) -> dict[str, float]:
-    return {
-        "traffic_ade": traffic_error(
-            drive.scene, drive.states, drive.frame_starts, START_STEP + 1, drive.last_step
-        )
-    }
-
-
-@declare(
-    *(
-        Metric(f"drift_{seconds}s", "realism", "m", "lower", f"Distance from the log after {seconds} s.")
-        for seconds in DRIFT_SECONDS
-    )
-)
-def _drift(drive: Drive) -> dict[str, float]:
-    errors = distances_from_log(drive, np.array(DRIFT_SECONDS) * round(1 / DT))
-    return {
-        f"drift_{seconds}s": error for seconds, error in zip(DRIFT_SECONDS, mean_known(errors), strict=True)
-    }
-
-
-def distances_from_log(drive: Drive, aheads: Array) -> Array:
-    """For each scored path, its distance from the log this many steps on. NaN past the end of either."""
-    scored, scene = drive.shared(scored_paths), drive.scene
-    steps, columns = scored.starts[:, None] + aheads, START_STEP + aheads
-    known = (steps <= min(scene.log_end, drive.last_step)) & (columns < scored.paths.shape[1])
-    x, y = (
-        scored.paths[axis].take(columns, axis=1, mode="clip") - scene.log[axis].take(steps, mode="clip")
-        for axis in "xy"
-    )
-    return np.where(known, np.hypot(x, y), np.nan)
-
-
-def mean_known(values: Array) -> list[float]:
-    """The mean of each column's values that are not NaN, or NaN."""
-    known = ~np.isnan(values)
-    totals, counts = np.where(known, values, 0.0).sum(axis=0).tolist(), known.sum(axis=0).tolist()
-    return [total / count if count else math.nan for total, count in zip(totals, counts, strict=True)]
+    return int(speed + 0.5) if speed < SPEED_BINS - 1 else SPEED_BINS - 1

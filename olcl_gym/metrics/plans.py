@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import DT, OPEN_LOOP, START_STEP, Array, ObjectKind, Record
+from olcl_gym.conventions import DT, HISTORY, OPEN_LOOP, Array, ObjectKind, Record
+from olcl_gym.kernels.averages import mean_known
 from olcl_gym.kernels.geometry import boxes_overlap, speed_of
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.metrics.episode import distances_from_log, mean_known
+from olcl_gym.metrics.episode import distance_from_log
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
@@ -53,12 +54,14 @@ _BY_HORIZON = {
 )
 def _plan_errors(drive: Drive) -> dict[str, float]:
     scored = drive.shared(scored_paths)
-    errors = distances_from_log(drive, np.append(WAYPOINTS, drive.horizon))
+    errors = _distances_from_log(
+        drive.scene, scored.paths, scored.starts, np.append(WAYPOINTS, drive.horizon), drive.last_step
+    )
     unknown = np.where(np.isnan(errors), np.nan, 0.0)  # where the plan or the log falls short
     hits = np.zeros((2, len(errors), len(WAYPOINTS)))
     _waypoint_collisions(drive.scene, scored.paths, scored.starts, hits)
     columns = [errors[:, :-1], *(hits + unknown[:, :-1]), (errors[:, -1:] > MISS) + unknown[:, -1:]]
-    *means, miss_rate = mean_known(np.hstack(columns))
+    *means, miss_rate = mean_known(np.hstack(columns), axis=0).tolist()
     l2, vehicles, road_users = np.reshape(means, (3, -1)).tolist()
 
     values = {
@@ -74,11 +77,23 @@ def _plan_errors(drive: Drive) -> dict[str, float]:
 
 
 @kernel
+def _distances_from_log(scene: Scene, paths: Array, starts: Array, aheads: Array, last_step: int) -> Array:
+    """(P, A) each plan's distance from the log, this many steps on."""
+    distances = np.empty((len(paths), len(aheads)))
+    for plan in range(len(paths)):
+        for place in range(len(aheads)):
+            distances[plan, place] = distance_from_log(
+                scene, paths[plan], starts[plan], aheads[place], last_step
+            )
+    return distances
+
+
+@kernel
 def _waypoint_collisions(scene: Scene, paths: Array, starts: Array, hits: Array) -> None:
     """Fill `hits`, (2, P, waypoints): with vehicles and cyclists, and with pedestrians too."""
     for plan in range(len(paths)):
         for place in range(len(WAYPOINTS)):
-            step, column = starts[plan] + WAYPOINTS[place], START_STEP + WAYPOINTS[place]
+            step, column = starts[plan] + WAYPOINTS[place], HISTORY + WAYPOINTS[place]
             if step <= scene.log_end and column < paths.shape[1]:
                 frame = logged_frame(scene, step)
                 for kinds in range(2):
@@ -107,7 +122,7 @@ def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
     )
 )
 def _action_error(drive: Drive) -> dict[str, float]:
-    if drive.traced or drive.last_step == START_STEP:
+    if drive.traced or drive.last_step == drive.start_step:
         return {}
     plan = np.empty((0 if drive.planned is None else EXPERT_STEPS, 3), np.float32)
     return {"action_error": _mean_command_error(drive.scene, drive.commands, plan)}
@@ -117,10 +132,10 @@ def _action_error(drive: Drive) -> dict[str, float]:
 def _mean_command_error(scene: Scene, commands: Array, plan: Array) -> float:
     """With room for a `plan`, the commands are a tracker's, and so are the expert's."""
     total = 0.0
-    for step in range(START_STEP, len(commands)):
+    for step in range(scene.start, len(commands)):
         expert = logged_command(scene, step)
         if len(plan):
             logged_plan(scene, scene.log[step], step, plan)
             expert = track_plan(plan, wide(speed_of(scene.log[step])))
         total += command_distance(commands[step], expert)
-    return total / (len(commands) - START_STEP)
+    return total / (len(commands) - scene.start)

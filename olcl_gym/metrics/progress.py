@@ -5,11 +5,10 @@ from functools import partial
 
 from olcl_gym.conventions import DT, Record
 from olcl_gym.kernels.geometry import clip, norm, speed_of
-from olcl_gym.kernels.jit import kernel
-from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.roads import HALF_LANE
-from olcl_gym.sim.route import route_position
-from olcl_gym.sim.scene import Scene
+from olcl_gym.kernels.jit import inline
+from olcl_gym.kernels.routes import HALF_LANE, route_position
+from olcl_gym.metrics.stepwise import LANE, Reduce, stepwise
+from olcl_gym.sim.scene import Scene, speed_limit_of
 
 LEAST_DISTANCE = 0.5  # m: a log that moves less has no distance to take a share of
 STATIONARY = 0.1  # m/s
@@ -24,20 +23,19 @@ PROGRESS = (
     _number("distance", Reduce.SUM, "m", None, "Length of the path driven."),
     _number("goal_distance", Reduce.LAST, "m", "lower", "Distance at the end from the place on the route where the log ends."),
     _number("mean_speed", Reduce.MEAN, "m/s", None, "Mean speed."),
-    _number("speed_limit_compliance", Reduce.MEAN, "", "higher", "Share of steps at most 0.5 m/s over the lane's limit, where one is known."),
+    _number("speed_limit_compliance", Reduce.MEAN, "", "higher", "Share of steps at most 0.5 m/s over the lane's limit, where one is known.", needs=LANE),
     _number("time_stationary", Reduce.SUM, "s", None, "Time under 0.1 m/s."),
 )
 # fmt: on
 
 
-@kernel
+@inline
 def progress_signals(
     scene: Scene,
     events: Record,
     memory: Record,
     before: Record,
     ego: Record,
-    lane: tuple[int, float],
     out: Record,
 ) -> None:
     """Fill this family's signals for one step. `progress` is the share gained in that step."""
@@ -47,7 +45,7 @@ def progress_signals(
     out.progress = share - memory.progress if needed >= LEAST_DISTANCE else math.nan
     memory.progress, memory.failed = share, memory.failed or events.failure
 
-    speed, (segment, lane_distance) = speed_of(ego), lane
+    speed = speed_of(ego)
     goal_x, goal_y = route_position(scene.route, memory.goal_arc, 0.0)
     out.distance, out.goal_distance = (
         norm(ego.x - before.x, ego.y - before.y),
@@ -55,5 +53,10 @@ def progress_signals(
     )
     out.mean_speed, out.time_stationary = speed, DT * (speed < STATIONARY)
     out.off_route, out.arc, out.x, out.y = events.off_route, events.reached, ego.x, ego.y
-    limit = scene.speed_limits[scene.segments[segment].feature] if lane_distance < 2 * HALF_LANE else math.nan
-    out.speed_limit_compliance = math.nan if math.isnan(limit) else speed <= limit + SPEEDING_MARGIN
+
+
+@inline
+def speed_limit_signal(scene: Scene, ego: Record, lane: tuple[int, float], out: Record) -> None:
+    """Fill `speed_limit_compliance`. `lane` is the ego's, from `lane_of`."""
+    limit = speed_limit_of(scene, lane[0]) if lane[1] < 2 * HALF_LANE else math.nan
+    out.speed_limit_compliance = math.nan if math.isnan(limit) else speed_of(ego) <= limit + SPEEDING_MARGIN

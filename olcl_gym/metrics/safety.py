@@ -12,11 +12,12 @@ from olcl_gym.kernels.geometry import (
     to_frame,
     within_reach,
 )
-from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.metrics.stepwise import Reduce, stepwise
-from olcl_gym.sim.leader import gap_on_route
+from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.routes import route_point
+from olcl_gym.metrics.stepwise import LANE, NEAR_MISSES, NEIGHBOURS, Reduce, stepwise
+from olcl_gym.sim.contacts import may_meet
+from olcl_gym.sim.leader import SIDEWAYS_REACH, gap_on_route
 from olcl_gym.sim.roads import drives_against, meet_on_level
-from olcl_gym.sim.route import route_point
 from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
 
@@ -42,70 +43,77 @@ SAFETY = (
     _step("first_at_fault_step", description="The first log step with an at-fault collision.", signal="at_fault_collision"),
     _flag("offroad", description="A corner of the ego is beyond a road edge. Missing on a map without edges.", headline=True),
     _step("first_offroad_step", description="The first log step off the road.", signal="offroad"),
-    _number("min_ttc", Reduce.MIN, "s", "higher", "Least time to collision between boxes at constant velocity, capped at 10 s."),
-    _flag("near_miss", description="Time to collision under 1.5 s, collisions included."),
-    _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m."),
-    _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m."),
-    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing a pedestrian or cyclist within 5 m."),
+    _number("min_ttc", Reduce.MIN, "s", "higher", "Least time to collision between boxes at constant velocity, capped at 10 s.", needs=NEIGHBOURS),
+    _flag("near_miss", description="Time to collision under 1.5 s, collisions included.", needs=NEAR_MISSES),
+    _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m.", needs=NEIGHBOURS),
+    _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m.", needs=NEIGHBOURS),
+    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing a pedestrian or cyclist within 5 m.", needs=NEIGHBOURS),
     _flag("red_light", description="The ego's centre crosses its lane's line on red, unless it turns towards the kerb or the log crosses then too. Missing if it meets no light."),
     _flag("stop_sign", description="The ego passes its lane's stop sign without slowing to 0.5 m/s. Missing if it meets no sign."),
-    _flag("wrong_way", description="The ego drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes."),
+    _flag("wrong_way", description="The ego drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes.", needs=LANE),
     _flag("wrong_lane", description="The ego is in an oncoming lane where neither its route nor the log goes. Missing on a map without lanes."),
 )
 # fmt: on
 
 
-@kernel
-def safety_signals(
-    scene: Scene,
-    events: Record,
-    memory: Record,
-    ego: Record,
-    frame: Array,
-    lane: tuple[int, float],
-    out: Record,
-) -> None:
-    """Fill this family's signals for one step. `lane` is the ego's, from `lane_of`."""
+@inline
+def note_stops(scene: Scene, memory: Record) -> None:
+    """Remember whether the route has a light and a sign ahead of the drive's start."""
+    memory.has_light = memory.has_sign = False
+    for index in range(len(scene.stops)):
+        stop = scene.stops[index]
+        memory.has_light |= stop.light >= 0 and stop.arc > memory.start_arc
+        memory.has_sign |= stop.light < 0 and stop.arc + STOP_AFTER > memory.start_arc
+
+
+@inline
+def event_signals(scene: Scene, events: Record, memory: Record, out: Record) -> None:
+    """Fill the signals that the step's events hold already."""
     out.failure, out.collision, out.at_fault_collision = (
         events.failure,
         events.collision,
         events.at_fault_collision,
     )
     out.offroad = math.nan if math.isnan(events.offroad_depth) else events.offroad
-    out.other = events.other
-    out.red_light = out.stop_sign = out.wrong_way = math.nan
-    for index in range(len(scene.stops)):
-        stop = scene.stops[index]
-        if stop.light >= 0 and stop.arc > memory.start_arc:
-            out.red_light = events.red_light
-        elif stop.light < 0 and stop.arc + STOP_AFTER > memory.start_arc:
-            out.stop_sign = events.stop_sign
-
+    out.other, out.other_kind = events.other, events.other_kind if events.collision else 0
     # On another lane than the route's, the ego may meet a light or a sign that the route has not.
-    out.red_light = 1.0 if events.red_light else out.red_light
-    out.stop_sign = 1.0 if events.stop_sign else out.stop_sign
+    out.red_light = events.red_light if memory.has_light or events.red_light else math.nan
+    out.stop_sign = events.stop_sign if memory.has_sign or events.stop_sign else math.nan
+    out.wrong_lane = events.wrong_lane if scene.lanes_end > scene.edges_end else math.nan
 
-    speed = wide(speed_of(ego))
-    out.wrong_lane = events.wrong_lane if lane[0] >= 0 else math.nan
-    if lane[0] >= 0:
-        against = drives_against(scene, lane, ego) and not _cuts_corner(scene, events)
-        memory.wrong_way += against * speed * DT
-        out.wrong_way = against and memory.wrong_way > WRONG_WAY
 
-    ttc, gap, clearance = LONGEST_TTC, math.inf, math.inf
+@inline
+def wrong_way_signal(
+    scene: Scene, events: Record, memory: Record, ego: Record, lane: tuple[int, float], out: Record
+) -> None:
+    """Fill `wrong_way`. `lane` is the ego's, from `lane_of`."""
+    against = drives_against(scene, lane, ego) and not _cuts_corner(scene, events)
+    memory.wrong_way += against * speed_of(ego) * DT
+    out.wrong_way = (against and memory.wrong_way > WRONG_WAY) if lane[0] >= 0 else math.nan
+
+
+@kernel
+def least_time_to_collision(scene: Scene, ego: Record, frame: Array, longest: float) -> float:
+    """The least time to collision with any object, up to `longest`."""
+    least = longest
     for index in range(len(frame)):
+        if may_meet(ego, frame[index], narrow(least), narrow(0.01)):
+            time = time_to_collision(ego, frame[index])
+            least = time if time < least and meet_on_level(scene, ego, frame[index], time) else least
+    return least
+
+
+@kernel
+def neighbour_signals(scene: Scene, events: Record, ego: Record, frame: Array, out: Record) -> None:
+    """Fill the gaps to a leader, and to pedestrians and cyclists."""
+    speed, gap, clearance = wide(speed_of(ego)), math.inf, math.inf
+    for index in range(len(frame) if speed > MOVING else 0):
         other = frame[index]
-        if within_reach(ego, other, ttc * (abs(other.vx - ego.vx) + abs(other.vy - ego.vy))):
-            time = time_to_collision(ego, other)
-            ttc = time if time < ttc and meet_on_level(scene, ego, other, time) else ttc
-        if speed > MOVING:
-            clearance = min(clearance, _passing_gap(ego, other))
-            if _may_lead(ego, other):
-                gap = min(
-                    gap,
-                    gap_on_route(scene.route, ego, speed, wide(events.arc), wide(events.offset), other)[0],
-                )
-    out.min_ttc, out.near_miss = ttc, ttc < NEAR_MISS
+        clearance = min(clearance, _passing_gap(ego, other))
+        if _may_lead(ego, other) and within_reach(ego, other, min(gap, LEADER_RANGE) + SIDEWAYS_REACH):
+            gap = min(
+                gap, gap_on_route(scene.route, ego, speed, wide(events.arc), wide(events.offset), other)[0]
+            )
     out.min_time_gap = max(gap, 0.0) / speed if gap < LEADER_RANGE else math.nan
     out.passing_distance = clearance if clearance < PASSING_RANGE else math.nan
     out.passing_speed = speed if clearance < PASSING_RANGE else math.nan

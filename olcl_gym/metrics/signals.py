@@ -1,33 +1,51 @@
-"""Compute every signal, for a drive, for its plans, or for the latest step of a batch, and reduce them."""
+"""Compute the signals of one step, or of all steps of a drive or its plans, and reduce them."""
 
 import dataclasses
 import math
 
 import numpy as np
 
-from olcl_gym.conventions import OPEN_LOOP, START_STEP, Array, Record
+from olcl_gym.conventions import HISTORY, OPEN_LOOP, Array, Record
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.kernels.records import record
 from olcl_gym.metrics.comfort import COMFORT, comfort_signals
-from olcl_gym.metrics.progress import PROGRESS, progress_signals
-from olcl_gym.metrics.realism import REALISM, realism_signals
-from olcl_gym.metrics.registry import declare
-from olcl_gym.metrics.safety import SAFETY, safety_signals
-from olcl_gym.metrics.stepwise import MEMORY, Reduce
+from olcl_gym.metrics.progress import PROGRESS, progress_signals, speed_limit_signal
+from olcl_gym.metrics.realism import REALISM, logged_jerk, realism_signals, traffic_signals
+from olcl_gym.metrics.safety import (
+    LONGEST_TTC,
+    NEAR_MISS,
+    SAFETY,
+    event_signals,
+    least_time_to_collision,
+    neighbour_signals,
+    note_stops,
+    wrong_way_signal,
+)
+from olcl_gym.metrics.stepwise import (
+    EVERY_GROUP,
+    FROM_LOG,
+    HUMAN_JERK,
+    LANE,
+    MEMORY,
+    MOTION,
+    NEAR_MISSES,
+    NEIGHBOURS,
+    TRAFFIC,
+    Reduce,
+)
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.events import update_events
 from olcl_gym.sim.roads import lane_of
-from olcl_gym.sim.scene import Scene, scene_at
+from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import EVENTS
-from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
 
 STEPWISE = {entry.metric.name: entry for entry in (*SAFETY, *COMFORT, *PROGRESS, *REALISM)}
 
-# Beside the metrics' signals: the track in contact, and the ego's place on the route and in the scene.
-_NAMES = [*dict.fromkeys(entry.signal for entry in STEPWISE.values()), "other", "arc", "x", "y"]
-SIGNALS = record(**dict.fromkeys(_NAMES, "f4"))
-_COLUMNS = np.array([_NAMES.index(entry.signal) for entry in STEPWISE.values()])
-_REDUCTIONS = np.array([entry.reduce for entry in STEPWISE.values()])
+# Beside the metrics' own signals: the track in contact and its kind, how far the ego has come along the
+# route, where it is, and how far the traffic is from its log.
+_FURTHER = "other", "other_kind", "arc", "x", "y", "traffic_error", "traffic_count"
+SIGNAL_NAMES = [*dict.fromkeys(entry.signal for entry in STEPWISE.values()), *_FURTHER]
+SIGNALS = record(**dict.fromkeys(SIGNAL_NAMES, "f4"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +59,14 @@ class Scored:
 
 def scored_paths(drive: Drive) -> Scored:
     """Compute a drive's signals. Use it as `drive.shared(scored_paths)`."""
+    start = drive.start_step
     if drive.mode == OPEN_LOOP:
         plans = drive.plans
         count = np.count_nonzero(plans.starts + drive.horizon <= min(drive.last_step, drive.scene.log_end))
         starts, paths = plans.starts[:count], plans.states[:count]
         steps = int(plans.lengths[:count].min(initial=drive.horizon))
     else:
-        starts, paths, steps = np.array([START_STEP]), drive.ego[None], drive.last_step - START_STEP
+        starts, paths, steps = np.array([start]), drive.ego[None, start - HISTORY :], drive.last_step - start
     signals = np.empty((len(starts), steps), SIGNALS)
     scratch = np.empty(1, EVENTS), np.empty(1, MEMORY)
     _path_signals(
@@ -63,38 +82,49 @@ def scored_paths(drive: Drive) -> Scored:
     return Scored(starts, paths, signals)
 
 
-@declare(*(entry.metric for entry in STEPWISE.values()))
-def _reduced(drive: Drive) -> dict[str, float]:
-    scored = drive.shared(scored_paths)
-    table = scored.signals.view(np.float32).reshape(*scored.signals.shape, len(_NAMES))
-    results = np.empty(len(STEPWISE))
-    reduce_all(table, scored.starts, _COLUMNS, _REDUCTIONS, results)
-    values = dict(zip(STEPWISE, results.tolist(), strict=True))
-    if drive.mode == OPEN_LOOP and table.shape[1] < drive.horizon:
-        # Errors grow with time, so those of a short plan would flatter it.
-        values["ade"] = values["fde"] = math.nan
-    if values["progress"] > 1 or values["progress"] < 0:  # by rounding in the sum
-        values["progress"] = float(values["progress"] > 1)
-    return values
-
-
 @inline
-def _begin(scene: Scene, memory: Record, start: int, end: int) -> None:
+def begin_signals(scene: Scene, memory: Record, start: int, end: int) -> None:
+    """Clear `memory` for a path whose goal is where the log is at step `end`."""
     memory.start_arc, memory.goal_arc = scene.log_arcs[start], scene.log_arcs[end]
     memory.progress = memory.wrong_way = 0.0
-    memory.failed, memory.pedal, memory.steering = False, 0, 0
+    memory.failed, memory.pedal, memory.steering, memory.steps = False, 0, 0, 0
+    note_stops(scene, memory)
 
 
 @kernel
-def _step_signals(
-    scene: Scene, events: Record, memory: Record, path: Array, at: int, frame: Array, step: int, out: Record
+def step_signals(
+    scene: Scene,
+    events: Record,
+    memory: Record,
+    path: Array,
+    frame: Array,
+    step: int,
+    groups: int,
+    out: Record,
 ) -> None:
-    before, ego = path[at - 1], path[at]
-    lane = lane_of(scene, ego)
-    safety_signals(scene, events, memory, ego, frame, lane, out)
-    comfort_signals(memory, path, at, lane[1], out)
-    progress_signals(scene, events, memory, before, ego, lane, out)
-    realism_signals(scene, before, ego, step, out)
+    """Fill the signals of the step that `path` ends at: those of these `groups`, and all that are in none."""
+    before, ego = path[len(path) - 2], path[len(path) - 1]
+    event_signals(scene, events, memory, out)
+    progress_signals(scene, events, memory, before, ego, out)
+    if groups & LANE:
+        lane = lane_of(scene, ego)
+        out.lane_deviation = lane[1]
+        wrong_way_signal(scene, events, memory, ego, lane, out)
+        speed_limit_signal(scene, ego, lane, out)
+    if groups & (NEAR_MISSES | NEIGHBOURS):
+        ttc = least_time_to_collision(scene, ego, frame, LONGEST_TTC if groups & NEIGHBOURS else NEAR_MISS)
+        out.min_ttc, out.near_miss = ttc, ttc < NEAR_MISS
+    if groups & NEIGHBOURS:
+        neighbour_signals(scene, events, ego, frame, out)
+    if groups & MOTION:
+        comfort_signals(memory, path, len(path) - 1, out)
+    if groups & FROM_LOG:
+        realism_signals(scene, before, ego, step, out)
+    if groups & HUMAN_JERK:
+        out.jerk_vs_human = out.jerk - logged_jerk(scene, step)
+    out.traffic_error = out.traffic_count = 0.0
+    if groups & TRAFFIC:
+        traffic_signals(scene, frame, step, out)
 
 
 @kernel
@@ -109,34 +139,18 @@ def _path_signals(
     out: Array,
 ) -> None:
     events, memory, steps = scratch[0][0], scratch[1][0], out.shape[1]
+    groups = EVERY_GROUP & ~TRAFFIC if plans else EVERY_GROUP
     for index in range(len(starts)):
         path, start = paths[index], starts[index]
-        _begin(scene, memory, start, start + steps if plans else scene.last_step)
+        begin_signals(scene, memory, start, start + steps if plans else scene.last_step)
         for ahead in range(steps + 1):
-            step, at = start + ahead, START_STEP + ahead
+            step, at = start + ahead, HISTORY + ahead
             frame = states[frame_starts[step] : frame_starts[step + 1]]
             update_events(scene, events, path[at - 1], path[at], frame, step, ahead == 0)
             if ahead:
-                _step_signals(scene, events, memory, path, at, frame, step, out[index, ahead - 1])
-
-
-@kernel
-def latest_signals(world: World, memories: Array, out: Array) -> None:
-    """The signals of the step that each closed-loop env just took. Call it once after every step.
-
-    `memories`, (B,) MEMORY, is kept between calls. Rows of `out`, (B,) SIGNALS, are left alone for
-    envs that only started.
-    """
-    for index in range(len(world.envs)):
-        env = world.envs[index]
-        if (env.status == RUNNING or env.status == ENDED) and env.step > START_STEP:
-            scene, step = scene_at(env.scene), env.step
-            if step == START_STEP + 1:
-                _begin(scene, memories[index], START_STEP, scene.last_step)
-            frame = current_frame(world, index, scene)
-            _step_signals(
-                scene, world.events[index], memories[index], world.ego[index], step, frame, step, out[index]
-            )
+                step_signals(
+                    scene, events, memory, path[: at + 1], frame, step, groups, out[index, ahead - 1]
+                )
 
 
 @kernel

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 from olcl_gym.kernels.records import record
 from olcl_gym.metrics.registry import Metric
 
+# The groups of signals that cost time, as bits. A batch computes only those that something asks for.
+LANE, NEAR_MISSES, NEIGHBOURS, MOTION, FROM_LOG, HUMAN_JERK, TRAFFIC = (1 << bit for bit in range(7))
+EVERY_GROUP = 2 * TRAFFIC - 1
+
 
 class Reduce(IntEnum):
     """How steps become one value. Steps whose signal is NaN are left out.
@@ -27,6 +31,7 @@ class Stepwise(NamedTuple):
     metric: Metric
     signal: str
     reduce: Reduce
+    needs: int  # the groups that must be computed for it
 
 
 def stepwise(
@@ -37,10 +42,11 @@ def stepwise(
     better: Any,
     description: str,
     signal: str = "",
+    needs: int = 0,
     **more: Any,
 ) -> Stepwise:
     """Describe a metric that reduces a signal, by default the one of the same name."""
-    return Stepwise(Metric(name, family, unit, better, description, **more), signal or name, reduce)
+    return Stepwise(Metric(name, family, unit, better, description, **more), signal or name, reduce, needs)
 
 
 # What signals carry from one step to the next.
@@ -49,7 +55,10 @@ MEMORY = record(
     goal_arc="f4",  # where the log is at the drive's end
     progress="f4",  # share of the way between them
     wrong_way="f4",  # m driven against a lane
+    steps="i4",  # how many steps since the start have been scored, without a gap
     failed="?",
+    has_light="?",  # the route has a light ahead of the start
+    has_sign="?",
     pedal="i1",  # the sign of the latest marked acceleration
     steering="i1",  # the sign of the latest marked steering rate
 )

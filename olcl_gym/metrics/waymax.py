@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from olcl_gym.conventions import CLOSED_LOOP, START_STEP
+from olcl_gym.conventions import CLOSED_LOOP
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.sim.drive import Drive
 from olcl_gym.waymax_state.installation import load_waymax
@@ -29,7 +29,7 @@ def waymax_metrics(drive: Drive) -> dict[str, float]:
     from olcl_gym.waymax_state.measures import step_values
 
     values = {}
-    for name, steps in step_values(drive).items() if drive.last_step > START_STEP else ():
+    for name, steps in step_values(drive).items() if drive.last_step > drive.start_step else ():
         value = steps.max() if name in ("overlap", "offroad") else steps.mean()
         values[f"waymax_{name}"] = float(steps[-1] if name == "sdc_progression" else value)
     return values

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import DT, OPEN_LOOP, START_STEP, Array, ObjectKind, Record
+from olcl_gym.conventions import DT, HISTORY, OPEN_LOOP, Array, ObjectKind, Record
 from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.render.shapes import directions_of, points_of
 from olcl_gym.sim.drive import Drive
@@ -43,7 +43,7 @@ def moment_of(drive: Drive, step: int) -> Moment:
 
 
 def _closed_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
-    signals = drive.shared(scored_paths).signals[0, : max(step - START_STEP, 0)]
+    signals = drive.shared(scored_paths).signals[0, : max(step - drive.start_step, 0)]
     progress = signals["progress"].sum()
     logged = step <= drive.scene.log_end and not drive.live
     readings |= {
@@ -80,16 +80,14 @@ def _plan_at(drive: Drive, step: int) -> tuple[int, Array]:
         made = min(made, max(int(np.count_nonzero(plans.lengths >= drive.horizon)), 1))
     if not made:
         return -1, drive.ego[:0]
-    return made - 1, plans.states[made - 1, START_STEP:][: min(plans.lengths[made - 1], drive.horizon) + 1]
+    return made - 1, plans.states[made - 1, HISTORY:][: min(plans.lengths[made - 1], drive.horizon) + 1]
 
 
 def _incidents(drive: Drive) -> list[list[Incident]]:
     """For each scored path, its incidents in order of time."""
     scored = drive.shared(scored_paths)
     return [
-        sorted(
-            _path_incidents(drive, int(start), path[START_STEP + 1 :], signals), key=lambda each: each.step
-        )
+        sorted(_path_incidents(drive, int(start), path[HISTORY + 1 :], signals), key=lambda each: each.step)
         for start, path, signals in zip(scored.starts, scored.paths, scored.signals, strict=True)
     ]
 
@@ -120,7 +118,7 @@ def _path_incidents(drive: Drive, start: int, path: Array, signals: Array) -> li
         elif failure:
             place = _worst_corner(drive, ego)
         subject = "Plan" if drive.mode == OPEN_LOOP else "Ego"
-        text = f"{subject} {text} at {(step - START_STEP) * DT:.1f} s"
+        text = f"{subject} {text} at {(step - drive.start_step) * DT:.1f} s"
         incidents.append(Incident(step, complex(place), text, failure))
     return incidents
 

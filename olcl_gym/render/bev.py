@@ -9,6 +9,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.render.bev_layers import SHAPE, draw_batch
+from olcl_gym.sim.stages import Stage, stage_table
 
 
 class BevObservation(ObservationKind):
@@ -21,5 +22,5 @@ class BevObservation(ObservationKind):
 
     def observe(self, batch: Batch, vectors: Array) -> Any:
         images = np.zeros((batch.num_envs, *SHAPE), np.uint8)
-        batch.in_threads(lambda first, end: draw_batch(batch.world, first, end, images))
+        batch.run(stage_table([Stage(draw_batch)]), images)
         return images

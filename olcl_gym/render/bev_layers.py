@@ -3,17 +3,19 @@
 A pixel is a metre. Edges are anti-aliased, so that positions show to a fraction of that.
 """
 
+import numba
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.geometry import norm, on_same_level, rotate_into, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.memory import pointer
+from olcl_gym.kernels.routes import is_green, is_red, is_yellow, route_point
 from olcl_gym.render.raster import Box, beyond_sides, columns_of, rows_of
 from olcl_gym.sim.roads import ground_near, underside
-from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
 from olcl_gym.sim.rules import STOP_BEFORE
-from olcl_gym.sim.scene import Scene, scene_at
-from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame
+from olcl_gym.sim.scene import Scene, segment_at
+from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame, scene_of
 
 ROAD, ROUTE, OBJECTS, MOTION, CHANNELS = range(5)
 SIDE = 64  # px
@@ -33,25 +35,24 @@ ROUTE_BEHIND, ROUTE_AHEAD, ROUTE_STRIDE = 18, 90, 3  # m
 
 
 @kernel
-def draw_batch(world: World, first: int, end: int, images: Array) -> int:
-    """Draw envs `first` to `end` on blank (B, *SHAPE) images, and return how many had begun."""
-    drawn = 0
+def draw_batch(world: World, unused: int, first: int, end: int) -> int:
+    """The stage that draws envs `first` to `end` on the world's output: blank (B, *SHAPE) images."""
+    images = numba.carray(pointer(world.output[0]), (len(world.envs), *SHAPE), np.uint8)
     for index in range(first, end):
         env = world.envs[index]
         if env.status == RUNNING or env.status == ENDED:
-            scene, ego, image = scene_at(env.scene), world.ego[index, env.step], images[index]
+            scene, ego, image = scene_of(world, index), world.ego[index, env.step], images[index]
             _draw_road(scene, ego, image[ROAD])
             _draw_route(scene, world.events[index], ego, env.step, image[ROUTE])
             _draw_objects(current_frame(world, index, scene), ego, image[OBJECTS], image[MOTION])
-            drawn += 1
-    return drawn
+    return 0
 
 
 @inline
 def _draw_road(scene: Scene, ego: Record, layer: Array) -> None:
     ground = ground_near(scene, wide(ego.x), wide(ego.y), underside(ego))
-    for index in range(len(scene.segments)):
-        segment = scene.segments[index]
+    for index in range(len(scene.segment_features)):
+        segment = segment_at(scene, index)
         start, end = _pixel(ego, segment.x0, segment.y0), _pixel(ego, segment.x1, segment.y1)
         if _in_view(start, end) and _on_level(segment.z0 - ground, start):
             is_lane = scene.edges_end <= index < scene.lanes_end

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from olcl_gym.conventions import CAR_LANES, EDGES, START_STEP, Array
+from olcl_gym.conventions import CAR_LANES, EDGES, Array
 from olcl_gym.conventions import FeatureKind as Kind
 from olcl_gym.kernels.geometry import on_same_level
 from olcl_gym.render import theme
@@ -143,7 +143,7 @@ def _stop_signs(scene: Scene) -> list[Array]:
     road_map = scene.scenario.road_map
     x, y, _ = road_map.points[road_map.starts[:-1][road_map.kinds == Kind.STOP_SIGN]].T
     stops = scene.route.take(scene.stops["arc"][scene.stops["light"] < 0].astype(int), mode="clip")
-    signs, up = x + 1j * y, complex(directions_of(scene.log[START_STEP]))
+    signs, up = x + 1j * y, complex(directions_of(scene.log[scene.start]))
     return [
         boxes(points_of(stops), directions_of(stops), 0.45, LANE_WIDTH, theme.WHITE_PAINT),
         *_octagons(signs, up, 2.0, theme.TEXT),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, REACTIVE, START_STEP, Array
+from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE, Array
 from olcl_gym.render import theme
 from olcl_gym.render.annotations import Moment
 from olcl_gym.render.raster import paint, stamp
@@ -23,7 +23,12 @@ _PIXELS = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
 def draw_overlay(
-    image: Array, mode: str, step: int, moment: Moment, caption: str, tags: list[tuple[float, float, str]]
+    image: Array,
+    mode: str,
+    seconds: float,
+    moment: Moment,
+    caption: str,
+    tags: list[tuple[float, float, str]],
 ) -> None:
     """Write the mode, time and caption along the top, and the readings and any incident along the bottom.
 
@@ -37,7 +42,7 @@ def draw_overlay(
         stamp(image, _text(name, small), round(column + 0.3 * small), round(row - 0.65 * small), theme.TEXT)
     image[:header] = image[size - footer :] = _panel_row(size)
 
-    clock = _text(f"{(step - START_STEP) * DT:.1f} s", large)
+    clock = _text(f"{seconds:.1f} s", large)
     stamp(image, _text(MODE_TITLES[mode], large), margin, round(0.3 * large), theme.TEXT)
     stamp(image, clock, size - margin - clock.shape[1], round(0.3 * large), theme.FAINT_TEXT)
     if caption:

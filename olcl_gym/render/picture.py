@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from olcl_gym.conventions import OPEN_LOOP, REACTIVE, START_STEP, Array, LightState
+from olcl_gym.conventions import DT, HISTORY, OPEN_LOOP, REACTIVE, Array, LightState
 from olcl_gym.errors import SettingsError
 from olcl_gym.kernels.geometry import on_same_level
 from olcl_gym.render import theme
@@ -53,7 +53,7 @@ class Painter:
     """
 
     def __init__(self, scene: Scene, size: int = SIZE, span: float | None = None) -> None:
-        start = scene.log[START_STEP]
+        start = scene.log[scene.start]
         span = min(48 + 1.2 * math.hypot(start["vx"], start["vy"]), 90) if span is None else span
         if size != int(size) or not SMALLEST <= size <= LARGEST:
             raise SettingsError(
@@ -81,7 +81,12 @@ class Painter:
         ]
         paint(image, np.concatenate(shapes), self._backdrop.view(left, top))
         draw_overlay(
-            image, drive.mode, step, moment, caption, self._tags(drive, step, moment, complex(left, top))
+            image,
+            drive.mode,
+            (step - drive.start_step) * DT,
+            moment,
+            caption,
+            self._tags(drive, step, moment, complex(left, top)),
         )
         return image
 
@@ -92,7 +97,7 @@ class Painter:
 
     def _corner(self, drive: Drive, step: int) -> tuple[int, int]:
         # The mean heading of the last second, or the view would shake with the steering.
-        ahead = directions_of(drive.ego[max(step - START_STEP, 0) : step + 1]).mean()
+        ahead = directions_of(drive.ego[max(step - HISTORY, 0) : step + 1]).mean()
         centre = complex(self._backdrop.pixels(points_of(drive.ego[step]) + LOOK_AHEAD * self.span * ahead))
         return round(centre.real) - self.size // 2, round(centre.imag) - self.size // 2
 
@@ -125,9 +130,11 @@ class Painter:
         """The log's path, the ego's trail and the plan."""
         scene, stroke = drive.scene, self._stroke
         yield discs(
-            points_of(scene.log[START_STEP : scene.log_end + 1 : 2]), 1.3 * stroke, theme.GHOST, alpha=0.7
+            points_of(scene.log[scene.start : scene.log_end + 1 : 2]), 1.3 * stroke, theme.GHOST, alpha=0.7
         )
-        yield line(points_of(drive.ego[max(step - TRAIL, START_STEP) : step + 1]), 1.2 * stroke, theme.EGO)
+        yield line(
+            points_of(drive.ego[max(step - TRAIL, drive.start_step) : step + 1]), 1.2 * stroke, theme.EGO
+        )
         if len(moment.plan):
             plan = points_of(moment.plan)
             yield line(plan, 1.6 * stroke, theme.PLAN)

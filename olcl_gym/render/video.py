@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from olcl_gym.conventions import DT, START_STEP, Array
+from olcl_gym.conventions import DT, Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.files import writing
 from olcl_gym.render import encoders, theme
@@ -33,7 +33,7 @@ def drive_frames(
     if len({drive.scenario.id for drive in drives}) != 1 or every < 1:
         raise SettingsError("Give one or more drives of one scenario, and an `every` of at least 1.")
     painter, last = Painter(drives[0].scene, size, span), max(drive.last_step for drive in drives)
-    for step in [*range(START_STEP, last, every), last]:
+    for step in [*range(drives[0].start_step, last, every), last]:
         views = [painter.draw(drive, min(step, drive.last_step), caption) for drive in drives]
         for view in views[1:]:
             view[:, :2] = theme.LANE

@@ -6,6 +6,7 @@ from olcl_gym.conventions import DT, Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError, needing_extra
 from olcl_gym.render.picture import Painter
+from olcl_gym.sim.world import ENDED, RUNNING
 
 
 class Viewer:
@@ -17,9 +18,9 @@ class Viewer:
 
     def show(self, simulator: Simulator, index: int) -> Array | None:
         """An RGB array of one env, or None after showing it in the window."""
-        scene = simulator.scenes[index]
-        if scene is None:
+        if simulator.world.envs["status"][index] not in (RUNNING, ENDED):
             raise SettingsError("Call reset() before render().")
+        scene = simulator.scene(index)
         if index not in self._painters or self._painters[index].scene is not scene:
             self._painters[index] = Painter(scene)
         image = self._painters[index].draw(simulator.drive(index), caption=scene.scenario.id)

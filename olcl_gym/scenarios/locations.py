@@ -70,13 +70,14 @@ def expand(location: str) -> tuple[list[File], bool]:
     if not matches:
         raise _missing(location)
     try:
-        paths = dict.fromkeys(walk(map(os.path.abspath, matches), _is_clip))
+        paths = dict.fromkeys(walk(map(os.path.abspath, matches), is_clip_folder))
     except OSError as error:
         raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
-    return [File(found, is_clip=_is_clip(found)) for found in paths], False
+    return [File(found, is_clip=is_clip_folder(found)) for found in paths], False
 
 
-def _is_clip(path: str) -> bool:
+def is_clip_folder(path: str) -> bool:
+    """Whether a folder holds one Bench2Drive clip."""
     return os.path.isdir(os.path.join(path, CLIP_MARK))
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.files import locked, writing
 from olcl_gym.scenarios.codec import encode
+from olcl_gym.scenarios.layout.blocks import to_block
+from olcl_gym.scenarios.layout.build import lay_out
 from olcl_gym.scenarios.limits import MAX_TEXT
 from olcl_gym.scenarios.locations import File
 from olcl_gym.scenarios.opening import Scenarios, open_scenarios
@@ -37,14 +39,14 @@ def pack_scenarios(
     overwrite: bool = False,
     progress: bool = False,
 ) -> PackReport:
-    """Write scenes to one file that `open_scenarios` reads about a hundred times faster.
+    """Write scenes to one file that holds them ready to drive, and that is quick to read.
 
     The file appears whole or not at all, and is the same for any number of workers.
 
     Args:
         scenarios: Anything that `open_scenarios` takes.
         out: The file to write, by convention NAME.olcl.
-        workers: Processes that read. With more than one, a script needs `if __name__ == "__main__":`.
+        workers: Processes that read.
         overwrite: Whether to replace an existing store. No other file is ever replaced.
         progress: Whether to show a progress bar.
     """
@@ -78,14 +80,21 @@ def _check_target(path: Path, overwrite: bool) -> None:
         raise SettingsError(f"{path} exists; choose another name, or replace it with --overwrite")
 
 
-def _encoded(scenario: Scenario) -> tuple[str, bytes, bytes]:
+def _encoded(scenario: Scenario) -> tuple[str, bytes, bytes, bytes]:
     payload = encode(scenario)
-    return scenario.id, payload, hashlib.sha256(scenario.id.encode() + b"\n" + payload).digest()
+    return (
+        scenario.id,
+        payload,
+        to_block(lay_out(scenario)),
+        hashlib.sha256(scenario.id.encode() + b"\n" + payload).digest(),
+    )
 
 
 def _distinct(
-    source: ScenarioSource, results: Iterable[tuple[str, bytes, bytes] | ScenarioError], report: PackReport
-) -> Iterator[tuple[str, bytes]]:
+    source: ScenarioSource,
+    results: Iterable[tuple[str, bytes, bytes, bytes] | ScenarioError],
+    report: PackReport,
+) -> Iterator[tuple[str, bytes, bytes]]:
     """Yield each different scene once, renamed if an earlier one has its id, and fill in the report."""
     digests: set[bytes] = set()
     uses: dict[str, int] = {}
@@ -93,7 +102,7 @@ def _distinct(
         if isinstance(result, ScenarioError):
             report.unreadable.append(str(result))
             continue
-        original, payload, digest = result
+        original, payload, block, digest = result
         if digest in digests:
             report.repeated.append(f"{source.locate(index)}: {original} is packed already")
             continue
@@ -107,4 +116,4 @@ def _distinct(
             report.renamed.append(
                 f"{source.locate(index)}: another scene has the id {original}; this is {name}"
             )
-        yield name, payload
+        yield name, payload, block

@@ -13,6 +13,7 @@ from typing import Self, SupportsIndex, overload
 
 import numpy as np
 
+from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.readers.formats import READER_VERSION
 from olcl_gym.scenarios.scenario import Scenario
@@ -54,6 +55,14 @@ class Part(ABC):
     def likely(self, scenario_id: str) -> Sequence[int]:
         """The items that seem to have this id, as far as can be told without reading any."""
         return ()
+
+    def read_block(self, index: int) -> Array | None:
+        """A copy of one scene as it is laid out to drive, unchecked, if it is stored so."""
+        return None
+
+    def mapped_blocks(self) -> Array:
+        """(n, 2) int64: each such block's address and size, or zeros. They hold while the part lives."""
+        return np.zeros((len(self), 2), np.int64)
 
 
 class ScenarioSource:
@@ -102,7 +111,7 @@ class ScenarioSource:
 
     def draw(self, rng: np.random.Generator) -> int:
         """The index of a random scene."""
-        return int(rng.random() * (self._count or len(self)))
+        return int(rng.random() * len(self))
 
     def find(self, scenario_id: str) -> int:
         """The index of a scene with this id. Where no name or index gives it away, files are searched."""
@@ -156,6 +165,16 @@ class ScenarioSource:
         """The file and record of an item, for messages."""
         part, offset = self._place(index)
         return part.locate(offset)
+
+    def read_block(self, index: SupportsIndex) -> Array | None:
+        """See `Part.read_block`."""
+        part, offset = self._place(index)
+        return part.read_block(offset)
+
+    def mapped_blocks(self) -> Array:
+        """See `Part.mapped_blocks`."""
+        len(self)  # which counts the parts side by side
+        return np.concatenate([part.mapped_blocks() for part in self.parts])
 
     def origin(self, index: SupportsIndex) -> tuple[str, int] | None:
         """(text, n) such that `open_scenarios(text)[n]` is this scene, or None if it is only in memory."""
@@ -248,6 +267,12 @@ class _Selection(Part):
 
     def read_tags(self, index: int) -> tuple[str, ...]:
         return self.source.read_tags(self.indices[index])
+
+    def read_block(self, index: int) -> Array | None:
+        return self.source.read_block(self.indices[index])
+
+    def mapped_blocks(self) -> Array:
+        return self.source.mapped_blocks()[self.indices]
 
     def likely(self, scenario_id: str) -> list[int]:
         return [self._places[index] for index in self.source.likely(scenario_id) if index in self._places]

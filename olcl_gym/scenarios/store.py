@@ -3,9 +3,13 @@
 The file is a header, the scenes, and an index. The index has an entry for each scene, and then their ids,
 each between newlines. From version 2 it ends with one line of JSON that lists each different set of tags.
 The index and every scene have a CRC-32C.
+
+From version 2, each encoded scene is followed by its block: the same scene, laid out to be driven in place.
+Blocks are only a cache. One that is damaged, or of another release's layout, is made anew in memory.
 """
 
 import contextlib
+import mmap
 import struct
 import warnings
 from collections.abc import Iterable
@@ -18,10 +22,12 @@ import orjson
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.memory import CACHE_LINE
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import mended
 from olcl_gym.scenarios.check import check_scenario
 from olcl_gym.scenarios.codec import decode, tags_of
+from olcl_gym.scenarios.layout.blocks import LAYOUT_KEY
 from olcl_gym.scenarios.locations import File
 from olcl_gym.scenarios.readers.formats import READER_VERSION, READING_AS, STORE_MAGIC, reading
 from olcl_gym.scenarios.scenario import Scenario
@@ -31,7 +37,8 @@ STORE_VERSION = 2
 # Magic, store and reader versions, scene count, and the index's offset, size and CRC.
 _HEADER = struct.Struct("<8sIIQQQI")
 _FIELDS = [("offset", "<u8"), ("size", "<u4"), ("crc", "<u4"), ("id_start", "<u4"), ("id_end", "<u4")]
-_ENTRIES = {1: np.dtype(_FIELDS), 2: np.dtype([*_FIELDS, ("tag_set", "<u4")])}  # by store version
+_LATER_FIELDS = [("tag_set", "<u4"), ("layout_key", "<u4"), ("block_offset", "<u8"), ("block_size", "<u8")]
+_ENTRIES = {1: np.dtype(_FIELDS), 2: np.dtype(_FIELDS + _LATER_FIELDS)}  # by store version
 _MAX_SCENE_BYTES = 256 * 2**20  # a scene at all the limits at once stays below this
 _MAX_INDEX_BYTES = 2**30  # some 20 million scenes
 
@@ -41,6 +48,7 @@ class _Index(NamedTuple):
     ids: bytes
     tag_sets: list[tuple[str, ...]] | None  # None in version 1
     reader_version: int
+    file_size: int
 
 
 class Store(Part):
@@ -86,7 +94,7 @@ class Store(Part):
             tag_sets = None if version == 1 else list(map(tuple, orjson.loads(tags)))
             if tag_sets is not None and entries["tag_set"].max() >= len(tag_sets):
                 raise ScenarioError("the store's index is damaged; copy or pack it again")
-            return _Index(entries, ids, tag_sets, reader)
+            return _Index(entries, ids, tag_sets, reader, offset + size)
 
     def read(self, index: int) -> Scenario:
         offset, size, crc, *_ = self.index.entries[index].item()
@@ -106,6 +114,37 @@ class Store(Part):
         if self.index.tag_sets is None:
             return super().read_tags(index)
         return self.index.tag_sets[self.index.entries["tag_set"][index]]
+
+    def read_block(self, index: int) -> Array | None:
+        offset, size = self._blocks[index].tolist()
+        with reading(self.locate(index)):
+            return np.frombuffer(bytearray(self.file.read(offset, size)), np.uint8) if size else None
+
+    def mapped_blocks(self) -> Array:
+        blocks = self._blocks
+        if self.file.system is not None or not blocks.any() or self._mapped is None:
+            return np.zeros_like(blocks)
+        return np.where(blocks[:, 1:] > 0, blocks + np.array([self._mapped.ctypes.data, 0]), 0)
+
+    @cached_property
+    def _blocks(self) -> Array:
+        """(n, 2) the offset and size of each block that this release can use, and otherwise zeros."""
+        blocks = np.zeros((len(self), 2), np.int64)
+        with contextlib.suppress(ScenarioError):  # a damaged index is reported when the store is read
+            entries, end = self.index.entries, self.index.file_size
+            if self.index.tag_sets is not None and self.index.reader_version == READER_VERSION:
+                offsets, sizes = entries["block_offset"], entries["block_size"]
+                usable = (entries["layout_key"] == LAYOUT_KEY) & (offsets < end) & (sizes <= end - offsets)
+                blocks[usable] = np.column_stack([offsets, sizes])[usable]
+        return blocks
+
+    @cached_property
+    def _mapped(self) -> Array | None:
+        """The whole file in the page cache, which all processes share. None if it cannot be mapped."""
+        with contextlib.suppress(OSError, ValueError), self.file.open() as stream:
+            mapped = mmap.mmap(stream.fileno(), self.index.file_size, access=mmap.ACCESS_READ)
+            return np.frombuffer(mapped, np.uint8)
+        return None
 
     def likely(self, scenario_id: str) -> list[int]:
         return self._places.get(scenario_id, [])
@@ -134,18 +173,22 @@ class Store(Part):
         return data
 
 
-def write_store(stream: BinaryIO, scenes: Iterable[tuple[str, bytes]]) -> int:
-    """Write (id, encoded scene) pairs to an empty file, and return how many there were."""
+def write_store(stream: BinaryIO, scenes: Iterable[tuple[str, bytes, bytes]]) -> int:
+    """Write each id, encoded scene and block to an empty file, and return how many there were."""
     stream.write(bytes(_HEADER.size))
     entries, ids = [], bytearray(b"\n")
     tag_sets: dict[tuple[str, ...], int] = {}
-    for scenario_id, payload in scenes:
+    for scenario_id, payload, block in scenes:
         name = scenario_id.encode()
         tag_set = tag_sets.setdefault(tuple(tags_of(payload)), len(tag_sets))
         place = stream.tell(), len(payload), google_crc32c.value(payload)
-        entries.append((*place, len(ids), len(ids) + len(name), tag_set))
-        ids += name + b"\n"
         stream.write(payload)
+        stream.write(bytes(-stream.tell() % CACHE_LINE))
+        entries.append(
+            (*place, len(ids), len(ids) + len(name), tag_set, LAYOUT_KEY, stream.tell(), len(block))
+        )
+        ids += name + b"\n"
+        stream.write(block)
     index = np.array(entries, _ENTRIES[STORE_VERSION]).tobytes() + ids + orjson.dumps(list(tag_sets))
     offset = stream.tell()
     stream.write(index)

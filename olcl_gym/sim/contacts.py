@@ -2,7 +2,7 @@
 
 import math
 
-from olcl_gym.conventions import DT, Array, ObjectKind, Record
+from olcl_gym.conventions import DT, REAR_AXLE, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import (
     first_overlap,
     footprints_overlap,
@@ -20,7 +20,7 @@ from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import CONTACTS_KEPT
 
 STANDING = 0.05  # m/s: nuPlan's limit for being stopped in a collision
-AXLE_SHARE = 1.461 / 5.176  # the rear axle is this share of the length behind the centre, as on nuPlan's car
+AXLE_SHARE = REAR_AXLE / 5.176  # the rear axle is this share of the length behind the centre
 BEHIND = math.cos(math.radians(150))
 TOUCHING = 0.02  # m between the ego's front edge and a box that it has only just met
 PARTED_STEPS = 10  # after so many steps apart, a new touch is a new collision
@@ -79,21 +79,37 @@ def is_at_fault(ego: Record, other: Record, other_speed: float, straddling: bool
 
 
 @inline
+def may_meet(ego: Record, other: Record, seconds: float, margin: float) -> bool:
+    """A cheap test that fails only if an object stays clear of the ego for this long, ahead or sideways."""
+    forward, left = to_frame(ego, other.x, other.y)
+    ahead, aside = rotate_into(ego, (other.vx - ego.vx) * seconds, (other.vy - ego.vy) * seconds)
+    cos, sin = rotate_into(ego, other.cos, other.sin)
+    # These are twice the distances from the ego to the middle of the other's way, and twice the reaches.
+    length = ego.length + other.length + other.width + abs(ahead) + margin
+    width = ego.width + other.length * abs(sin) + other.width * abs(cos) + abs(aside) + margin
+    return (abs(forward + forward + ahead) <= length) & (abs(left + left + aside) <= width)
+
+
+@inline
 def update_contacts(
     scene: Scene, events: Record, before: Record, ego: Record, frame: Array, step: int, first: bool
 ) -> None:
     """Find the contacts of the step from `before` to `ego`. The `first` step of a drive blames nobody."""
     events.collision = events.at_fault_collision = False
     events.other = -1
-    dt = narrow(0.0 if first else DT)
-    moved_x, moved_y = (narrow(0), narrow(0)) if first else (ego.x - before.x, ego.y - before.y)
-    half_length, half_width = narrow(0.5) * ego.length, narrow(0.5) * ego.width
+    x, y, moved = ego.x, ego.y, abs(ego.x - before.x) + abs(ego.y - before.y)
+    # The ego's velocity tells its way only roughly, and not at all where a backend has set its pose.
+    slip = narrow(2) * (
+        abs(ego.x - before.x - ego.vx * narrow(DT)) + abs(ego.y - before.y - ego.vy * narrow(DT))
+    ) + narrow(TOUCHING)
+    own_reach = ego.length + ego.width + moved + moved
     for index in range(len(frame)):
         other = frame[index]
-        forward, left = to_frame(ego, other.x, other.y)
-        reach = narrow(0.5) * (other.length + other.width)
-        reach += abs(other.vx * dt - moved_x) + abs(other.vy * dt - moved_y)
-        if (abs(forward) < half_length + reach) & (abs(left) < half_width + reach):
+        # A cheap bound, of twice the distance, rules out nearly all.
+        reach = own_reach + other.length + other.width + narrow(2 * DT) * (abs(other.vx) + abs(other.vy))
+        if narrow(2) * max(abs(other.x - x), abs(other.y - y)) < reach and may_meet(
+            ego, other, narrow(-DT), slip
+        ):
             _judge_object(scene, events, before, ego, other, step, first)
 
 
@@ -118,7 +134,7 @@ def _judge_object(
         events.blamed[place] = not first and _blamed_at_touch(scene, before, ego, other, vx, vy, touch)
     events.touched_at[place], blamed = step, events.blamed[place] == 1
     if not events.collision or (blamed and not events.at_fault_collision):
-        events.other = other.track
+        events.other, events.other_kind = other.track, other.kind
     events.collision = True
     events.at_fault_collision |= blamed
 

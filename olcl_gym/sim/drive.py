@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, HISTORY, PLAN_EVERY, Array
 from olcl_gym.kernels.geometry import from_frame, set_heading
 from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.kernels.records import STATE
@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plans:
-    """P plans, made every half second from step 10, as states in the scene's frame."""
+    """P plans, made every half second from the start, as states in the scene's frame."""
 
     source: str  # "trajectory" if the policy returned them, "control" if they trace its commands
     starts: Array  # (P,) int64: the step at which each was made
@@ -38,7 +38,7 @@ class Drive:
     ego: Array  # (last_step + 1,) STATE; in open loop, the log
     states: Array  # STATE of the other objects, frame after frame
     frame_starts: Array  # (last_step + 2,) int64: frame t is states[frame_starts[t]:frame_starts[t + 1]]
-    commands: Array  # (last_step, 3) float32: acceleration and curvature asked for at each step from 10
+    commands: Array  # (last_step, 3) float32: acceleration and curvature asked for from the start on
     planned: Array | None = None  # (P, H, 3) float32 ego-frame plans at 10 Hz, of a trajectory policy
     horizon: int = 40  # steps over which open loop scores a plan
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # what only one backend knows
@@ -55,6 +55,11 @@ class Drive:
     def live(self) -> bool:
         """Whether a simulator such as CARLA supplied the future, so that there is no log to compare with."""
         return bool(self.scene.live)
+
+    @property
+    def start_step(self) -> int:
+        """The log step at which the policy took over."""
+        return self.scene.start
 
     @property
     def last_step(self) -> int:
@@ -80,13 +85,13 @@ class Drive:
 def _plans(episode: Drive) -> Plans:
     starts = episode.plan_starts
     if starts is None:
-        starts = np.arange(START_STEP, episode.last_step, PLAN_EVERY)
+        starts = np.arange(episode.start_step, episode.last_step, PLAN_EVERY)
     if episode.planned is None:
         lengths = np.minimum(episode.last_step - starts, LONGEST_TRACE)
     else:
         lengths = np.full(len(starts), episode.planned.shape[1])
-    states = np.zeros((len(starts), START_STEP + 1 + lengths.max(initial=0)), STATE)
-    states[:, : START_STEP + 1] = episode.ego[starts[:, None] + np.arange(-START_STEP, 1)]
+    states = np.zeros((len(starts), HISTORY + 1 + lengths.max(initial=0)), STATE)
+    states[:, : HISTORY + 1] = episode.ego[starts[:, None] + np.arange(-HISTORY, 1)]
     if episode.planned is None:
         _trace_commands(episode.scene, episode.commands, starts, lengths, states)
         return Plans("control", starts, lengths, states)
@@ -97,7 +102,7 @@ def _plans(episode: Drive) -> Plans:
 @kernel
 def _trace_commands(scene: Scene, commands: Array, starts: Array, lengths: Array, states: Array) -> None:
     for plan in range(len(starts)):
-        path = states[plan][START_STEP:]
+        path = states[plan][HISTORY:]
         for ahead in range(lengths[plan]):
             command = commands[starts[plan] + ahead]
             path[ahead + 1] = path[ahead]
@@ -108,7 +113,7 @@ def _trace_commands(scene: Scene, commands: Array, starts: Array, lengths: Array
 def place_plans(scene: Scene, planned: Array, states: Array) -> None:
     """Turn ego-frame plans, (P, H, 3), into the columns of `states`, (P, 11 + H), after the start."""
     for plan in range(len(planned)):
-        path, poses = states[plan][START_STEP:], planned[plan]
+        path, poses = states[plan][HISTORY:], planned[plan]
         for ahead in range(len(poses)):
             path[ahead + 1] = path[ahead]
             state = path[ahead + 1]

@@ -5,13 +5,13 @@ Envs end episodes and pay rewards by these events, and metrics are built on them
 
 import math
 
-from olcl_gym.conventions import START_STEP, Array, Record
-from olcl_gym.kernels.geometry import clip, rotate_into, speed_of
+from olcl_gym.conventions import Array, Record
+from olcl_gym.kernels.geometry import rotate_into, speed_of
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.contacts import AXLE_SHARE, BEHIND, bearing_cosine, is_at_fault, update_contacts  # noqa: F401
-from olcl_gym.sim.roads import HALF_LANE, drives_against, edge_between, lane_of, offroad_depth
-from olcl_gym.sim.route import follow_route, route_point, route_position
-from olcl_gym.sim.rules import STOP_AFTER, STOP_BEFORE, STOP_SPEED, update_rules
+from olcl_gym.kernels.routes import HALF_LANE, follow_route, route_index, route_point, route_position
+from olcl_gym.sim.contacts import update_contacts
+from olcl_gym.sim.roads import drives_against, edge_between, lane_of, offroad_depth
+from olcl_gym.sim.rules import STOP_AFTER, stop_before, stop_speed, update_rules
 from olcl_gym.sim.scene import Scene
 
 EXCUSED_DEPTH = 0.5  # m
@@ -57,7 +57,7 @@ def needed_arc(scene: Scene) -> float:
 @inline
 def arc_needed_by(scene: Scene, step: int) -> float:
     """The same for an episode that ends at this step."""
-    start = scene.log_arcs[START_STEP]
+    start = scene.log_arcs[scene.start]
     return start + SUCCESS_PROGRESS * (scene.log_arcs[step] - start) - 1.0
 
 
@@ -74,7 +74,7 @@ def _update_progress(scene: Scene, events: Record, ego: Record, first: bool) -> 
     While the ego points away from the route, it may be changing lanes or missing a turn. That stretch
     counts only once it follows the route again.
     """
-    apart = abs(events.offset) - scene.leeway[int(clip(events.arc, 0.0, len(scene.route) - 1.0))]
+    apart = abs(events.offset) - scene.leeway[route_index(scene.route, events.arc)]
     events.off_route = events.wrong_lane = False
     follows = apart < ON_ROUTE
     if not follows:
@@ -109,6 +109,6 @@ def _note_stop(scene: Scene, events: Record, previous: float, speed: float, firs
             continue
         if previous < stop.arc + STOP_AFTER <= events.arc:
             events.has_stopped = False
-        elif stop.arc - STOP_BEFORE <= events.arc < stop.arc + STOP_AFTER:
+        elif stop.arc - stop_before(scene) <= events.arc < stop.arc + STOP_AFTER:
             at_sign = True
-    events.has_stopped = at_sign and (first or events.has_stopped or speed < STOP_SPEED)
+    events.has_stopped = at_sign and (first or events.has_stopped or speed < stop_speed(scene))

@@ -3,9 +3,9 @@
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import clip, norm, speed_of, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.sim.scene import Scene, scene_at
+from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, MAX_CURVATURE, ego_speed, track_plan
-from olcl_gym.sim.world import EMPTY, STARTING, World
+from olcl_gym.sim.world import ENDED, RUNNING, World, scene_of
 
 EXPERT_STEPS = 40  # of the log, that the tracker sees when it finds the expert's command
 LEAST_STRIDE = 0.01  # m in a step, under which a change of heading is noise
@@ -43,14 +43,14 @@ def expert_actions(world: World, plans: Array, commands: Array) -> None:
     """Each env's logged plan, (B, H, 3), and the command, (B, 2), that was logged or else that tracks it."""
     for index in range(len(world.envs)):
         env = world.envs[index]
-        if env.status != EMPTY and env.status != STARTING:
+        if env.status == RUNNING or env.status == ENDED:
             ego = world.ego[index, env.step]
-            logged_plan(scene_at(env.scene), ego, env.step, plans[index])
+            logged_plan(scene_of(world, index), ego, env.step, plans[index])
             if world.open_loop:
-                commands[index, 0], commands[index, 1] = logged_command(scene_at(env.scene), env.step)
+                commands[index, 0], commands[index, 1] = logged_command(scene_of(world, index), env.step)
             else:
                 commands[index, 0], commands[index, 1] = track_plan(
-                    plans[index], ego_speed(scene_at(env.scene), ego)
+                    plans[index], ego_speed(scene_of(world, index), ego)
                 )
 
 

@@ -3,9 +3,8 @@
 from olcl_gym.conventions import Array
 from olcl_gym.kernels.geometry import set_heading
 from olcl_gym.kernels.jit import kernel
-from olcl_gym.sim.scene import scene_at
 from olcl_gym.sim.vehicle import follow_ground
-from olcl_gym.sim.world import RUNNING, World, end_frame, next_frame_start
+from olcl_gym.sim.world import RUNNING, World, end_frame, next_frame_start, scene_of
 
 
 @kernel
@@ -18,7 +17,7 @@ def place_egos(world: World, motions: Array) -> None:
             after = ego[env.step + 1]
             after.x, after.y, after.vx, after.vy = motion[0], motion[1], motion[3], motion[4]
             set_heading(after, motion[2])
-            follow_ground(scene_at(env.scene), ego[env.step], after)
+            follow_ground(scene_of(world, index), ego[env.step], after)
 
 
 @kernel

@@ -3,9 +3,10 @@
 import math
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import clip, from_frame, norm, on_same_level, to_frame
+from olcl_gym.kernels.geometry import from_frame, norm, on_same_level, to_frame
 from olcl_gym.kernels.idm import gap_on_leg
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import route_index
 
 SIDEWAYS_REACH = 12.0  # m from the route, beyond which nothing can be about to cross it
 
@@ -13,10 +14,10 @@ SIDEWAYS_REACH = 12.0  # m from the route, beyond which nothing can be about to 
 @inline
 def place_ahead(route: Array, arc: float, other: Record) -> int:
     """The route point, from an arc on, that is abreast of an object. A few jumps settle it on a bend."""
-    index = first = int(clip(arc, 0.0, len(route) - 1.0))
+    index = first = route_index(route, arc)
     for _ in range(5):
         forward = to_frame(route[index], other.x, other.y)[0]
-        following = int(clip(index + forward, first, len(route) - 1.0))
+        following = max(route_index(route, index + forward), first)
         if following == index:
             break
         index = following

@@ -1,6 +1,7 @@
 """The vector observation: the present, the past step and the route, in the ego frame and scaled."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,20 +9,19 @@ from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import (
     clip,
     from_frame,
-    half_extent,
     norm,
     on_same_level,
     rotate_into,
-    speed_of,
     to_frame,
     wrap_angle,
 )
+from olcl_gym.kernels.idm import ANTICIPATION
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.kernels.nearest import nearest_first
+from olcl_gym.kernels.routes import is_green, is_red, is_yellow, route_index, route_point
 from olcl_gym.sim.cells import WHOLE_MAP, cell_at
-from olcl_gym.sim.leader import gap_on_route, place_ahead
+from olcl_gym.sim.leader import place_ahead
 from olcl_gym.sim.roads import underside
-from olcl_gym.sim.route import is_green, is_red, is_yellow, route_point
 from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import NEARBY
@@ -37,9 +37,9 @@ BOUND = 5.0  # every value lies within this of zero
 
 OBJECTS = 16
 OBJECT_RANGE = 100.0  # m
+WAY_MARGIN = 0.5  # m beside the ego's way, within which an object is in it
+SEARCH_STRIDE = 10  # m between the route points that outline that way
 FURTHER_IN_WAY = 6  # objects in the ego's way that may displace nearer ones beside it
-SEARCH_STRIDE = 8  # m along the route
-WAY_MARGIN = 5.0  # m to the side of the route ahead, within which they are looked for
 STOP_RANGE = 80.0  # m
 ROUTE_AHEAD = (2.0, 4.0, 7.0, 10.0, 14.0, 19.0, 25.0, 32.0, 40.0, 50.0, 65.0, 80.0)  # m
 EDGE_LABEL, LANE_LABEL, CROSSWALK_LABEL, NO_LABEL = np.array([1, -1, 0.5, 0], np.float32)
@@ -136,11 +136,12 @@ def _observe_objects(scene: Scene, events: Record, ego: Record, frame: Array, ou
     x, y, z = ego.x, ego.y, ego.z
     for index in range(len(frame)):
         other = frame[index]
-        distance = norm(other.x - x, other.y - y)
-        distances[index] = distance if on_same_level(other.z - z, distance) else narrow(np.inf)
-    count = nearest_first(distances, OBJECT_RANGE, OBJECTS, ranking)
-    if count == OBJECTS:
-        _add_those_in_the_way(scene, events, ego, frame, out)
+        distances[index] = squared = (other.x - x) * (other.x - x) + (other.y - y) * (other.y - y)
+        if not on_same_level(other.z - z, narrow(0)) and not on_same_level(other.z - z, math.sqrt(squared)):
+            distances[index] = np.inf
+    count = nearest_first(distances, OBJECT_RANGE**2, OBJECTS, ranking)
+    if count == OBJECTS and len(frame) > OBJECTS:
+        _add_those_in_the_way(scene, events, ego, frame)
     for place in range(count):
         other, at = frame[ranking.order[place]], _OBJECTS + place * _OBJECT_COLUMNS
         forward, left = to_frame(ego, other.x, other.y)
@@ -154,26 +155,15 @@ def _observe_objects(scene: Scene, events: Record, ego: Record, frame: Array, ou
 
 
 @inline
-def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Array, out: Array) -> None:
+def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Array) -> None:
     """Give the last places of a full ranking to objects further off that are in the ego's way."""
     distances, order = scene.distances, scene.ranking[0].order
-    # Only what lies in the band that the route ahead spans needs a closer look.
-    right = left = narrow(0)
-    for place in range(len(_ROUTE_STRIDES)):
-        aside = out[_ROUTE + 2 * place + 1] * narrow(DISTANCE_SCALE)
-        right, left = min(right, aside), max(left, aside)
-    right, left, cut_off, end = (
-        right - narrow(WAY_MARGIN),
-        left + narrow(WAY_MARGIN),
-        distances[order[OBJECTS - 1]],
-        OBJECTS,
-    )
-    behind = narrow(-OBJECT_RANGE if out[_OBJECTS - 2] < 0 else 0.0)  # the route turns back
+    cut_off, end = distances[order[OBJECTS - 1]], OBJECTS
+    band = _band_of_the_way(scene.route, events, ego)
     for index in range(len(frame)):
-        forward, aside = to_frame(ego, frame[index].x, frame[index].y)
-        further = (distances[index] > cut_off) & (distances[index] < narrow(OBJECT_RANGE))
-        if further & (forward > behind) & (aside > right) & (aside < left) and _is_in_way(
-            scene, events, ego, frame[index]
+        further = (distances[index] > cut_off) & (distances[index] < narrow(OBJECT_RANGE**2))
+        if further & _is_in_band(band, frame[index]) and _is_in_way(
+            scene.route, events, ego, frame[index], band.turns
         ):
             place = end
             while place > OBJECTS and distances[order[place - 1]] > distances[index]:
@@ -181,30 +171,78 @@ def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Arra
             order[place], end = index, min(end + 1, OBJECTS + FURTHER_IN_WAY)
     place = OBJECTS - 1
     while end > OBJECTS and place >= 0:
-        if not _is_in_way(scene, events, ego, frame[order[place]]):
+        other = frame[order[place]]
+        if not (_is_in_band(band, other) and _is_in_way(scene.route, events, ego, other, band.turns)):
             end -= 1
             for later in range(place, end):
                 order[later] = order[later + 1]
         place -= 1
 
 
+class _Band(NamedTuple):
+    """A strip that holds the ego's way ahead. Only what is in it needs a closer look."""
+
+    x: float  # m: where it starts, and its direction
+    y: float
+    cos: float
+    sin: float
+    middle: float  # m to the left
+    half_width: float
+    turns: bool  # the route bends so much that it may come back
+
+
+@inline
+def _band_of_the_way(route: Array, events: Record, ego: Record) -> _Band:
+    first = route_index(route, events.arc)
+    start, far = route[first], route[min(first + int(OBJECT_RANGE), len(route) - 1)]
+    length = norm(far.x - start.x, far.y - start.y)
+    cos, sin = (
+        ((far.x - start.x) / length, (far.y - start.y) / length) if length > 1 else (start.cos, start.sin)
+    )
+    right = left = narrow(0)
+    for ahead in range(SEARCH_STRIDE, int(OBJECT_RANGE), SEARCH_STRIDE):
+        point = route[min(first + ahead, len(route) - 1)]
+        aside = (point.y - start.y) * cos - (point.x - start.x) * sin
+        right, left = min(right, aside), max(left, aside)
+    turns = length < narrow(0.95) * narrow(min(int(OBJECT_RANGE), len(route) - 1 - first))
+    half_width = narrow(0.5) * (left - right + abs(events.offset) + ego.width) + narrow(
+        SEARCH_STRIDE / 2 if turns else 2 * WAY_MARGIN
+    )
+    return _Band(start.x, start.y, cos, sin, narrow(0.5) * (left + right + events.offset), half_width, turns)
+
+
+@inline
+def _is_in_band(band: _Band, other: Record) -> bool:
+    forward, left = to_frame(band, other.x, other.y)
+    return (band.turns | (forward > 0)) & _comes_within(band, other, left - band.middle, band.half_width)
+
+
+@inline
+def _comes_within(line: Any, other: Record, left: float, reach: float) -> bool:
+    """Whether an object this far to the left of a line is within reach of it, or soon will be."""
+    cos, sin = rotate_into(line, other.cos, other.sin)
+    crossing = narrow(ANTICIPATION) * rotate_into(line, other.vx, other.vy)[1]
+    return abs(left + left + crossing) < reach + reach + other.length * abs(sin) + other.width * abs(
+        cos
+    ) + abs(crossing)
+
+
 @kernel
-def _is_in_way(scene: Scene, events: Record, ego: Record, other: Record) -> bool:
+def _is_in_way(route: Array, events: Record, ego: Record, other: Record, turns: bool) -> bool:
     """Whether an object is on the route ahead or about to be, or likewise in the lane that the ego is in."""
-    speed, arc, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
-    # The route may turn back, so search all of its next stretch for the place nearest to the object.
-    least, nearest = math.inf, arc
-    for ahead in range(0, int(OBJECT_RANGE), SEARCH_STRIDE):
-        point = route_point(scene.route, arc + ahead)
-        distance = norm(other.x - point.x, other.y - point.y)
+    least, nearest = math.inf, wide(events.arc)
+    for ahead in range(0, int(OBJECT_RANGE) if turns else 0, SEARCH_STRIDE):
+        point = route_point(route, events.arc + ahead)
+        distance = abs(other.x - point.x) + abs(other.y - point.y)
         if distance < least:
-            least, nearest = distance, arc + max(ahead - SEARCH_STRIDE, 0)
-    abreast = scene.route[place_ahead(scene.route, nearest, other)]
+            least, nearest = distance, events.arc + max(ahead - SEARCH_STRIDE, 0)
+    abreast = route[place_ahead(route, nearest, other)]
     forward, left = to_frame(abreast, other.x, other.y)
-    reach = 0.5 * ego.width + half_extent(other, -abreast.sin, abreast.cos) + 0.5
-    if abs(forward) < 2.0 and min(abs(left), abs(left - offset)) < reach:
-        return True
-    return gap_on_route(scene.route, ego, speed, arc, 0.0, other)[0] < math.inf
+    reach = narrow(0.5) * ego.width + narrow(WAY_MARGIN)
+    in_a_lane = _comes_within(abreast, other, left, reach) | _comes_within(
+        abreast, other, left - events.offset, reach
+    )
+    return in_a_lane & (abs(forward) < 2)
 
 
 @inline

@@ -11,12 +11,14 @@ from olcl_gym.kernels.geometry import (
     nearest_share,
     norm,
     on_same_level,
+    per_squared_length,
     rotate_into,
     segment_direction,
     speed_of,
 )
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.kernels.nearest import LAST_KEY, PLACE_MASK, sort_key
+from olcl_gym.kernels.routes import HALF_LANE, lane_cost
 from olcl_gym.sim.cells import (
     EDGE_LAYER,
     LANE_LAYER,
@@ -25,12 +27,10 @@ from olcl_gym.sim.cells import (
     cell_at,
     cell_centre,
 )
-from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.scene import Scene, segment_at
 from olcl_gym.sim.types import NEARBY
 
-HALF_LANE = 2.05  # m: maps give centre lines only, so this is half a wide lane
 CLIMB_STRIDE = 8.0  # m
-TURN_COST = 2.0  # m of distance that a lane at right angles counts as, to choose among those in a junction
 
 
 @inline
@@ -53,7 +53,7 @@ def side_of_edge(px: float, py: float, dx: float, dy: float) -> tuple[float, flo
     faces the point tells the side.
     """
     cross, squared = dx * py - dy * px, nearest_share(px, py, dx, dy)[1]
-    facing = narrow(1e-3) * cross * cross / (dx * dx + dy * dy)
+    facing = narrow(1e-3) * cross * cross * per_squared_length(dx, dy)
     return abs(squared - facing), -math.copysign(math.sqrt(squared), cross)
 
 
@@ -114,18 +114,15 @@ def offroad_depth(scene: Scene, box: Record) -> float:
 def nearest_lane(scene: Scene, x: float, y: float, z: float, cos: float, sin: float) -> tuple[int, float]:
     """The lane segment that something heading this way is in or nearest to, and the distance to it.
 
-    Among lanes that hold the point, direction counts too. The index is -1 on a map without lanes.
+    The index is -1 on a map without lanes.
     """
     cell, best = cell_at(scene, LANE_LAYER, x, y, z), LAST_KEY
     if not cell.count:
         return -1, math.nan
     at_x, at_y, ahead_x, ahead_y = narrow(x), narrow(y), narrow(cos), narrow(sin)
     for place in range(NEARBY):
-        dx, dy = cell.dx[place], cell.dy[place]
-        distance = math.sqrt(nearest_share(at_x - cell.x0[place], at_y - cell.y0[place], dx, dy)[1])
-        turn = abs(narrow(1) - (ahead_x * dx + ahead_y * dy) / norm(dx, dy))
-        turn = turn if distance < narrow(HALF_LANE) else narrow(2)
-        best = min(best, sort_key(distance + narrow(TURN_COST) * turn, place))
+        px, py = at_x - cell.x0[place], at_y - cell.y0[place]
+        best = min(best, sort_key(lane_cost(px, py, cell.dx[place], cell.dy[place], ahead_x, ahead_y), place))
     place = int(best & PLACE_MASK)
     squared = nearest_share(at_x - cell.x0[place], at_y - cell.y0[place], cell.dx[place], cell.dy[place])[1]
     return np.int64(cell.segments[place]), wide(math.sqrt(squared))  # type: ignore[return-value]
@@ -141,7 +138,7 @@ def lane_of(scene: Scene, box: Record) -> tuple[int, float]:
 @inline
 def lane_alignment(scene: Scene, segment: int, box: Record) -> float:
     """The cosine of the angle between a box and a lane segment."""
-    cos, sin = segment_direction(scene.segments[segment])
+    cos, sin = segment_direction(segment_at(scene, segment))
     return rotate_into(box, cos, sin)[0]
 
 
@@ -177,5 +174,5 @@ def is_straddling(scene: Scene, box: Record) -> bool:
     segment, distance = lane_of(scene, box)
     if segment < 0:
         return True
-    cos, sin = segment_direction(scene.segments[segment])
+    cos, sin = segment_direction(segment_at(scene, segment))
     return distance + half_extent(box, -sin, cos) > HALF_LANE

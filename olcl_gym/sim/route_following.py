@@ -5,7 +5,7 @@ import math
 from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.geometry import speed_of
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.route import is_red, is_yellow, route_point
+from olcl_gym.kernels.routes import is_red, is_yellow, route_point
 from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
 

@@ -5,17 +5,28 @@ import math
 from olcl_gym.conventions import LightState, Record
 from olcl_gym.kernels.geometry import norm, on_same_level, rotate_into, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.roads import HALF_LANE, edge_between, lane_alignment, lane_of, underside
-from olcl_gym.sim.route import is_red
+from olcl_gym.kernels.routes import HALF_LANE, LINE_REACH, SAME_LINE, is_red
+from olcl_gym.sim.roads import edge_between, lane_alignment, lane_of, underside
 from olcl_gym.sim.scene import Scene
 
 STOP_SPEED = 0.5  # m/s that count as a stop at a sign
 STOP_BEFORE, STOP_AFTER = 8.0, 2.0  # m around the line within which the ego's centre must make that stop
-LINE_REACH = 12.0  # m to the side of a line, up to which it holds for an ego that is in no lane of its own
-SAME_LINE = 6.0  # m along the road: closer stop lines belong to one approach
+LIVE_STOP_SPEED, LIVE_STOP_BEFORE = 0.1, 4.0  # the same in live scenes, as Bench2Drive's evaluator has them
 SAME_LANE = 1.5  # m: closer stop lines are those of lanes that fan out from one
 # Labels lag behind the lights. These are the steps around the log's crossing at which the ego may cross too.
 LAG_ON_RED, LAG_OTHERWISE = 10, 2
+
+
+@inline
+def stop_speed(scene: Scene) -> float:
+    """The speed under which the ego has stopped for a sign."""
+    return LIVE_STOP_SPEED if scene.live else STOP_SPEED
+
+
+@inline
+def stop_before(scene: Scene) -> float:
+    """How far before a sign's line that stop may be."""
+    return LIVE_STOP_BEFORE if scene.live else STOP_BEFORE
 
 
 @inline
@@ -23,7 +34,7 @@ def update_rules(scene: Scene, events: Record, before: Record, ego: Record, step
     """Judge the step from `before` to `ego`."""
     events.red_light = events.stop_sign = False
     # A drive that starts at a sign may have made its stop before the log began.
-    if first or speed_of(ego) < STOP_SPEED:
+    if first or speed_of(ego) < stop_speed(scene):
         events.stood_x, events.stood_y = ego.x, ego.y
     if first:
         events.to_next_line = 0.0
@@ -42,11 +53,11 @@ def _judge_lines(scene: Scene, events: Record, before: Record, ego: Record, step
         events.to_next_line = min(events.to_next_line, max(abs(beyond), abs(left) - LINE_REACH))
         if _crosses(line, before, ego) and _binds(scene, line, ego, step):
             if line.light >= 0:
-                events.red_light |= _forbids(scene, line, step)
+                events.red_light |= _forbids(scene, line, step) and not _log_crosses_too(scene, line, step)
             else:
                 forward, aside = to_frame(line, events.stood_x, events.stood_y)
                 events.stop_sign |= not (
-                    forward >= -STOP_BEFORE and forward <= STOP_AFTER and abs(aside) < LINE_REACH
+                    forward >= -stop_before(scene) and forward <= STOP_AFTER and abs(aside) < LINE_REACH
                 )
 
 
@@ -104,16 +115,18 @@ def _binds(scene: Scene, line: Record, ego: Record, step: int) -> bool:
 def _forbids(scene: Scene, line: Record, step: int) -> bool:
     state = scene.light_states[step, line.light]
     turns = line.turn_on_red and state == LightState.STOP.value
-    return is_red(state) and not turns and not line.excused_from <= step <= line.excused_to
+    return is_red(state) and not turns
 
 
 @inline
-def excuse_logged_crossings(scene: Scene) -> None:
-    """Mark the steps at which the log crosses each light's line. The scene answers for those crossings."""
-    for index in range(len(scene.stop_lines)):
-        line = scene.stop_lines[index]
-        for step in range(1, scene.log_end + 1 if line.light >= 0 else 0):
-            logged = scene.log[step]
-            if _crosses(line, scene.log[step - 1], logged) and _binds(scene, line, logged, step):
-                lag = LAG_ON_RED if is_red(scene.light_states[step, line.light]) else LAG_OTHERWISE
-                line.excused_from, line.excused_to = step - lag, step + lag
+def _log_crosses_too(scene: Scene, line: Record, step: int) -> bool:
+    """Whether the logged ego crosses a light's line at about this step. The scene answers for that."""
+    for logged in range(max(step - LAG_ON_RED, 1), min(step + LAG_ON_RED, scene.log_end) + 1):
+        near = abs(logged - step) <= LAG_OTHERWISE or is_red(scene.light_states[logged, line.light])
+        if (
+            near
+            and _crosses(line, scene.log[logged - 1], scene.log[logged])
+            and _binds(scene, line, scene.log[logged], logged)
+        ):
+            return True
+    return False

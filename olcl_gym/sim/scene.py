@@ -1,92 +1,120 @@
-"""A scenario laid out for kernels. `olcl_gym.sim.prepare` builds one."""
+"""A scene as one driver's kernels see it. `olcl_gym.sim.prepare` makes one."""
 
 import dataclasses
-import functools
+import threading
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from olcl_gym.conventions import Array
-from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at, integer_field
+from olcl_gym.conventions import HISTORY, Array
+from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at
 from olcl_gym.kernels.jit import inline
 from olcl_gym.kernels.memory import CACHE_LINE
 from olcl_gym.kernels.nearest import RANKING
-from olcl_gym.kernels.records import STATE
+from olcl_gym.scenarios.layout.parts import MAX_SEGMENTS, Mission, SharedScene
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.sim.types import CELL, ROUTE_POINT, SEGMENT, STOP, STOP_LINE, WAYPOINT
+from olcl_gym.sim.types import CELL
 
-CELL_SLOTS = 4096  # a power of two
-CELLS_KEPT = 256
+CELLS_KEPT = 2**16  # by one thread: 88 MB once all are filled, or the roads of some 500 scenes
+SLOTS_PER_CELL = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Scene(Bundle):
-    """T steps of N tracks on a map.
+class Scratch(Bundle):
+    """One thread's cache of map cells, and its working space. Memory is taken only as it is filled."""
 
-    Map queries remember their answers in the scene, so it belongs to one thread at a time: other
-    threads take a `twin`.
+    cells: Array = array_field(CELL)  # reused in turn; cell 0 is never filled
+    cell_slots: Array = array_field("i4")  # by hash, an index into cells. The length is a power of two
+    newest_cell: Array = array_field("i8")  # (1,)
+    distances: Array = array_field("f4")  # for every segment or object
+    ranking: Array = array_field(RANKING)  # (1,)
+
+    @classmethod
+    def empty(cls, cells: int = CELLS_KEPT) -> Self:
+        """Room for this many cells, a power of two."""
+        memory = np.zeros(cells * CELL.itemsize + CACHE_LINE, np.uint8)
+        aligned = np.frombuffer(memory, CELL, cells, -memory.ctypes.data % CACHE_LINE)
+        aligned["key"][0] = -1
+        slots, distances = np.zeros(cells * SLOTS_PER_CELL, np.int32), np.empty(MAX_SEGMENTS, np.float32)
+        return cls(aligned, slots, np.zeros(1, np.int64), distances, np.zeros(1, RANKING))
+
+
+class _OfThisThread(threading.local):
+    def __init__(self) -> None:
+        self.scratch = Scratch.empty()
+
+
+_of_this_thread = _OfThisThread()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class UsesScratch(Bundle):
+    """A bundle that brings the calling thread's `Scratch` to each kernel that it is passed to."""
+
+    scratch_address: ClassVar[int]  # in kernels
+
+    @property
+    def scratch(self) -> Scratch:
+        """This thread's."""
+        return _of_this_thread.scratch
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scene(UsesScratch):
+    """A shared scene, a mission in it, and the step at which the drive starts.
+
+    The fields of `SharedScene` and `Mission` read as its own. Only a live simulator writes to them, so
+    any number of envs and threads can drive one scene.
     """
 
+    PARTS: ClassVar = {"shared": SharedScene, "mission": Mission, "scratch": Scratch, "start": int}
+
     scenario: Scenario
+    shared: SharedScene
+    mission: Mission
+    start: int
 
-    log: Array = array_field(STATE)  # (T,) the logged ego
-    log_arcs: Array = array_field("f4")  # (T,) m: where that is along the route
-    log_end: int = integer_field()  # the last step at which the ego's log is valid
-    last_step: int = integer_field()  # where an episode is truncated: log_end, unless the drive is live
-    live: int = integer_field()  # a simulator supplies the future, so there is no log after the start
-    version_1: int = integer_field()  # things move as they did in version 1 runs, which are replayed
+    def __post_init__(self) -> None:
+        for part in self.shared, self.mission:
+            vars(self).update(part.__getstate__())
 
-    states: Array = array_field(STATE)  # every other object's log, frame after frame
-    frame_starts: Array = array_field("i8")  # (T + 1,) frame t is states[frame_starts[t]:frame_starts[t + 1]]
-    state_at: Array = array_field("i4", 2)  # (N, T) index into states, -1 where absent and for the ego
+    if TYPE_CHECKING:
 
-    waypoints: Array = array_field(WAYPOINT)  # the paths of those who can react, path after path
-    path_starts: Array = array_field("i8")  # (N + 1,) as frame_starts; other tracks have empty paths
-    waypoint_at: Array = array_field("i4", 2)  # (N, T) the latest waypoint at each step, or -1
+        def __getattr__(self, name: str) -> Any: ...
 
-    segments: Array = array_field(SEGMENT)  # road edges, then lanes for cars, then crosswalks
-    columns: Array = array_field("f4", 2)  # (6, S) the same for vector loops: x0, y0, z0, dx, dy, dz
-    edges_end: int = integer_field()
-    lanes_end: int = integer_field()
-    speed_limits: Array = array_field("f4")  # (F,) m/s by map feature, NaN where unknown
+    def __reduce__(self) -> tuple:
+        return Scene, (self.scenario, self.shared, self.mission, self.start)
 
-    route: Array = array_field(ROUTE_POINT)
-    stops: Array = array_field(STOP)  # in the order that the route meets them
-    stop_lines: Array = array_field(STOP_LINE)  # of every lane that has a light or a sign
-    leeway: Array = array_field("f4")  # (R,) m: how far the log is from the route, around each route point
-    light_points: Array = array_field("f4", 2)  # (L, 3) m
-    light_states: Array = array_field("u1", 2)  # (T, L) LightState
-
-    cell_slots: Array = array_field("i2")  # (CELL_SLOTS + 1,) index into cells by hash, then the newest cell
-    cells: Array = array_field(CELL)  # (CELLS_KEPT,) reused in turn; cell 0 is never filled
-    distances: Array = array_field("f4")  # working space, for every segment or object
-    ranking: Array = array_field(RANKING)  # (1,) working space
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
 
     def frame(self, step: int) -> Array:
         """`logged_frame`, for Python: a kernel cannot hand a bundle's arrays back."""
         return self.states[self.frame_starts[step] : self.frame_starts[step + 1]]
 
-    def twin(self, thread: int) -> "Scene":
-        """The same scene with working memory of its own. Twin 0 is the scene itself."""
-        if thread and thread not in self._twins:
-            self._twins[thread] = dataclasses.replace(self, **working_memory(len(self.distances)))
-        return self._twins[thread] if thread else self
+    def starting_at(self, step: int | None) -> "Scene":
+        """The same scene, with the policy taking over at this log step. None changes nothing."""
+        if step is None or step == self.start:
+            return self
+        if not HISTORY <= step < self.log_end:
+            raise ScenarioError(
+                f"{self.scenario.id}: start_step must be from {HISTORY} to {self.log_end - 1}, "
+                f"since the ego's log ends at step {self.log_end}. It is {step}."
+            )
+        return dataclasses.replace(self, start=int(step))
 
-    @functools.cached_property
-    def _twins(self) -> dict[int, "Scene"]:
-        return {}
 
+class Segment(NamedTuple):
+    """A straight piece of a road edge, a lane or a crosswalk, in metres."""
 
-def working_memory(items: int) -> dict:
-    """Empty caches for a scene with this many segments or objects."""
-    memory = np.empty(CELLS_KEPT * CELL.itemsize + CACHE_LINE, np.uint8)
-    cells = np.frombuffer(memory, CELL, CELLS_KEPT, -memory.ctypes.data % CACHE_LINE)
-    cells["key"][0] = -1
-    return {
-        "cell_slots": np.zeros(CELL_SLOTS + 1, np.int16),
-        "cells": cells,
-        "distances": np.empty(items, np.float32),
-        "ranking": np.zeros(1, RANKING),
-    }
+    x0: float
+    y0: float
+    z0: float
+    x1: float
+    y1: float
+    z1: float
+    feature: int  # index into the scenario's road map
 
 
 scene_at = bundle_at(Scene)
@@ -96,3 +124,24 @@ scene_at = bundle_at(Scene)
 def logged_frame(scene: Scene, step: int) -> Array:
     """The other objects as the log has them at a step."""
     return scene.states[scene.frame_starts[step] : scene.frame_starts[step + 1]]
+
+
+@inline
+def segment_at(scene: Scene, index: int) -> Segment:
+    """One segment of the map."""
+    ends = scene.segments
+    x0, y0, z0, x1, y1, z1 = (
+        ends[0, index],
+        ends[1, index],
+        ends[2, index],
+        ends[3, index],
+        ends[4, index],
+        ends[5, index],
+    )
+    return Segment(x0, y0, z0, x1, y1, z1, scene.segment_features[index])
+
+
+@inline
+def speed_limit_of(scene: Scene, segment: int) -> float:
+    """A lane segment's limit in m/s, or NaN."""
+    return scene.speed_limits[scene.segment_features[segment]]

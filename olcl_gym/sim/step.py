@@ -2,30 +2,32 @@
 
 import math
 
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array, Record
+import numba
+import numpy as np
+
+from olcl_gym.conventions import DT, PLAN_EVERY, Array, Record
 from olcl_gym.kernels.geometry import from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.kernels.memory import borrowed, prefetch
+from olcl_gym.kernels.memory import pointer, prefetch
+from olcl_gym.kernels.routes import route_point
 from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
 from olcl_gym.sim.events import (
-    SUCCESS_PROGRESS,  # noqa: F401
     arc_needed_by,
     update_events,
 )
 from olcl_gym.sim.expert import command_distance, logged_command, logged_plan
-from olcl_gym.sim.observe import observe
+from olcl_gym.sim.observe import SIZE, observe
 from olcl_gym.sim.roads import underside
-from olcl_gym.sim.route import route_point
-from olcl_gym.sim.scene import Scene, logged_frame, scene_at
+from olcl_gym.sim.scene import Scene, logged_frame
 from olcl_gym.sim.vehicle import ego_speed, move_ego, track_plan
 from olcl_gym.sim.world import (
-    EMPTY,
     ENDED,
     LOG_TRAFFIC,
     RUNNING,
     STARTING,
     World,
     current_frame,
+    scene_of,
 )
 
 # The phases of a step, as bits.
@@ -42,40 +44,48 @@ LONGEST_OVERTAKE = 50.0  # m in an oncoming lane that neither the route nor the 
 
 
 @kernel
-def advance(world: World, first: int, end: int, phases: int, observations: Array) -> int:
-    """Run these phases for envs `first` to `end`, and return how many episodes they ended.
-
-    `observations` is (B, SIZE) float32, or has no rows if the vector observation is not wanted.
-    """
-    ended, observations = 0, borrowed(observations)
+def advance(world: World, phases: int, first: int, end: int) -> int:
+    """The stage that runs these phases for envs `first` to `end`. It returns how many episodes ended."""
+    # There are no rows if the vector observation is not wanted.
+    observations = numba.carray(
+        pointer(world.output[0]), (len(world.envs) if world.output[0] else 0, SIZE), np.float32
+    )
+    ended = 0
     for index in range(first, end):
         env = world.envs[index]
         if index + 1 < end and phases & JUDGE:
             _prefetch_scene(world, index + 1)
             prefetch(observations[index + 1 : index + 2])
-        if env.status == EMPTY:
-            for place in range(observations.shape[1] if len(observations) and phases & OBSERVE else 0):
+        starts = env.status == STARTING and phases & START != 0
+        if not (env.status == RUNNING or env.status == ENDED or starts):
+            for place in range(SIZE if len(observations) and phases & OBSERVE else 0):
                 observations[index, place] = 0.0
             continue
-        scene, starts = scene_at(env.scene), env.status == STARTING and phases & START != 0
+        judged = env.status == RUNNING and phases & JUDGE != 0
+        if not (starts or phases & ~START):
+            continue
+        scene = scene_of(world, index)
         if env.status == RUNNING:
             if phases & DECIDE:
                 _decide(world, index, scene)
             if phases & MOVE:
                 _move(world, index, scene)
-            env.step += phases & JUDGE != 0
+            env.step += judged
         elif starts:
             _start(world, index, scene)
-        elif env.status == STARTING:
-            continue
         if not phases & (JUDGE | START | OBSERVE):
             continue
-        step, ego, frame = env.step, world.ego[index], current_frame(world, index, scene)
-        if starts or (env.status == RUNNING and phases & JUDGE):
-            update_events(scene, world.events[index], ego[step - 1], ego[step], frame, step, starts)
-            ended += not starts and _judge(world, index, scene)
+        step, ego, events = env.step, world.ego[index], world.events[index]
+        frame = current_frame(world, index, scene)
+        if starts or judged:
+            update_events(scene, events, ego[step - 1], ego[step], frame, step, starts)
+            for place, flag in enumerate(
+                (events.collision, events.at_fault_collision, events.offroad, events.off_route)
+            ):
+                world.flags[place, index] = flag
+            ended += judged and _judge(world, index, scene)
         if len(observations) and (starts or phases & OBSERVE):
-            observe(scene, world.events[index], ego[step - 1], ego[step], frame, step, observations[index])
+            observe(scene, events, ego[step - 1], ego[step], frame, step, observations[index])
     return ended
 
 
@@ -84,7 +94,7 @@ def _prefetch_scene(world: World, index: int) -> None:
     """Scenes outgrow the processor's cache, so fetch what the next env needs during this env's turn."""
     env = world.envs[index]
     if env.status == RUNNING:
-        scene, ego = scene_at(env.scene), world.ego[index, env.step]
+        scene, ego = scene_of(world, index), world.ego[index, env.step]
         if world.traffic_kind == LOG_TRAFFIC:
             prefetch(logged_frame(scene, env.step + 1))
         x, y = ego.x + ego.vx * DT, ego.y + ego.vy * DT
@@ -95,21 +105,20 @@ def _prefetch_scene(world: World, index: int) -> None:
 @inline
 def _start(world: World, index: int, scene: Scene) -> None:
     env, ego = world.envs[index], world.ego[index]
-    env.status, env.step, env.frame_start, env.frame_end = RUNNING, START_STEP, 0, 0
-    env.failed = env.succeeded = False
+    env.status, env.step, env.frame_start, env.frame_end = RUNNING, scene.start, 0, 0
+    env.failed = env.succeeded = env.restored = False
     env.wrong_way = 0.0
     world.rewards[index], world.terminated[index], world.truncated[index] = 0.0, False, False
-    for step in range(START_STEP + 1):
+    for step in range(scene.start + 1):
         ego[step] = scene.log[step]
         if env.start_offset[0] or env.start_offset[1] or env.start_offset[2]:
-            _perturb(scene, env.start_offset, (step - START_STEP) * DT, ego[step])
-    env.start_offset[0] = env.start_offset[1] = env.start_offset[2] = 0.0
+            _perturb(scene, env.start_offset, (step - scene.start) * DT, ego[step])
 
 
 @inline
 def _perturb(scene: Scene, offset: Array, time: float, state: Record) -> None:
     """Shift, turn and hasten a state of the history with the start, so that the history stays smooth."""
-    start, cos, sin = scene.log[START_STEP], math.cos(offset[1]), math.sin(offset[1])
+    start, cos, sin = scene.log[scene.start], math.cos(offset[1]), math.sin(offset[1])
     direction = -1.0 if ego_speed(scene, start) < 0 else 1.0
     extra_speed = max(offset[2], -speed_of(start))
     forward, left = to_frame(start, state.x, state.y)
@@ -127,8 +136,8 @@ def _decide(world: World, index: int, scene: Scene) -> None:
     if world.follows_plans:
         plan = world.plan[index]
         command[0], command[1] = track_plan(plan, ego_speed(scene, ego))
-        if world.records and (step - START_STEP) % PLAN_EVERY == 0:
-            kept = world.plans[index, (step - START_STEP) // PLAN_EVERY]
+        if (step - scene.start) % PLAN_EVERY == 0:
+            kept = world.plans[index, (step - scene.start) // PLAN_EVERY]
             for ahead in range(len(plan)):
                 kept[ahead, 0], kept[ahead, 1], kept[ahead, 2] = (
                     plan[ahead, 0],
@@ -169,7 +178,7 @@ def _move(world: World, index: int, scene: Scene) -> None:
 def _judge(world: World, index: int, scene: Scene) -> bool:
     """Pay for the step, and end the episode if it is over."""
     env, events = world.envs[index], world.events[index]
-    last_step = min(scene.last_step, START_STEP + world.most_steps)
+    last_step = min(scene.last_step, scene.start + world.most_steps)
     if not world.open_loop:
         offends = events.failure or events.red_light or events.stop_sign
         env.failed |= offends

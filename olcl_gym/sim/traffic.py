@@ -6,7 +6,9 @@ leaves the log's timing, brakes by IDM, and catches up afterwards. Plain IDM ign
 
 import math
 
-from olcl_gym.conventions import DT, START_STEP, Array, Record
+import numpy as np
+
+from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import (
     clip,
     from_frame,
@@ -25,11 +27,20 @@ from olcl_gym.kernels.geometry import (
 from olcl_gym.kernels.idm import IDM, following_acceleration, gap_on_leg, idm_acceleration, look_ahead
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import prefetch
-from olcl_gym.sim.roads import HALF_LANE, lane_alignment, lane_of, nearest_lane, underside
-from olcl_gym.sim.route import is_red
-from olcl_gym.sim.scene import Scene, logged_frame, scene_at
+from olcl_gym.kernels.routes import HALF_LANE, is_red
+from olcl_gym.sim.roads import lane_alignment, lane_of, nearest_lane, underside
+from olcl_gym.sim.scene import Scene, logged_frame, segment_at, speed_limit_of
+from olcl_gym.sim.types import DRIVER
 from olcl_gym.sim.vehicle import follow_ground
-from olcl_gym.sim.world import IDM_TRAFFIC, RUNNING, World, current_frame, end_frame, next_frame_start
+from olcl_gym.sim.world import (
+    IDM_TRAFFIC,
+    RUNNING,
+    World,
+    current_frame,
+    end_frame,
+    next_frame_start,
+    scene_of,
+)
 
 STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
 HARDEST_BRAKING = 8.0  # m/s²
@@ -41,14 +52,14 @@ SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than th
 
 
 @kernel
-def advance_traffic(world: World, first: int, end: int) -> None:
-    """Write the coming frame of envs `first` to `end`, whose egos have moved."""
+def advance_traffic(world: World, unused: int, first: int, end: int) -> int:
+    """The stage that writes the coming frame of envs `first` to `end`, whose egos have moved."""
     for index in range(first, end):
         env = world.envs[index]
         if env.status != RUNNING:
             continue
-        scene, drivers, step = scene_at(env.scene), world.drivers[index], env.step
-        if step == START_STEP:
+        scene, drivers, step = scene_of(world, index), world.drivers[index], env.step
+        if step == scene.start:
             _start_traffic(scene, drivers)
         prefetch(logged_frame(scene, step + 1))
         frame, start = current_frame(world, index, scene), next_frame_start(world, env)
@@ -56,6 +67,21 @@ def advance_traffic(world: World, first: int, end: int) -> None:
         end_frame(
             world, index, start, _move_traffic(scene, drivers, plain, step, world.ego[index], frame, out)
         )
+    return 0
+
+
+@kernel
+def retrace_traffic(scene: Scene, plain: bool, ego: Array, states: Array, frame_starts: Array) -> None:
+    """Work out again how the traffic went around an ego's path, which is all that it depends on.
+
+    `states` and `frame_starts` hold the frames up to the start, and have room for the rest.
+    """
+    drivers = np.empty(len(scene.state_at), DRIVER)
+    _start_traffic(scene, drivers)
+    for step in range(scene.start, len(ego) - 1):
+        end = frame_starts[step + 1]
+        frame = states[frame_starts[step] : end]
+        frame_starts[step + 2] = end + _move_traffic(scene, drivers, plain, step, ego, frame, states[end:])
 
 
 @inline
@@ -65,10 +91,10 @@ def _start_traffic(scene: Scene, drivers: Array) -> None:
         driver = drivers[track]
         driver.delayed = driver.disturbs = False
         driver.desired_speed = 0.0
-        driver.seen = START_STEP if scene.state_at[track, START_STEP] >= 0 else -1
+        driver.seen = scene.start if scene.state_at[track, scene.start] >= 0 else -1
 
 
-@inline
+@kernel
 def _move_traffic(
     scene: Scene, drivers: Array, plain: bool, step: int, ego: Array, frame: Array, out: Array
 ) -> int:
@@ -86,7 +112,11 @@ def _move_traffic(
     for index in range(len(frame)):
         state = frame[index]
         driver = drivers[state.track]
-        if not driver.delayed and (ego_disturbs or count) and _has_path(scene, state.track):
+        if (
+            not driver.delayed
+            and _has_path(scene, state.track)
+            and (plain or _sees_any(state, ego[step], ego_disturbs, frame, disturbers))
+        ):
             _join_log(scene, driver, state, step)
             driver.delayed = plain or _is_disturbed(
                 scene, driver, state, step, ego[step], ego_disturbs, frame, disturbers
@@ -127,8 +157,18 @@ def _has_path(scene: Scene, track: int) -> bool:
 
 
 @inline
+def logged_waypoint(scene: Scene, track: int, step: int) -> int:
+    """A track's latest waypoint at a step. Only a gap in its log makes this search."""
+    first, last = scene.path_starts[track], scene.path_starts[track + 1] - 1
+    index = max(min(first + step - scene.waypoints[first].step, last), first)
+    while index > first and scene.waypoints[index].step > step:
+        index -= 1
+    return index
+
+
+@inline
 def _join_log(scene: Scene, driver: Record, state: Record, step: int) -> None:
-    driver.waypoint = scene.waypoint_at[state.track, step]
+    driver.waypoint = logged_waypoint(scene, state.track, step)
     driver.arc, driver.speed = scene.waypoints[driver.waypoint].arc, speed_of(state)
 
 
@@ -147,6 +187,28 @@ def _may_appear(scene: Scene, state: Record, ego: Record, ego_disturbs: bool, de
 def _time_to_hit(scene: Scene, state: Record, other: Record) -> float:
     level = heights_overlap(state, other) if scene.version_1 else same_level(state, other)
     return time_to_collision(state, other) if level else math.inf
+
+
+@inline
+def _sees(state: Record, sight: float, other: Record) -> bool:
+    """Whether another object is ahead of a driver who looks this far, and on its level."""
+    forward, left = to_frame(state, other.x, other.y)
+    reach = sight + 0.5 * (state.length + other.length)
+    return (forward > 0) & (forward * forward + left * left <= reach * reach) and on_same_level(
+        other.z - state.z, forward
+    )
+
+
+@inline
+def _sees_any(state: Record, ego: Record, ego_disturbs: bool, frame: Array, disturbers: Array) -> bool:
+    """Whether a driver on its log sees anyone who is off theirs. Most do not, and their paths stay unread."""
+    if not (ego_disturbs or len(disturbers)):
+        return False
+    sight = look_ahead(STYLE, speed_of(state))
+    for place in range(len(disturbers)):
+        if _sees(state, sight, frame[disturbers[place]]):
+            return True
+    return ego_disturbs and _sees(state, sight, ego)
 
 
 @inline
@@ -173,12 +235,11 @@ def _is_disturbed(
 @inline
 def _allowed_by(scene: Scene, driver: Record, state: Record, other: Record) -> float:
     """The acceleration that one other object leaves to a driver."""
+    sight = look_ahead(STYLE, driver.speed)
+    if not _sees(state, sight, other):
+        return STYLE.acceleration
     forward, left = to_frame(state, other.x, other.y)
-    reach = look_ahead(STYLE, driver.speed) + 0.5 * (state.length + other.length)
-    if forward <= 0 or forward * forward + left * left > reach * reach:
-        return STYLE.acceleration
-    if not on_same_level(other.z - state.z, forward):
-        return STYLE.acceleration
+    reach = sight + 0.5 * (state.length + other.length)
     gap, speed = _gap_to(scene, driver, state, other, min(reach, 1.6 * norm(forward, left) + 2.0))
     return following_acceleration(STYLE, driver.speed, gap, speed)
 
@@ -247,7 +308,7 @@ def _drive_on(
 @inline
 def _logged_progress(scene: Scene, track: int, step: int) -> tuple[float, float]:
     """A track's arc and speed in the log. It coasts through steps that the log lacks."""
-    waypoint = scene.waypoints[scene.waypoint_at[track, step]]
+    waypoint = scene.waypoints[logged_waypoint(scene, track, step)]
     return waypoint.arc + waypoint.speed * (step - waypoint.step) * DT, wide(waypoint.speed)
 
 
@@ -266,7 +327,7 @@ def _desired_speed(scene: Scene, state: Record) -> float:
     for index in range(scene.path_starts[state.track], scene.path_starts[state.track + 1]):
         top = max(top, scene.waypoints[index].speed)
     segment = lane_of(scene, state)[0]
-    limit = scene.speed_limits[scene.segments[segment].feature] if segment >= 0 else math.nan
+    limit = speed_limit_of(scene, segment) if segment >= 0 else math.nan
     return limit if top < limit < 1.5 * top else top
 
 
@@ -322,7 +383,7 @@ def _follow_lane(scene: Scene, now: Record, speed: float, after: Record) -> None
     x, y = from_frame(now, 0.5 * reach, 0.0)
     index, distance = nearest_lane(scene, wide(x), wide(y), underside(now), wide(now.cos), wide(now.sin))
     if distance < HALF_LANE and lane_alignment(scene, index, now) > 0.5:
-        segment = scene.segments[index]
+        segment = segment_at(scene, index)
         share, (cos, sin) = project_on_segment(segment, x, y)[0], segment_direction(segment)
         x, y = segment.x0 + share * (segment.x1 - segment.x0), segment.y0 + share * (segment.y1 - segment.y0)
         forward, left = to_frame(now, x + 0.5 * reach * cos, y + 0.5 * reach * sin)

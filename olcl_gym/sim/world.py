@@ -1,24 +1,29 @@
-"""The state of a batch of envs, as kernels see it."""
+"""The state of a batch of envs, as kernels see it. Each row is one controlled agent."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from olcl_gym.conventions import PLAN_EVERY, START_STEP, Array, Record
-from olcl_gym.kernels.bundle import Bundle, array_field, integer_field
+from olcl_gym.conventions import PLAN_EVERY, Array, Record
+from olcl_gym.kernels.bundle import array_field, bundle_at, integer_field
 from olcl_gym.kernels.jit import inline
 from olcl_gym.kernels.records import STATE, record
-from olcl_gym.sim.scene import Scene, logged_frame
+from olcl_gym.sim.scene import Scene, Scratch, UsesScratch, logged_frame, scene_at
 from olcl_gym.sim.types import DRIVER, EVENTS
 
-# An env is empty, has a scene to start, is under way, or holds an episode that has ended.
-EMPTY, STARTING, RUNNING, ENDED = range(4)
+# An env is empty, has a scene to start, is under way, holds an episode that has ended, is to draw its
+# next scene, or has drawn one that Python must first prepare.
+EMPTY, STARTING, RUNNING, ENDED, DRAWING, UNPREPARED = range(6)
 # Who moves the other road users.
 LOG_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, EXTERNAL_TRAFFIC = range(4)
+# The events that every step's info holds.
+INFO_FLAGS = ("collision", "at_fault_collision", "offroad", "off_route")
 
 ENV = record(
-    scene="i8",  # the address of its Scene
+    shared="i8",  # the addresses of its scene's two parts
+    mission="i8",
+    start="i8",  # the log step at which its episode began
     status="i8",
     step="i8",
     frame_start="i8",  # the latest frame is traffic[env, frame_start:frame_end]
@@ -26,13 +31,16 @@ ENV = record(
     start_offset=("f4", 3),  # m to the left, rad and m/s, added to the logged start
     wrong_way="f4",  # m of progress made in the wrong lane
     failed="?",  # it has had a failure, or run a red light or a stop sign
-    succeeded="?",  # it has not failed, and has made most of the logged progress
+    succeeded="?",  # it has not, and has made most of the logged progress
+    restored="?",  # it was set to a saved state, so what was recorded of earlier steps is another episode's
 )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class World(Bundle):
+class World(UsesScratch):
     """B envs, with room for scenes of up to T steps and N tracks. Steps index the log."""
+
+    PARTS: ClassVar = {"scratch": Scratch}
 
     open_loop: int = integer_field()  # the ego stays on its log
     traffic_kind: int = integer_field()
@@ -40,22 +48,23 @@ class World(Bundle):
     ends_on_collision: int = integer_field()
     ends_offroad: int = integer_field()
     most_steps: int = integer_field()  # of an episode, however long the log is
-    records: int = integer_field()  # keep every frame and plan, for metrics and pictures
+    records: int = integer_field()  # keep every frame of traffic, for drives and pictures
 
     envs: Array = array_field(ENV)  # (B,)
     events: Array = array_field(EVENTS)  # (B,) as of the latest step
     rewards: Array = array_field("f8")  # (B,) of the latest step
     terminated: Array = array_field("?")  # (B,)
     truncated: Array = array_field("?")  # (B,)
-
+    flags: Array = array_field("f8", 2)  # (INFO_FLAGS, B) 0 or 1
+    output: Array = array_field("i8")  # (1,) the address of the array that this call observes into, or 0
     command: Array = array_field("f4", 2)  # (B, 3) m/s² and 1/m, unless the backend has its own action kind
     plan: Array = array_field("f4", 3)  # (B, H, 3) the latest plan: ego-frame x, y and heading at 10 Hz
     expert_plan: Array = array_field("f4", 3)  # (B, H, 3) working space
 
     ego: Array = array_field(STATE, 2)  # (B, T)
     commands: Array = array_field("f4", 3)  # (B, T, 3) the command given at each step
-    plans: Array = array_field("f4", 4)  # (B, P, H, 3) the plans of steps 10, 15 and on, if recorded
-    traffic: Array = array_field(STATE, 2)  # frames from step 11 on, or only the latest two
+    plans: Array = array_field("f4", 4)  # (B, P, H, 3) the plans of every half second from the start
+    traffic: Array = array_field(STATE, 2)  # the frames after the start, or only the latest two
     frame_ends: Array = array_field("i8", 2)  # (B, T) where each step's frame ends in `traffic`
     drivers: Array = array_field(DRIVER, 2)  # (B, N)
 
@@ -69,6 +78,8 @@ class World(Bundle):
             rewards=np.zeros(count),
             terminated=np.zeros(count, bool),
             truncated=np.zeros(count, bool),
+            flags=np.zeros((len(INFO_FLAGS), count)),
+            output=np.zeros(1, np.int64),
             command=np.zeros((count, 3), np.float32),
             plan=np.zeros(plans, np.float32),
             expert_plan=np.zeros(plans, np.float32),
@@ -90,7 +101,7 @@ class World(Bundle):
 
 def _episode_arrays(count: int, steps: int, tracks: int, plan_steps: int, flags: dict) -> dict:
     frames = 0 if flags["traffic_kind"] == LOG_TRAFFIC else steps if flags["records"] else 3
-    plans = steps // PLAN_EVERY if flags["records"] and flags["follows_plans"] else 0
+    plans = steps // PLAN_EVERY if flags["follows_plans"] else 0
     return {
         "ego": np.zeros((count, steps), STATE),
         "commands": np.zeros((count, steps, 3), np.float32),
@@ -101,11 +112,21 @@ def _episode_arrays(count: int, steps: int, tracks: int, plan_steps: int, flags:
     }
 
 
+world_at = bundle_at(World)
+
+
+@inline
+def scene_of(world: World, index: int) -> Scene:
+    """The scene that one env drives, with the calling thread's working memory."""
+    env = world.envs[index]
+    return scene_at((env.shared, env.mission, world.scratch_address, env.start))
+
+
 @inline
 def current_frame(world: World, index: int, scene: Scene) -> Array:
     """The other objects around one env's ego, now."""
     env = world.envs[index]
-    if world.traffic_kind == LOG_TRAFFIC or env.step == START_STEP:
+    if world.traffic_kind == LOG_TRAFFIC or env.step == env.start:
         return logged_frame(scene, env.step)
     return world.traffic[index][env.frame_start : env.frame_end]
 

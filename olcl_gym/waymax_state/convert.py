@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from waymax import datatypes
 
-from olcl_gym.conventions import START_STEP, Array, LightState
+from olcl_gym.conventions import HISTORY, Array, LightState
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.scenarios.assemble import assemble
@@ -165,7 +165,7 @@ def _numbers(ids: Sequence[Any]) -> Array:
 def _nearest(parts: Any, x: Array, y: Array, tracks: Tracks, size: int | None) -> Any:
     """Exactly `size` entries, in their order: padded, or those nearest to the ego's logged drive."""
     if size is not None and len(x) > size:
-        path = tracks.position[0, START_STEP:][tracks.valid[0, START_STEP:]][::10]
+        path = tracks.position[0, HISTORY:][tracks.valid[0, HISTORY:]][::10]
         closest = np.min([np.hypot(x - at[0], y - at[1]) for at in path], axis=0)
         kept = np.sort(np.argpartition(closest, size)[:size])
         return jax.tree.map(lambda part: part[kept], parts)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from waymax import config, datatypes, metrics
 
-from olcl_gym.conventions import START_STEP, Array, FeatureKind
+from olcl_gym.conventions import Array, FeatureKind
 from olcl_gym.sim.drive import Drive
 from olcl_gym.waymax_state.convert import mean_sizes, padded, road_points, route_path
 from olcl_gym.waymax_state.from_rows import state_of
@@ -24,8 +24,8 @@ _ROUTE_METRICS = ("sdc_wrongway", "sdc_off_route", "sdc_progression")
 
 
 def step_values(drive: Drive) -> dict[str, Array]:
-    """Each Waymax metric that applies to the scene, by its own name, at steps 11 to the last."""
-    scenario, count = drive.scenario, drive.last_step - START_STEP
+    """Each Waymax metric that applies to the scene, by its own name, at each step after the start."""
+    scenario, count = drive.scenario, drive.last_step - drive.start_step
     edges = _edges_near(drive)
     path = route_path(scenario.route, _room(route_path(scenario.route).num_points_per_path, PATH_POINTS))
     values = jax.device_get(_measure(*_rows(drive), edges, path))
@@ -37,7 +37,7 @@ def step_values(drive: Drive) -> dict[str, Array]:
 
 def _edges_near(drive: Drive) -> datatypes.RoadgraphPoints:
     """The road edge points that can be nearest to a corner of the ego, each with the point before it."""
-    points, ego = road_points(drive.scenario.road_map), drive.ego[START_STEP:]
+    points, ego = road_points(drive.scenario.road_map), drive.ego[drive.start_step :]
     kept = np.flatnonzero(np.isin(points.types, _EDGES))
     if len(kept):
         xyz = np.column_stack([points.x, points.y, Z_STRETCH * points.z])[kept]
@@ -59,10 +59,10 @@ def _rows(drive: Drive) -> tuple[Array, Array, Array]:
         The ego with its nearest neighbours; the ego at the previous step and at this one; and the logged
         ego at its first step, at this one and at its last.
     """
-    tracks, steps = drive.scenario.tracks, np.arange(START_STEP + 1, drive.last_step + 1)
+    tracks, steps = drive.scenario.tracks, np.arange(drive.start_step + 1, drive.last_step + 1)
     slots = np.arange(max(len(tracks.ids), 1 + NEIGHBOURS))
     rows = np.zeros((drive.last_step + 1, len(slots), COLUMNS), np.float32)
-    for step in range(START_STEP, drive.last_step + 1):
+    for step in range(drive.start_step, drive.last_step + 1):
         write_frame(drive.ego[step], drive.frame(step), slots, rows[step])
     rows[:, : len(tracks.ids), LENGTH : HEIGHT + 1] = mean_sizes(tracks)
     log = np.zeros((1, drive.scenario.num_steps, COLUMNS), np.float32)

@@ -7,12 +7,13 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import DT, START_STEP, Array, Record
+from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import set_heading, speed_of
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.scenarios.scenario import Tracks
-from olcl_gym.sim.scene import Scene, logged_frame, scene_at
-from olcl_gym.sim.world import RUNNING, World, end_frame, next_frame_start
+from olcl_gym.sim.scene import Scene, logged_frame
+from olcl_gym.sim.traffic import logged_waypoint
+from olcl_gym.sim.world import RUNNING, World, end_frame, next_frame_start, scene_of
 
 SLOTS = 128  # objects, as in Waymax; slot 0 is the ego
 
@@ -98,7 +99,7 @@ def _write_track(scene: Scene, track: int, rows: Array) -> None:
             held = step
         state, row = scene.states[scene.state_at[track, held]], rows[step]
         _write_row(state, row)
-        arc = scene.waypoints[scene.waypoint_at[track, held]].arc if has_path else NO_PATH
+        arc = scene.waypoints[logged_waypoint(scene, track, held)].arc if has_path else NO_PATH
         coasted = max(step - last, 0) * DT * speed_of(state) if has_path else 0.0
         row[X], row[Y] = state.x + coasted * state.cos, state.y + coasted * state.sin
         row[VALID], row[ARC] = step == held, arc + coasted
@@ -109,12 +110,12 @@ def _write_track(scene: Scene, track: int, rows: Array) -> None:
 def place_frame(world: World, index: int, tracks: Array, slots: Array, rows: Array) -> None:
     """Set one env's coming frame: `rows`, (SLOTS, COLUMNS), and the log of the tracks without a slot."""
     env = world.envs[index]
-    scene, start = scene_at(env.scene), next_frame_start(world, env)
+    scene, start = scene_of(world, index), next_frame_start(world, env)
     out, count = world.traffic[index][start:], 0
     for slot in range(1, len(tracks)):
         row, seen = rows[slot], env.step + 1
         if row[VALID]:
-            while seen > START_STEP and scene.state_at[tracks[slot], seen] < 0:
+            while seen > scene.start and scene.state_at[tracks[slot], seen] < 0:
                 seen -= 1
             out[count] = scene.states[scene.state_at[tracks[slot], seen]]
             state = out[count]

@@ -7,16 +7,11 @@ import pytest
 
 import olcl_gym
 from olcl_gym.agents.baselines import baseline
-from olcl_gym.engine.settings import Settings
-from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics import METRICS, Metric, declare, declare_stepwise
 from olcl_gym.metrics.reward_presets import PRESETS
-from olcl_gym.metrics.rewards import make_reward
 from olcl_gym.metrics.stepwise import Reduce
 from olcl_gym.scenarios import Track, open_scenarios
-from olcl_gym.sim.prepare import prepare
-from olcl_gym.sim.world import RUNNING
 from olcl_gym.wrappers import MetricReward, RecordMetrics, VectorMetricReward
 from tests.helpers import control, road, scene
 
@@ -155,30 +150,31 @@ def test_the_wrapper_is_rebuilt_from_its_spec():
     assert list(env.step(np.zeros(2, np.float32))[4]["reward_terms"]) == ["mean_speed"]
 
 
-def mean_returns(prepared, mode, name):
-    """By preset. "leave" turns hard at full throttle."""
-    policy = baseline("brake" if name == "leave" else name)
-    simulator = make_simulator(Settings(mode=mode, **policy.env_settings), len(prepared))
-    for index, each in enumerate(prepared):
-        simulator.load(index, each)
-    simulator.reset()
-    policy.attach(simulator)
-    rewards, totals = {preset: make_reward(preset) for preset in PRESETS}, defaultdict(float)
-    while (running := simulator.world.envs["status"] == RUNNING).any():
-        simulator.step(np.tile([1, -0.5], (len(prepared), 1)) if name == "leave" else policy.predict()[0])
-        for preset, reward in rewards.items():
-            totals[preset] += reward(simulator)[0][running].sum() / len(prepared)
-    return totals
+def mean_return(scenarios, mode, name, preset):
+    """The policy "leave" turns hard at full throttle."""
+    policy, count = baseline("brake" if name == "leave" else name), len(scenarios)
+    envs = gym.make_vec(
+        "olcl/Drive-v0", count, scenarios=scenarios, mode=mode, reward=preset, **policy.env_settings
+    )
+    envs.reset(options={"scenario": [scenario.id for scenario in scenarios]})
+    policy.attach(envs)
+    running, total = np.ones(count, bool), 0.0
+    while running.any():
+        actions = np.tile([1, -0.5], (count, 1)) if name == "leave" else policy.predict()[0]
+        _, rewards, terminated, truncated, _ = envs.step(actions)
+        total += rewards[running].sum()
+        running &= ~(terminated | truncated)
+    return total / count
 
 
 @pytest.mark.parametrize("mode", ["nonreactive", "reactive"])
 @pytest.mark.parametrize("which", ["builtin", "real"])
 def test_driving_earns_more_than_stopping_or_leaving(request, which, mode):
     scenarios = (
-        open_scenarios("builtin:test:50") if which == "builtin" else request.getfixturevalue("real_set")
+        list(open_scenarios("builtin:test:50")) if which == "builtin" else request.getfixturevalue("real_set")
     )
-    prepared = [prepare(scenario) for scenario in scenarios]
-    earned = {name: mean_returns(prepared, mode, name) for name in ("log_replay", "idm", "brake", "leave")}
     for preset in PRESETS:
-        log, idm, brake, leave = (totals[preset] for totals in earned.values())
+        log, idm, brake, leave = (
+            mean_return(scenarios, mode, name, preset) for name in ("log_replay", "idm", "brake", "leave")
+        )
         assert min(log, idm) > max(brake, leave), (preset, log, idm, brake, leave)

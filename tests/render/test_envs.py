@@ -110,7 +110,7 @@ def test_a_closed_env_leaves_nothing_behind():
     env = make()
     env.reset()
     assert (env.render() == theme.EGO).all(axis=2).any()
-    kept = weakref.ref(env.unwrapped.simulator.scenes[0])
+    kept = weakref.ref(env.unwrapped.simulator.scene(0))
     env.close()
     del env
     gc.collect()

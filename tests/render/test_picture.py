@@ -11,6 +11,7 @@ from olcl_gym.render import theme
 from olcl_gym.render.annotations import moment_of
 from olcl_gym.render.picture import Painter, draw
 from olcl_gym.scenarios import Feature, FeatureKind, Light, LightState, ObjectKind, Track
+from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.roads import beyond_edge
 from tests.helpers import control, expert, road, run, scene
 
@@ -126,7 +127,7 @@ def test_a_road_that_passes_overhead_does_not_cut_the_ego_s():
 def test_a_live_drive_has_no_ghost_and_keeps_few_tiles():
     steps = 601
     drive = run(scene(ego=Track.straight(0, 0, 10, steps=steps)))[1]
-    live = dataclasses.replace(drive.scene, log_end=10)
+    live = prepare(drive.scenario, live=True)
     drive = dataclasses.replace(drive, scene=live)
     painter = Painter(live, 128, 20)
     for step in range(10, steps, 10):

@@ -97,7 +97,7 @@ def _mutators(folder, originals):
     def store(path, rng, damage=mutate_bytes):
         # The writer takes the tags from the scene, which it could not do once that is damaged.
         with path.open("wb") as stream, mock.patch("olcl_gym.scenarios.store.tags_of", lambda _: []):
-            write_store(stream, [("sample", damage(packed, rng))])
+            write_store(stream, [("sample", damage(packed, rng), b"")])
 
     def pickled(path, rng):
         path.write_bytes(pickle.dumps(mutate_value(rng.choice(scenes), rng, ODD_VALUES + ODD_ARRAYS)))

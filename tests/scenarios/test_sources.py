@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import fsspec
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -178,10 +179,11 @@ def test_origins_lead_back_to_each_scene(folder):
 
 
 def test_draws_are_uniform_over_scenes_and_follow_the_seed(folder):
-    scenes, first, second = open_scenarios(folder), np.random.default_rng(0), np.random.default_rng(0)
-    draws = [scenes.draw(first) for _ in range(6000)]
-    assert draws == [scenes.draw(second) for _ in range(6000)]
-    np.testing.assert_allclose(np.bincount(draws), [1000] * 6, atol=120)
+    source = open_scenarios(folder)
+    envs, names = gym.make_vec("olcl/Drive-v0", 3000, scenarios=source), ids(source)
+    draws = [names.index(name) for name in envs.reset(seed=7)[1]["scenario_id"]]
+    assert draws == [source.draw(np.random.default_rng(7 + env)) for env in range(3000)]
+    np.testing.assert_allclose(np.bincount(draws), [500] * 6, atol=80)
 
 
 def test_the_fingerprint_follows_files_objects_and_the_readers(folder, monkeypatch):

@@ -11,10 +11,11 @@ from typing import Any
 import cv2
 import numpy as np
 
+from olcl_gym.bench2drive.maps import map_files
 from olcl_gym.bench2drive.penalties import MIN_SPEED
 from olcl_gym.bench2drive.records import RouteRecord, parse_record, read_records
 from olcl_gym.bench2drive.routes import BenchmarkRoute
-from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.conventions import Array
 from olcl_gym.eval.bench2drive import score_records, write_scores
 from olcl_gym.files import PathLike, writing
 from olcl_gym.render.picture import Painter
@@ -66,7 +67,7 @@ class RunFiles:
             name: [record for file in sorted(folder.glob("*.json")) for record in read_records(file)]
             for name, folder in folders.items()
         }
-        exact = find_spec("carla") and any(Path(maps).rglob("*.xodr"))
+        exact = find_spec("carla") and map_files(Path(maps))
         scores = score_records(
             records, routes, maps=Path(maps) if exact else None, metric_dirs=folders.values()
         )
@@ -95,11 +96,12 @@ def _first_fault(record: RouteRecord) -> str:
 
 def infraction_step(drive: Drive, record: RouteRecord) -> int:
     """Just after the ego reached the place of the first infraction; the last step if that names none."""
-    path = np.column_stack([drive.ego["x"], drive.ego["y"]])[START_STEP:]
+    path = np.column_stack([drive.ego["x"], drive.ego["y"]])[drive.start_step :]
     for place in filter(None, map(_PLACE.search, _faults(record)[:1])):
         distances = np.linalg.norm(path - (right_handed(place.groups()) - drive.scenario.origin)[:2], axis=1)
         return min(
-            START_STEP + int(np.argmax(distances < distances.min() + _AT_THE_PLACE)) + 1, drive.last_step
+            drive.start_step + int(np.argmax(distances < distances.min() + _AT_THE_PLACE)) + 1,
+            drive.last_step,
         )
     return drive.last_step
 
@@ -108,7 +110,7 @@ def _failure_picture(drive: Drive, record: RouteRecord) -> Array:
     step, images = infraction_step(drive, record), drive.extras["front_camera"]
     picture = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     if images:  # a rig of eight cameras, none looking ahead, leaves no room for ours
-        front = _decoded(images[step - START_STEP])
+        front = _decoded(images[step - drive.start_step])
         scale = min(HEIGHT / front.shape[0], (WIDTH - HEIGHT) / front.shape[1])
         front = cv2.resize(front, (int(front.shape[1] * scale), int(front.shape[0] * scale)))
         picture[: front.shape[0], : front.shape[1]] = front

@@ -46,6 +46,10 @@ class Bench2DriveWork(Work):
             raise SettingsError(
                 "Bench2Drive shares GPUs by --gpus: 0,0 puts two servers and agents on GPU 0."
             )
+        if job.tags or job.ids is not None:
+            raise SettingsError(
+                "Bench2Drive chooses its routes by --route-ids or --sample, not --tag or --ids."
+            )
         self._job = job
         self._options = options = RunOptions.parse(job.backend_options)
         self.policies = {name: _load(spec) for name, spec in job.policies.items()}

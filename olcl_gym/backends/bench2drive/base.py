@@ -75,6 +75,7 @@ class SensorObservation(NoObservation):
 class Bench2DriveBackend(Backend):
     """A backend for one env, whose episodes are routes or clips."""
 
+    restorable = False
     between_steps = False  # the latest step was a 20 Hz tick that the 10 Hz world does not see
 
     def __init__(self, settings: Settings, options: Options) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from olcl_gym.conventions import DT, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, PLAN_EVERY, Array
 from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.expert import expert_actions
@@ -31,7 +31,7 @@ class Delta(ActionKind):
     def planned(self, world: World, index: int) -> Array:
         """The paths that the commands trace. They stand still where the episode has no more."""
         last, horizon = int(world.envs["step"][index]), round(self.settings.horizon / DT)
-        steps = np.arange(START_STEP, last, PLAN_EVERY)[:, None] + np.arange(horizon)
+        steps = np.arange(world.envs["start"][index], last, PLAN_EVERY)[:, None] + np.arange(horizon)
         moves = world.commands[index, np.minimum(steps, last - 1)] * (steps < last)[..., None]
         headings = moves[..., 2].cumsum(axis=1)
         places = ((moves[..., 0] + 1j * moves[..., 1]) * np.exp(1j * (headings - moves[..., 2]))).cumsum(

@@ -49,16 +49,16 @@ class CompiledActor:
         for theirs, ours in ("x", "x"), ("y", "y"), ("yaw", "heading"), ("vel_x", "vx"), ("vel_y", "vy"):
             history[theirs][0, : len(ego)] = ego[ours]
         scene = jax.device_put(scene.replace(sim_trajectory=None))
-        return Carried(scene, *self._begin(scene, history, jax.random.PRNGKey(seed)))
+        return Carried(scene, *self._begin(scene, history, jax.random.PRNGKey(seed), len(ego) - 1))
 
     def act(self, carried: Carried, rows: Array, step: int) -> tuple[Carried, jax.Array]:
         """Note where everyone is, (SLOTS, COLUMNS), and return the ego's action."""
         *changed, action = self._step(self._params, carried, rows, step)
         return Carried(carried.scene, *changed), action
 
-    def _first(self, scene: Any, history: Any, key: jax.Array) -> tuple[Any, Any, jax.Array]:
-        history, (key, used) = _until(history, START_STEP), jax.random.split(key)
-        return history, self._actor.init(used, self._view(scene, history, START_STEP)), key
+    def _first(self, scene: Any, history: Any, key: jax.Array, step: Any) -> tuple[Any, Any, jax.Array]:
+        history, (key, used) = _until(history, step), jax.random.split(key)
+        return history, self._actor.init(used, self._view(scene, history, step)), key
 
     def _next(self, params: Any, carried: Carried, rows: jax.Array, step: jax.Array) -> tuple:
         now = trajectory_of(rows[:, None], step)
@@ -98,7 +98,7 @@ class CompiledActor:
         scene = _padded_state(make_scenario("probe", Track.straight(0, 0, 1)))
 
         def first_action(scene: Any, key: jax.Array) -> jax.Array:
-            history, actor_state, key = self._first(scene, scene.log_trajectory, key)
+            history, actor_state, key = self._first(scene, scene.log_trajectory, key, START_STEP)
             state = self._view(scene, history, START_STEP)
             return self._actor.select_action(self._params, state, actor_state, key).action.data
 

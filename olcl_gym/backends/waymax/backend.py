@@ -33,6 +33,7 @@ class WaymaxBackend(Backend):
             idm = idm_arguments(settings.traffic)
             if settings.mode == REACTIVE:
                 self._traffic = DeviceTraffic(num_envs, self._kind, idm)
+                self.restorable = False  # the traffic's state is on the device
 
     def own_actions(self) -> dict[str, type[ActionKind]]:
         return {"delta": Delta, "state": State}

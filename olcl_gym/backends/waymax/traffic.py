@@ -12,7 +12,7 @@ from waymax import agents
 
 from olcl_gym.backends.waymax.faithful import step_faithful
 from olcl_gym.backends.waymax.stepping import step_objects
-from olcl_gym.conventions import START_STEP, Array
+from olcl_gym.conventions import Array
 from olcl_gym.engine.batch import Batch
 from olcl_gym.errors import SettingsError, check_choice
 from olcl_gym.sim.scene import Scene
@@ -72,8 +72,8 @@ class DeviceTraffic:
         """Write every running env's coming frame, and return the egos' motion, (B, MOTION)."""
         running = np.flatnonzero(orders[:, IS_RUNNING]).tolist()
         for index in running:
-            if orders[index, STEP] == START_STEP:
-                self._load(index, batch.scenes[index])
+            if orders[index, STEP] == batch.world.envs["start"][index]:
+                self._load(index, batch.scene(index))
         self._now = step_traffic(self._kind, self._idm, self._together, orders, self._now, self._logs)
         rows = np.array(self._now)
         for index in running:
@@ -91,12 +91,14 @@ class DeviceTraffic:
         write_log(scene, tracks, log)
         if self._idm is not None:
             log[: len(tracks), :, LENGTH : HEIGHT + 1] = mean_sizes(scene.scenario.tracks)[tracks, None]
-        self._logs, self._now = _replace_scene(self._logs, self._now, index, log)
+        self._logs, self._now = _replace_scene(self._logs, self._now, index, log, scene.start)
 
 
 @jax.jit(donate_argnums=(0, 1))
-def _replace_scene(logs: jax.Array, now: jax.Array, index: int, log: Array) -> tuple[jax.Array, jax.Array]:
-    return logs.at[index].set(log), now.at[index].set(log[:, START_STEP])
+def _replace_scene(
+    logs: jax.Array, now: jax.Array, index: int, log: Array, start: int
+) -> tuple[jax.Array, jax.Array]:
+    return logs.at[index].set(log), now.at[index].set(log[:, start])
 
 
 @jax.jit(static_argnames=("kind", "idm", "together"), donate_argnames="now")

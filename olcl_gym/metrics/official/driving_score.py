@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from olcl_gym.bench2drive.penalties import COSTS, OUTSIDE_LANES, is_success, penalty
-from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, DT, START_STEP, Array, ObjectKind
+from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, DT, Array, ObjectKind
 from olcl_gym.errors import SettingsError
 from olcl_gym.kernels.geometry import boxes_overlap, norm, speed_of
 from olcl_gym.kernels.jit import kernel
@@ -97,7 +97,7 @@ def _driving_score(drive: Drive) -> dict[str, float | str]:
     signals, places = signals[:end], places[: end + 1]
 
     faults = _collisions(drive, signals) + [
-        Fault(name, COSTS[name].factor, START_STEP + 1 + index)
+        Fault(name, COSTS[name].factor, drive.start_step + 1 + index)
         for name, signal in _SIGNALS.items()
         for index in np.flatnonzero(signals[signal] > 0).tolist()
     ]
@@ -105,7 +105,7 @@ def _driving_score(drive: Drive) -> dict[str, float | str]:
     in_lanes = faults[-1].value if faults and faults[-1].cause == OUTSIDE_LANES else 1.0
     counts, completion = Counter(fault.cause for fault in faults), _completion(drive, places["arc"])
     if completion < 1:
-        faults.append(Fault("route_dev" if len(lost) else "completion", completion, START_STEP + end))
+        faults.append(Fault("route_dev" if len(lost) else "completion", completion, drive.start_step + end))
 
     speed, outside = _speed_share(drive, signals), 100 * (1 - in_lanes)
     factor = penalty(counts, outside_lanes_percent=outside)
@@ -133,7 +133,7 @@ def _collisions(drive: Drive, signals: Array) -> list[Fault]:
     """Every collision counts, whoever is at fault, unless it only continues the previous one."""
     faults, last_place, last_track, last_step = [], (math.inf, math.inf), -1, 0
     for index in np.flatnonzero((signals["collision"] > 0) & (signals["mean_speed"] >= STANDING)).tolist():
-        signal, step = signals[index], START_STEP + 1 + index
+        signal, step = signals[index], drive.start_step + 1 + index
         place, track = (signal["x"], signal["y"]), int(signal["other"])
         repeated = track == last_track and (step - last_step) * DT <= SAME_TIME
         if not repeated and math.dist(place, last_place) > SAME_PLACE and not _began_touching(drive, track):
@@ -145,8 +145,8 @@ def _collisions(drive: Drive, signals: Array) -> list[Fault]:
 
 def _began_touching(drive: Drive, track: int) -> bool:
     """An overlap that the drive starts with is the scene's fault."""
-    frame = drive.frame(START_STEP)
-    return any(boxes_overlap(drive.ego[START_STEP], other) for other in frame[frame["track"] == track])
+    frame = drive.frame(drive.start_step)
+    return any(boxes_overlap(drive.ego[drive.start_step], other) for other in frame[frame["track"] == track])
 
 
 def _outside_lanes(drive: Drive, places: Array, distances: Array) -> list[Fault]:
@@ -161,7 +161,7 @@ def _outside_lanes(drive: Drive, places: Array, distances: Array) -> list[Fault]
     if not len(steps):
         return []
     in_lanes = max(1 - float(distances[steps].sum() / distances.sum()), 0.0)
-    return [Fault(OUTSIDE_LANES, in_lanes, START_STEP + 1 + int(steps[0]))]
+    return [Fault(OUTSIDE_LANES, in_lanes, drive.start_step + 1 + int(steps[0]))]
 
 
 def _strays(places: Array) -> tuple[Array, Array]:
@@ -169,7 +169,7 @@ def _strays(places: Array) -> tuple[Array, Array]:
 
 
 def _speed_share(drive: Drive, signals: Array) -> float:
-    steps = slice(START_STEP + 1, START_STEP + 1 + len(signals))
+    steps = slice(drive.start_step + 1, drive.start_step + 1 + len(signals))
     totals = np.zeros((int(drive.states["track"].max(initial=0)) + 1, 3))
     _sum_nearby_speeds(drive.ego[steps], drive.states, drive.frame_starts[steps.start :], totals)
     speeds, count, _ = totals[totals[:, 2] > MOVING].sum(axis=0)  # parked cars do not count

@@ -5,15 +5,15 @@ import weakref
 
 import numpy as np
 
-from olcl_gym.conventions import START_STEP, Array, Record
+from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.geometry import clip, nearest_share, segment_direction
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import HALF_LANE, follow_route, route_point
 from olcl_gym.metrics.official.workspace import PLACE, lower
 from olcl_gym.sim.cells import LANE_LAYER, cell_at
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.roads import HALF_LANE, beyond_edge, lane_alignment, nearest_lane, offroad_depth, underside
-from olcl_gym.sim.route import follow_route, route_point
-from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.roads import beyond_edge, lane_alignment, nearest_lane, offroad_depth, underside
+from olcl_gym.sim.scene import Scene, segment_at
 from olcl_gym.sim.vehicle import follow_ground
 
 WIDEST_ROAD = 20.0  # m from the route, beyond which a lane is on another road
@@ -55,8 +55,8 @@ def car_parks(scene: Scene) -> Array:
 
 
 def _places(scene: Scene, ego: Array) -> Array:
-    places = np.empty(len(ego) - START_STEP, PLACE)
-    locate(scene, ego[START_STEP:], float(scene.log_arcs[START_STEP]), False, places)
+    places = np.empty(len(ego) - scene.start, PLACE)
+    locate(scene, ego[scene.start :], float(scene.log_arcs[scene.start]), False, places)
     return places
 
 
@@ -91,10 +91,10 @@ def in_junction(scene: Scene, state: Record) -> bool:
     for first in range(cell.count):
         if not _passes_close(cell, first, state):
             continue
-        one = scene.segments[cell.segments[first]]
+        one = segment_at(scene, cell.segments[first])
         cos, sin = segment_direction(one)
         for second in range(first + 1, cell.count):
-            other = scene.segments[cell.segments[second]]
+            other = segment_at(scene, cell.segments[second])
             if other.feature != one.feature and _passes_close(cell, second, state):
                 other_cos, other_sin = segment_direction(other)
                 if abs(wide(cos) * other_sin - wide(sin) * other_cos) > CROSSING:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from olcl_gym.conventions import DT, OPEN_LOOP, PLAN_EVERY, START_STEP, Array
+from olcl_gym.conventions import DT, HISTORY, OPEN_LOOP, PLAN_EVERY, Array
 from olcl_gym.errors import SettingsError
+from olcl_gym.kernels.averages import mean_known
 from olcl_gym.kernels.polylines import arc_lengths
-from olcl_gym.metrics.episode import mean_known
 from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
 from olcl_gym.metrics.official.map_areas import car_parks
@@ -86,7 +86,7 @@ class PlanScores:
 def score_plans(
     scene: Scenario | Scene,
     plans: ArrayLike,
-    step: int = START_STEP,
+    step: int | None = None,
     *,
     plan_dt: float = DT,
     rear_axle: bool = False,
@@ -99,7 +99,7 @@ def score_plans(
     Args:
         scene: A scenario, or `prepare(scenario)`, a snapshot of it that saves work when calling often.
         plans: (K, n, 3) x, y and heading in the logged ego's frame, from `plan_dt` ahead to 4 s or more.
-        step: The log step at which they start.
+        step: The log step at which they start. By default, the scenario's start step.
         plan_dt: Seconds between poses. Sparse plans are interpolated linearly, as in NAVSIM.
         rear_axle: Whether the frame and the poses are the rear axle's, as in NAVSIM, and not the centre's.
         previous: The plan made half a second earlier, in that step's frame: one, or one for each
@@ -110,8 +110,9 @@ def score_plans(
     Raises:
         SettingsError: If the plans or the log do not cover 4 s, or a pose is not finite.
     """
-    scene, step = prepare(scene) if isinstance(scene, Scenario) else scene, operator.index(step)
-    earliest = START_STEP + PLAN_EVERY * (previous is not None)
+    scene = prepare(scene) if isinstance(scene, Scenario) else scene
+    step = scene.start if step is None else operator.index(step)
+    earliest = HISTORY + PLAN_EVERY * (previous is not None)
     if not earliest <= step <= scene.log_end - HORIZON:
         raise SettingsError(
             f"step must be at least {earliest}, with {HORIZON} logged steps after it. "
@@ -320,7 +321,7 @@ def _navsim(drive: Drive) -> dict[str, float | str]:
     scores = episode_scores(drive)
     if scores is None:
         return {}
-    means = mean_known(np.array(list(scores.values.values())).T)
+    means = mean_known(np.array(list(scores.values.values()))).tolist()
     values: dict[str, float | str] = dict(zip(scores.values, means, strict=True))
     for score, gates in GATES.items():
         values |= trace_values(score, _worst_faults(scores, score), gates)
@@ -333,7 +334,7 @@ def episode_scores(drive: Drive) -> PlanScores | None:
     count = np.count_nonzero((made.lengths >= HORIZON) & (made.starts + HORIZON <= scene.log_end))
     if not count:
         return None
-    steps, paths = made.starts[:count], made.states[:count, START_STEP : START_STEP + HORIZON + 1]
+    steps, paths = made.starts[:count], made.states[:count, HISTORY : HISTORY + HORIZON + 1]
     plans = _simulate_plans(scene, drive.ego, steps, _in_first_frame(paths))
     earlier = np.searchsorted(steps, steps - PLAN_EVERY)
     gentle = _extended_comfort(plans.traces, plans.traces[earlier])

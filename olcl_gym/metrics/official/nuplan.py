@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from olcl_gym.conventions import CLOSED_LOOP, DT, OPEN_LOOP, START_STEP, Array, Record
-from olcl_gym.kernels.geometry import segment_direction, speed_of, wrap_angle
+from olcl_gym.conventions import CLOSED_LOOP, DT, HISTORY, OPEN_LOOP, Array, Record
+from olcl_gym.kernels.geometry import segment_direction, signed_speed, speed_of, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.metrics.comfort import signed_speed
+from olcl_gym.kernels.routes import HALF_LANE
 from olcl_gym.metrics.official.contacts import judge_drive_contacts
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
 from olcl_gym.metrics.official.map_areas import (
@@ -32,8 +32,8 @@ from olcl_gym.metrics.official.workspace import (
 from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.drive import Drive
-from olcl_gym.sim.roads import HALF_LANE, lane_of
-from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.roads import lane_of
+from olcl_gym.sim.scene import Scene, segment_at
 
 FAMILY = "nuplan"
 
@@ -88,12 +88,14 @@ def _metrics(score: str, descriptions: dict[str, str], modes: tuple[str, ...]) -
 @declare(*_metrics("nuplan_ols", _OPEN, (OPEN_LOOP,)))
 def _open_loop(drive: Drive) -> dict[str, float | str]:
     plans, scene = drive.plans, drive.scene
-    chosen = np.flatnonzero(np.diff(plans.starts // SECOND, prepend=-1))  # the first of each second
+    chosen = np.flatnonzero(
+        np.diff((plans.starts - scene.start) // SECOND, prepend=-1)
+    )  # the first of each second
     starts = plans.starts[chosen]
     covered = np.minimum(plans.lengths[chosen], scene.log_end - starts)
     if not len(starts) or covered[0] < _AHEADS[-1]:
         return {}
-    planned = plans.states[chosen, START_STEP + SECOND : START_STEP + _AHEADS[-1] + 1 : SECOND]
+    planned = plans.states[chosen, HISTORY + SECOND : HISTORY + _AHEADS[-1] + 1 : SECOND]
     logged = scene.log.take(starts[:, None] + _AHEADS, mode="clip")
     distances = np.hypot(planned["x"] - logged["x"], planned["y"] - logged["y"])
     errors = np.array(
@@ -117,7 +119,7 @@ def _open_loop(drive: Drive) -> dict[str, float | str]:
 
 @declare(*_metrics("nuplan_cls", _CLOSED, CLOSED_LOOP))
 def _closed_loop(drive: Drive) -> dict[str, float | str]:
-    scene, path = drive.scene, drive.ego[START_STEP:]
+    scene, path = drive.scene, drive.ego[drive.start_step :]
     if len(path) < 2:
         return {}
     work, found = workspace(len(path)), np.empty(len(CHECKS), FINDING)
@@ -126,7 +128,7 @@ def _closed_loop(drive: Drive) -> dict[str, float | str]:
     broken = first_discomfort(work, 0, len(path), NUPLAN_FILTERS, AXLE_SHARE * float(path["length"][0]))
     if broken < len(path):
         found[COMFORT] = 0.0, broken, -1
-    judge_drive_contacts(scene, work, path, drive.states, drive.frame_starts[START_STEP:], found)
+    judge_drive_contacts(scene, work, path, drive.states, drive.frame_starts[scene.start :], found)
 
     if drive.live:  # there is no expert to compare with
         found[EP] = found[MP] = math.nan, -1, -1
@@ -138,7 +140,7 @@ def _closed_loop(drive: Drive) -> dict[str, float | str]:
     nc, ttc, dac, ddc, limit, comfort, ep, moves = parts = found["value"].tolist()
     score = nc * dac * ddc * moves * (5 * ep + 5 * ttc + 4 * limit + 2 * comfort) / 16
     values = {f"nuplan_cls{suffix}": part for suffix, part in zip(_CLOSED, [score, *parts], strict=True)}
-    faults = faults_in(scene.scenario, _CAUSES, found, START_STEP)
+    faults = faults_in(scene.scenario, _CAUSES, found, scene.start)
     return values | trace_values("nuplan_cls", faults, ("nc", "dac", "ddc", "mp"))
 
 
@@ -152,16 +154,16 @@ def _progress(places: Array) -> float:
 def _check_drive(
     scene: Scene, work: Workspace, ego: Array, places: Array, parks: Array, findings: Array
 ) -> None:
-    """Judge drivable area, driving direction and speed for `ego`, (T,) STATE, with `places` from step 10.
+    """Judge drivable area, driving direction and speed for `ego`, (T,) STATE, with `places` from the start.
 
     Also fills `work.motion`, for the comfort check.
     """
     clear(findings)
     judge_drivable_area(scene, places, parks, OFFROAD_MARGIN, findings[DAC])
-    _judge_lanes(scene, work, ego[START_STEP:], places, findings[DDC], findings[SPEED_LIMIT])
+    _judge_lanes(scene, work, ego[scene.start :], places, findings[DDC], findings[SPEED_LIMIT])
     motion, heading, yaw_rate = work.motion, 0.0, 0.0
-    for index in range(1, len(ego) - START_STEP):
-        before, state = ego[START_STEP + index - 1], ego[START_STEP + index]
+    for index in range(1, len(ego) - scene.start):
+        before, state = ego[scene.start + index - 1], ego[scene.start + index]
         turning = wrap_angle(state.heading - before.heading) / DT
         heading += turning * DT
         # nuPlan's bicycle stores no sideways acceleration.
@@ -183,7 +185,7 @@ def _judge_lanes(
         nearest, distance = lane_of(scene, state)
         if not distance < HALF_LANE:
             continue
-        segment = scene.segments[nearest]
+        segment = segment_at(scene, nearest)
         # nuPlan counts nothing on its first two samples of a lane, or on the first of the drive.
         samples = samples + 1 if segment.feature == lane else 1 if index else 2
         lane = segment.feature

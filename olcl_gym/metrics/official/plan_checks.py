@@ -3,6 +3,7 @@
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import half_extent, norm, rotate_into, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import HALF_LANE, is_red, route_point
 from olcl_gym.metrics.comfort import motion_rates
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
 from olcl_gym.metrics.official.map_areas import in_junction, judge_direction, judge_drivable_area, locate
@@ -21,8 +22,6 @@ from olcl_gym.metrics.official.workspace import (
     lower,
 )
 from olcl_gym.sim.contacts import AXLE_SHARE
-from olcl_gym.sim.roads import HALF_LANE
-from olcl_gym.sim.route import is_red, route_point
 from olcl_gym.sim.scene import Scene
 
 # Columns of the findings. Those that end in 1 or 2 differ between NAVSIM v1 and v2. PROGRESS is in metres.

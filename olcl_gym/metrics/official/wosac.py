@@ -104,10 +104,10 @@ def rollouts_of(scenario: Scenario, drives: Sequence[Drive]) -> Array:
     for drive, own in zip(drives, poses, strict=True):
         if drive.scenario.id != scenario.id:
             raise SettingsError(f"A drive of {drive.scenario.id} is no rollout of {scenario.id}.")
-        if drive.mode not in CLOSED_LOOP or drive.last_step < END - 1:
+        if drive.mode not in CLOSED_LOOP or drive.start_step != START_STEP or drive.last_step < END - 1:
             raise SettingsError(
-                f"WOSAC needs closed-loop drives to step {END - 1}: make the env with terminate_on=(). "
-                f"One is {drive.mode}, and ends at step {drive.last_step}."
+                f"WOSAC needs closed-loop drives from step {START_STEP} to step {END - 1}: make the env with "
+                f"terminate_on=(). One is {drive.mode}, from {drive.start_step} to {drive.last_step}."
             )
         starts = drive.frame_starts[START_STEP + 1 : END + 1]
         states, steps = drive.states[starts[0] : starts[-1]], np.repeat(np.arange(STEPS), np.diff(starts))
@@ -230,5 +230,5 @@ def _metric(name: object, description: str, unit: str = "") -> Metric:
     _metric("min_ade", "This is `wosac_ade` for the rollout that stays closest to the log.", "m"),
 )
 def _wosac(drive: Drive) -> dict[str, float]:
-    complete = min(drive.last_step, drive.scene.log_end) >= END - 1
+    complete = drive.start_step == START_STEP and min(drive.last_step, drive.scene.log_end) >= END - 1
     return wosac_scores(drive.scenario, [drive]) if complete else {}

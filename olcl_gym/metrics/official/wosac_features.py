@@ -21,7 +21,6 @@ from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import record
 from olcl_gym.scenarios.scenario import RoadMap, Scenario
 from olcl_gym.scenarios.segments import segments_of
-from olcl_gym.sim.types import SEGMENT
 
 FAR = 1e10  # m
 ROUNDING = 0.35  # of a box's shorter side: the radius of its corners
@@ -33,7 +32,7 @@ RUN = 32  # road edge segments that share a bounding circle
 LOOP = 1.0  # m between the ends of a closed edge
 
 # A piece of road edge, with the indices of its neighbours, or its own where it has none.
-EDGE = record(**dict.fromkeys(SEGMENT.names[:6], "f8"), before="i8", after="i8")  # type: ignore[index]
+EDGE = record(**dict.fromkeys(("x0", "y0", "x1", "y1", "z0", "z1"), "f8"), before="i8", after="i8")
 
 
 @kernel

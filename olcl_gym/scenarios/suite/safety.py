@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from olcl_gym.conventions import DT, Array
+from olcl_gym.conventions import DT, REAR_AXLE, Array
 from olcl_gym.kernels.geometry import footprints_overlap, within_reach
 from olcl_gym.kernels.jit import kernel
 from olcl_gym.kernels.records import STATE
 
-REAR_AXLE = 1.461  # m behind the centre
 MARGIN = 0.25  # m that any two objects keep between them; the ego keeps half of it from the kerb
 # The suite's own limits, which are tighter than nuPlan's. Changing them changes which scenes are generated.
 _MAX_BRAKING, _MAX_ACCELERATION, _MAX_JERK = 3.7, 2.3, 3.5  # m/s², m/s², m/s³

@@ -65,7 +65,7 @@ def test_actors_and_map_are_in_our_frame(recorded):
         for kind in set(road.kinds)
     }
     assert len(lines[FeatureKind.LANE_STREET]) == 10
-    assert road.speed_limits[0] == pytest.approx(25 * 0.44704)
+    assert road.speed_limits[0] == pytest.approx(30 / 3.6)
     assert len(lines[FeatureKind.LINE_BROKEN_YELLOW]) == 3  # one for each road, though two lanes share it
     (edge,) = lines[FeatureKind.EDGE_BOUNDARY]
     beside = edge[(105 < edge[:, 0]) & (edge[:, 0] < 135)]

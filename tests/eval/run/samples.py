@@ -90,7 +90,7 @@ class Fragile(Planner):
     batched = False
 
     def act(self, simulator):
-        scene = simulator.scenes[0].scenario.id
+        scene = simulator.scene(0).scenario.id
         if scene == os.environ.get("WAIT_IN"):
             Path(os.environ["MARK"]).write_text(str(os.getpid()))
             time.sleep(300)

@@ -11,8 +11,8 @@ import olcl_gym
 from olcl_gym.agents.adapters import as_policy
 from olcl_gym.agents.baselines import BASELINES, ConstantVelocity
 from olcl_gym.errors import OlclError, ScenarioError, SettingsError
+from olcl_gym.eval import evaluate as runner
 from olcl_gym.eval.results.rows import Outcome
-from olcl_gym.eval.run import evaluate as runner
 from olcl_gym.eval.run.job import Work
 from olcl_gym.metrics import Metric, declare, measure, select
 from olcl_gym.scenarios import pack_scenarios
@@ -57,8 +57,8 @@ class BadInOneScene(ConstantVelocity):
 
     def act(self, simulator):
         actions = super().act(simulator)
-        running = zip(simulator.scenes, simulator.world.envs["step"], strict=True)
-        is_bad = any(scene.scenario.id == "road-2" and step == 37 for scene, step in running)
+        at_step = np.flatnonzero(simulator.world.envs["step"] == 37)
+        is_bad = any(simulator.scene(index).scenario.id == "road-2" for index in at_step)
         return self.spoil(actions) if is_bad else actions
 
 

@@ -205,7 +205,7 @@ def test_resuming_retries_the_episodes_that_failed_and_keeps_those_that_ran(proj
         "from olcl_gym.agents.baselines import ConstantVelocity\n"
         "class act(ConstantVelocity):\n"
         "    def act(self, simulator):\n"
-        "        if os.path.exists(simulator.scenes[0].scenario.id):\n"
+        "        if os.path.exists(simulator.scene(0).scenario.id):\n"
         "            raise ConnectionError\n"
         "        return super().act(simulator)\n"
     )

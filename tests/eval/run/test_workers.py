@@ -37,7 +37,8 @@ class Stuck(Brake):
         self.seconds = seconds
 
     def act(self, simulator):
-        in_scene = any(scene and scene.scenario.id == "road-1" for scene in simulator.scenes)
+        loaded = np.flatnonzero(simulator.world.envs["status"])
+        in_scene = any(simulator.scene(index).scenario.id == "road-1" for index in loaded)
         if in_scene and simulator.world.envs["step"][0] == 20:
             if mark := os.environ.get("STUCK_MARK"):
                 helper = subprocess.Popen(["sleep", "300"])

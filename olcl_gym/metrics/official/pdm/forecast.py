@@ -14,6 +14,7 @@ from olcl_gym.kernels.geometry import (
     to_frame,
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import route_point
 from olcl_gym.metrics.official.workspace import (
     FORECAST_FRAMES,
     GLANCE,
@@ -23,7 +24,6 @@ from olcl_gym.metrics.official.workspace import (
 )
 from olcl_gym.sim.leader import place_ahead
 from olcl_gym.sim.roads import ground_near, underside
-from olcl_gym.sim.route import route_point
 from olcl_gym.sim.scene import Scene
 
 SIGHT = 100.0  # m

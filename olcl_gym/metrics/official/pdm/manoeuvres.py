@@ -7,6 +7,7 @@ from olcl_gym.conventions import DT, Array
 from olcl_gym.kernels.geometry import clip, from_frame, norm, speed_of, to_frame, wrap_angle
 from olcl_gym.kernels.idm import IDM, following_acceleration, idm_acceleration
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import route_position
 from olcl_gym.metrics.official.pdm.forecast import leader_at
 from olcl_gym.metrics.official.workspace import (
     FORWARD,
@@ -18,7 +19,6 @@ from olcl_gym.metrics.official.workspace import (
     SIDEWAYS,
     Workspace,
 )
-from olcl_gym.sim.route import route_position
 from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import MAX_ACCELERATION, SPEED_PREVIEW, STEER_DISTANCE, step_bicycle, track_plan

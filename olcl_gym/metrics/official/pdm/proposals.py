@@ -10,6 +10,7 @@ import numpy as np
 from olcl_gym.conventions import DT, Array
 from olcl_gym.kernels.geometry import clip, speed_of
 from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.routes import follow_route
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
 from olcl_gym.metrics.official.map_areas import locate
 from olcl_gym.metrics.official.pdm.forecast import forecast
@@ -24,7 +25,6 @@ from olcl_gym.metrics.official.smoothness import first_discomfort
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, YES, Workspace, clear
 from olcl_gym.sim.contacts import AXLE_SHARE
-from olcl_gym.sim.route import follow_route
 from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 

@@ -20,7 +20,7 @@ from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.files import PathLike, absolute, walk
 from olcl_gym.scenarios import limits
-from olcl_gym.scenarios.locations import CLIP_MARK
+from olcl_gym.scenarios.locations import is_clip_folder
 from olcl_gym.scenarios.readers.carla import version_1
 from olcl_gym.scenarios.readers.carla.boxes import COMMAND, pose_matrix
 from olcl_gym.scenarios.readers.carla.builder import SceneBuilder
@@ -42,7 +42,9 @@ def find_clips(places: PathLike | Iterable[PathLike]) -> list[Path]:
     clips = []
     for place in [places] if isinstance(places, str | os.PathLike) else places:
         try:
-            found = [Path(path) for path in walk([str(absolute(place))], _is_clip) if _is_clip(path)]
+            found = [
+                Path(path) for path in walk([str(absolute(place))], is_clip_folder) if is_clip_folder(path)
+            ]
         except OSError as error:
             raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
         if not found:
@@ -55,10 +57,6 @@ def find_clips(places: PathLike | Iterable[PathLike]) -> list[Path]:
         if not named.setdefault(clip.name, clip).samefile(clip):
             raise ScenarioError(f"{named[clip.name]} and {clip} have one name. Rename one, or leave it out.")
     return list(named.values())
-
-
-def _is_clip(path: str) -> bool:
-    return os.path.isdir(os.path.join(path, CLIP_MARK))
 
 
 def read_scenario(path: Path) -> Scenario:

@@ -50,6 +50,9 @@ def evaluate(
     stop_on_failure: bool = False,
     start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0),
     deterministic: bool = True,
+    start_step: int | None = None,
+    tags: str | Iterable[str] = (),
+    ids: Any = None,
     limit: int | None = None,
     backend_options: Mapping[str, Any] | None = None,
     batch_size: int | None = None,
@@ -79,10 +82,13 @@ def evaluate(
         stop_on_failure: End an episode at an at-fault collision or off the road, and not at the log's end.
         start_noise: Largest random shift of the ego's start in closed loop: m sideways, rad, and m/s.
         deterministic: What `predict` is told.
+        start_step: The log step at which policies take over. By default, each scenario's own.
+        tags: Use only the scenes that have all of these tags.
+        ids: Use only the scenes whose ids are in this list, or in the file that it names.
         limit: Use only this many scenes, from the first.
         backend_options: Keyword arguments for the backend.
         batch_size: Scenes that are driven, and saved, together.
-        workers: Processes that drive. By default this one does, helped by others if all are baselines.
+        workers: Processes that drive. By default, as many as pay if all policies are baselines or files.
         ray: The address of a Ray cluster to drive on, with `workers` actors or else one for each CPU.
         timeout: Seconds after which a policy that has not returned an action fails its episode.
         gpus_per_worker: The GPUs that each worker gets. A fraction lets several workers share one.
@@ -107,6 +113,9 @@ def evaluate(
         stop_on_failure=stop_on_failure,
         start_noise=start_noise,
         deterministic=deterministic,
+        start_step=start_step,
+        tags=(tags,) if isinstance(tags, str) else tuple(tags),
+        ids=ids if ids is None or isinstance(ids, str | os.PathLike) else list(ids),
         limit=limit,
         batch_size=batch_size,
         timeout=timeout,

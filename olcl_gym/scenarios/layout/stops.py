@@ -8,9 +8,9 @@ from olcl_gym.conventions import CAR_LANES, Array
 from olcl_gym.kernels.geometry import clip
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.kernels.polylines import in_frame
+from olcl_gym.kernels.routes import LINE_REACH, SAME_LINE
+from olcl_gym.scenarios.layout.parts import STOP, STOP_LINE
 from olcl_gym.scenarios.scenario import Lights, RoadMap
-from olcl_gym.sim.rules import LINE_REACH, SAME_LINE
-from olcl_gym.sim.types import STOP, STOP_LINE
 
 ON_ROUTE = 2.0  # m between a stop line's middle and the route
 SIGN_REACH = 25.0  # m between a sign and any lane that it controls
@@ -44,7 +44,7 @@ def find_stops(road_map: RoadMap, lights: Lights, route: Array, live: bool) -> t
     stops, chosen = _along_route(route, light, places, samples)
     lines = np.zeros(len(light), STOP_LINE)
     lines["x"], lines["y"], lines["z"] = samples[:, _AT].T
-    lines["light"], lines["excused_to"], lines["on_route"][chosen] = light, -1, True
+    lines["light"], lines["on_route"][chosen] = light, True
     directions = _directions(samples[:, _JUST_AFTER] - samples[:, _JUST_BEFORE])
     for stop, line in zip(stops, chosen, strict=True):
         if not directions[line].any():  # the map lacks the light's lane

@@ -1,0 +1,105 @@
+"""The stages that score a closed-loop batch inside its step: signals, endings, presets and episodes."""
+
+import dataclasses
+
+import numba
+import numpy as np
+
+from olcl_gym.conventions import HISTORY, Array
+from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at, integer_field
+from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.memory import pointer
+from olcl_gym.kernels.records import record
+from olcl_gym.metrics.episode import VALUES, measure_paths
+from olcl_gym.metrics.reward_presets import pay
+from olcl_gym.metrics.signals import SIGNAL_NAMES, SIGNALS, begin_signals, step_signals
+from olcl_gym.metrics.stepwise import LANE, MEMORY
+from olcl_gym.sim.cells import LANE_LAYER, prefetch_cell
+from olcl_gym.sim.roads import underside
+from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame, scene_of
+
+# A flag that ends an episode.
+ENDING = record(column="i8", value="f8")  # its place among the signals, and the value at which it does
+
+_SIGNAL_COUNT = len(SIGNAL_NAMES)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scores(Bundle):
+    """What is scored of B envs, whose episodes have at most T steps."""
+
+    groups: int = integer_field()  # of signals
+    preset: int = integer_field()  # its number, or -1
+    endings: Array = array_field(ENDING)
+    memories: Array = array_field(MEMORY)  # (B,)
+    latest: Array = array_field(SIGNALS)  # (B,) of the latest step, for envs that took one
+    stepped: Array = array_field("?")  # (B,) whether each did, and did not only start
+    terms: Array = array_field("f8", 2)  # (terms, B) of the preset
+    rewards: Array = array_field("f8")  # (B,) their sums
+    history: Array = array_field(SIGNALS, 2)  # (B, T) from each episode's start, or (B, 0) if not wanted
+    values: Array = array_field(VALUES)  # (B,) of the latest episode that ended
+    measured: Array = array_field("?")  # (B,) whether those are of the episode that has just ended
+
+
+_scores_at = bundle_at(Scores)
+
+
+@kernel
+def score_steps(world: World, address: int, first: int, end: int) -> int:
+    """The stage that scores the step just judged. It returns how many further episodes that ended."""
+    scores, ended = _scores_at(address), 0
+    for index in range(first, end):
+        env, memory = world.envs[index], scores.memories[index]
+        if index + 1 < end and scores.groups & LANE:
+            _prefetch_lanes(world, index + 1)
+        scores.measured[index], scores.rewards[index] = False, 0.0
+        scores.stepped[index] = (env.status == RUNNING or env.status == ENDED) and env.step > env.start
+        if not scores.stepped[index]:
+            for term in range(len(scores.terms)):
+                scores.terms[term, index] = 0.0
+            continue
+        scene, out, ahead = scene_of(world, index), scores.latest[index], env.step - env.start - 1
+        if ahead == 0:
+            begin_signals(scene, memory, env.start, scene.last_step)
+        path, frame = world.ego[index][: env.step + 1], current_frame(world, index, scene)
+        step_signals(scene, world.events[index], memory, path, frame, env.step, scores.groups, out)
+        if scores.history.shape[1] and memory.steps == ahead:
+            scores.history[index, ahead], memory.steps = out, ahead + 1
+        if scores.preset >= 0:
+            scores.rewards[index] = pay(scores.preset, out, scores.terms, index)
+        if _raises_a_flag(scores, index):
+            ended += env.status == RUNNING
+            env.status, env.succeeded, world.terminated[index] = ENDED, False, True
+    return ended
+
+
+@kernel
+def score_episodes(world: World, address: int, first: int, end: int) -> int:
+    """The stage after that one, which measures the episodes that have just ended."""
+    scores = _scores_at(address)
+    for index in range(first, end):
+        env, steps = world.envs[index], scores.memories[index].steps
+        if env.status == ENDED and steps == env.step - env.start and not env.restored:
+            path = world.ego[index][env.start - HISTORY : env.step + 1]
+            paths, signals = path.reshape(1, len(path)), scores.history[index][:steps].reshape(1, steps)
+            starts, out = np.full(1, env.start), scores.values[index : index + 1]
+            measure_paths(scene_of(world, index), paths, starts, signals, env.step, out)
+            scores.measured[index] = True
+    return 0
+
+
+@inline
+def _prefetch_lanes(world: World, index: int) -> None:
+    env = world.envs[index]
+    if env.status == RUNNING:
+        ego = world.ego[index, env.step]
+        prefetch_cell(scene_of(world, index), LANE_LAYER, ego.x, ego.y, underside(ego))
+
+
+@inline
+def _raises_a_flag(scores: Scores, index: int) -> bool:
+    signals = numba.carray(pointer(scores.latest[index:].ctypes.data), _SIGNAL_COUNT, np.float32)
+    for place in range(len(scores.endings)):
+        if signals[scores.endings[place].column] == scores.endings[place].value:
+            return True
+    return False
