@@ -1,5 +1,6 @@
 """A batch of envs stepped in one call, for `gym.make_vec`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -171,17 +172,21 @@ class DriveVectorEnv(Shell, VectorEnv):
         if self.metrics and len(rows := rows[first :: self.measure_every]):
             measured = np.zeros(self.num_envs, bool)
             measured[rows] = True
-            columns = self.scorer.measure(rows, self.scorer.metrics)
-            columns |= {
-                name: column.view(ObjectArray) for name, column in columns.items() if column.dtype.hasobject
-            }
+            columns = self.scorer.measure(rows, self.scorer.reported)
+            for name in self.scorer.reported.texts:
+                columns[name] = columns[name].view(ObjectArray)
             info |= self._masked({"metrics": self._masked(columns, measured)}, measured)
         return info
 
     def _masked(self, values: dict[str, Any], mask: Array | None = None) -> dict[str, Any]:
         """Add the "_name" entries with which Gymnasium says which envs have a value."""
         mask = self._all.copy() if mask is None else mask
-        return values | {"_" + name: mask for name in values}
+        return values | dict.fromkeys(_mask_names(tuple(values)), mask)
+
+
+@functools.cache
+def _mask_names(names: tuple[str, ...]) -> list[str]:
+    return ["_" + name for name in names]
 
 
 def _only(info: dict[str, Any], mask: Array) -> dict[str, Any]:

@@ -2,15 +2,24 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from olcl_gym.conventions import Array
+
 CACHE_LINE = 64  # bytes
 
 _intrinsic: Any = intrinsic  # type checkers do not know that callers leave out the first argument
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
+
+
+def aligned_zeros(count: int, dtype: Any) -> Array:
+    """An array that starts on a cache line."""
+    memory = np.zeros(count * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.frombuffer(memory, dtype, count, -memory.ctypes.data % CACHE_LINE)
 
 
 @_intrinsic
@@ -38,6 +47,16 @@ def borrowed(typing_context: Any, array: Any) -> Any:
         return view._getvalue()
 
     return array(array), generate
+
+
+@_intrinsic
+def keep_scalar(typing_context: Any) -> Any:
+    """Keep the compiler from vectorising a loop over records. Its gathers are slower than plain loads."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("release", "singlethread")  # which costs no instruction
+
+    return types.none(), generate
 
 
 @_intrinsic

@@ -1,6 +1,7 @@
 """Pick the nearest few of many, without sorting them all."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.jit import inline, kernel
@@ -11,6 +12,7 @@ PLACE_MASK = CANDIDATES - 1  # a key's low bits hold its place among the candida
 BLOCK = 64  # candidates ranked together. A fixed length lets the compiler use whole vectors
 SPARE = 48  # candidates beyond those wanted that are cheaper to rank than to rule out
 KEYS_AT_ONCE = 4
+LANES = 32  # items that one vector loop tests, giving a bit for each
 LAST_KEY = np.int32(2**31 - 1)
 
 RANKING = record(
@@ -25,6 +27,18 @@ RANKING = record(
 def sort_key(distance: float, place: int) -> np.int32:
     """An integer that sorts as a distance does, and carries its place. The distance is not negative."""
     return np.int32(np.float32(distance).view(np.int32) & ~PLACE_MASK | place)
+
+
+@inline
+def bit(lane: int, is_set: bool) -> np.uint32:
+    """One lane's bit of a mask. Loops over `LANES` that join these with `|` become vector instructions."""
+    return np.uint32(np.uint32(is_set) << np.uint32(lane))
+
+
+@inline
+def take_lowest(mask: int) -> tuple[int, int]:
+    """The first lane whose bit is set, and the mask without it."""
+    return np.int64(trailing_zeros(mask)), mask & (mask - 1)  # type: ignore[call-arg, return-value]
 
 
 @kernel
@@ -45,12 +59,15 @@ def nearest_first(distances: Array, limit: float, wanted: int, ranking: Record) 
             ranking.items[item], ranking.keys[item] = item, sort_key(distances[item], item)
             found += distances[item] < threshold
     else:
-        for item in range(len(distances)):
-            ranking.items[found & PLACE_MASK], ranking.keys[found & PLACE_MASK] = (
-                item,
-                sort_key(distances[item], found),
-            )
-            found += (distances[item] < threshold) & (found < CANDIDATES - KEYS_AT_ONCE)
+        for first in range(0, len(distances), LANES):
+            under = _under(distances[first:], threshold)
+            while under and found < CANDIDATES - KEYS_AT_ONCE:
+                lane, under = take_lowest(under)
+                ranking.items[found], ranking.keys[found] = (
+                    first + lane,
+                    sort_key(distances[first + lane], found),
+                )
+                found += 1
         count = found
     _rank(ranking, count, 0)
     if count > BLOCK:
@@ -58,6 +75,19 @@ def nearest_first(distances: Array, limit: float, wanted: int, ranking: Record) 
     for place in range(count):
         ranking.order[ranking.ranks[place]] = ranking.items[place]
     return min(found, wanted)
+
+
+@inline
+def _under(distances: Array, threshold: np.float32) -> int:
+    """A mask of those of the first `LANES` distances that are under a threshold."""
+    mask = np.uint32(0)
+    if len(distances) >= LANES:
+        for lane in range(LANES):
+            mask = np.uint32(mask | bit(lane, distances[lane] < threshold))
+    else:
+        for lane in range(len(distances)):
+            mask = np.uint32(mask | bit(lane, distances[lane] < threshold))
+    return np.int64(mask)  # type: ignore[return-value]
 
 
 @inline

@@ -7,21 +7,22 @@ import numpy as np
 
 from olcl_gym.conventions import HISTORY, Array
 from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at, integer_field
-from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.kernels.memory import pointer
+from olcl_gym.kernels.jit import inline, kernel, wide
+from olcl_gym.kernels.memory import pointer, prefetch
 from olcl_gym.kernels.records import record
-from olcl_gym.metrics.episode import VALUES, measure_paths
+from olcl_gym.metrics.episode import PLACES, VALUES, measure_paths
 from olcl_gym.metrics.reward_presets import pay
 from olcl_gym.metrics.signals import SIGNAL_NAMES, SIGNALS, begin_signals, step_signals
-from olcl_gym.metrics.stepwise import LANE, MEMORY
+from olcl_gym.metrics.stepwise import HUMAN_JERK, LANE, MEMORY, MOTION, NEAR_MISSES, NEIGHBOURS
 from olcl_gym.sim.cells import LANE_LAYER, prefetch_cell
+from olcl_gym.sim.crowds import gather
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.world import ENDED, RUNNING, World, current_frame, scene_of
 
 # A flag that ends an episode.
 ENDING = record(column="i8", value="f8")  # its place among the signals, and the value at which it does
 
-_SIGNAL_COUNT = len(SIGNAL_NAMES)
+_SIGNAL_COUNT, _VALUE_COUNT = len(SIGNAL_NAMES), len(PLACES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,8 +51,8 @@ def score_steps(world: World, address: int, first: int, end: int) -> int:
     scores, ended = _scores_at(address), 0
     for index in range(first, end):
         env, memory = world.envs[index], scores.memories[index]
-        if index + 1 < end and scores.groups & LANE:
-            _prefetch_lanes(world, index + 1)
+        if index + 1 < end:
+            _prefetch_env(world, index + 1, scores)
         scores.measured[index], scores.rewards[index] = False, 0.0
         scores.stepped[index] = (env.status == RUNNING or env.status == ENDED) and env.step > env.start
         if not scores.stepped[index]:
@@ -62,7 +63,10 @@ def score_steps(world: World, address: int, first: int, end: int) -> int:
         if ahead == 0:
             begin_signals(scene, memory, env.start, scene.last_step)
         path, frame = world.ego[index][: env.step + 1], current_frame(world, index, scene)
-        step_signals(scene, world.events[index], memory, path, frame, env.step, scores.groups, out)
+        crowds = gather(
+            scene, path[env.step], frame if scores.groups & (NEAR_MISSES | NEIGHBOURS) else frame[:0]
+        )
+        step_signals(scene, world.events[index], memory, path, frame, crowds, env.step, scores.groups, out)
         if scores.history.shape[1] and memory.steps == ahead:
             scores.history[index, ahead], memory.steps = out, ahead + 1
         if scores.preset >= 0:
@@ -89,11 +93,18 @@ def score_episodes(world: World, address: int, first: int, end: int) -> int:
 
 
 @inline
-def _prefetch_lanes(world: World, index: int) -> None:
+def _prefetch_env(world: World, index: int, scores: Scores) -> None:
     env = world.envs[index]
     if env.status == RUNNING:
-        ego = world.ego[index, env.step]
-        prefetch_cell(scene_of(world, index), LANE_LAYER, ego.x, ego.y, underside(ego))
+        scene, ego, steps = scene_of(world, index), world.ego[index, env.step], env.step - env.start
+        prefetch(scores.latest[index : index + 1])
+        prefetch(scores.history[index][steps - 1 : steps])
+        if scores.groups & LANE:
+            prefetch_cell(scene, LANE_LAYER, wide(ego.x), wide(ego.y), underside(ego))
+        if scores.groups & MOTION:
+            prefetch(world.ego[index][env.step - HISTORY : env.step])
+        if scores.groups & HUMAN_JERK:
+            prefetch(scene.log[env.step - HISTORY : env.step + 1])
 
 
 @inline
@@ -103,3 +114,13 @@ def _raises_a_flag(scores: Scores, index: int) -> bool:
         if signals[scores.endings[place].column] == scores.endings[place].value:
             return True
     return False
+
+
+@kernel
+def spread_values(values: Array, rows: Array, places: Array, table: Array) -> None:
+    """Fill `table`, (places, B), with those fields of these rows' `VALUES`, and elsewhere with NaN."""
+    numbers = numba.carray(pointer(values.ctypes.data), (len(values), _VALUE_COUNT), np.float64)
+    for column in range(len(places)):
+        table[column][:] = np.nan
+        for row in rows:
+            table[column, row] = numbers[row, places[column]]

@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+import numpy as np
+
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import (
     half_extent,
@@ -10,13 +12,13 @@ from olcl_gym.kernels.geometry import (
     speed_of,
     time_to_collision,
     to_frame,
-    within_reach,
 )
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.nearest import LANES, bit, take_lowest
 from olcl_gym.kernels.routes import route_point
 from olcl_gym.metrics.stepwise import LANE, NEAR_MISSES, NEIGHBOURS, Reduce, stepwise
-from olcl_gym.sim.contacts import may_meet
-from olcl_gym.sim.leader import SIDEWAYS_REACH, gap_on_route
+from olcl_gym.sim.crowds import mark_near_way, may_meet
+from olcl_gym.sim.leader import gap_on_route
 from olcl_gym.sim.roads import drives_against, meet_on_level
 from olcl_gym.sim.rules import STOP_AFTER
 from olcl_gym.sim.scene import Scene
@@ -93,30 +95,59 @@ def wrong_way_signal(
 
 
 @kernel
-def least_time_to_collision(scene: Scene, ego: Record, frame: Array, longest: float) -> float:
+def least_time_to_collision(scene: Scene, ego: Record, frame: Array, crowds: Array, longest: float) -> float:
     """The least time to collision with any object, up to `longest`."""
     least = longest
-    for index in range(len(frame)):
-        if may_meet(ego, frame[index], narrow(least), narrow(0.01)):
-            time = time_to_collision(ego, frame[index])
-            least = time if time < least and meet_on_level(scene, ego, frame[index], time) else least
+    for number in range(len(crowds)):
+        near = may_meet(crowds[number], ego, narrow(least), narrow(0.01))
+        while near:
+            lane, near = take_lowest(near)
+            other = frame[number * LANES + lane]
+            time = time_to_collision(ego, other)
+            least = time if time < least and meet_on_level(scene, ego, other, time) else least
     return least
 
 
 @kernel
-def neighbour_signals(scene: Scene, events: Record, ego: Record, frame: Array, out: Record) -> None:
+def neighbour_signals(
+    scene: Scene, events: Record, ego: Record, frame: Array, crowds: Array, out: Record
+) -> None:
     """Fill the gaps to a leader, and to pedestrians and cyclists."""
     speed, gap, clearance = wide(speed_of(ego)), math.inf, math.inf
-    for index in range(len(frame) if speed > MOVING else 0):
-        other = frame[index]
-        clearance = min(clearance, _passing_gap(ego, other))
-        if _may_lead(ego, other) and within_reach(ego, other, min(gap, LEADER_RANGE) + SIDEWAYS_REACH):
+    if speed > MOVING:
+        mark_near_way(scene.route, events, ego, crowds)
+    for number in range(len(crowds) if speed > MOVING else 0):
+        leading, abreast = _leading_and_abreast(crowds[number], ego.length)
+        while abreast:
+            lane, abreast = take_lowest(abreast)
+            clearance = min(clearance, _passing_gap(ego, frame[number * LANES + lane]))
+        while leading:
+            lane, leading = take_lowest(leading)
+            other = frame[number * LANES + lane]
             gap = min(
                 gap, gap_on_route(scene.route, ego, speed, wide(events.arc), wide(events.offset), other)[0]
             )
     out.min_time_gap = max(gap, 0.0) / speed if gap < LEADER_RANGE else math.nan
     out.passing_distance = clearance if clearance < PASSING_RANGE else math.nan
     out.passing_speed = speed if clearance < PASSING_RANGE else math.nan
+
+
+@inline
+def _leading_and_abreast(crowd: Record, own_length: float) -> tuple[int, int]:
+    """The vehicles and cyclists ahead that go the ego's way, and walkers and cyclists beside it."""
+    leading = abreast = np.uint32(0)
+    for lane in range(LANES):
+        kind, forward = crowd.kind[lane], crowd.forward[lane]
+        cycles = kind == ObjectKind.CYCLIST.value
+        leads = (
+            (cycles | (kind == ObjectKind.VEHICLE.value))
+            & (crowd.cos[lane] > narrow(0.5))
+            & (forward > narrow(0))
+        )
+        beside = narrow(2) * abs(forward) <= own_length + crowd.length[lane] + crowd.width[lane]
+        leading = np.uint32(leading | bit(lane, leads))
+        abreast = np.uint32(abreast | bit(lane, beside & (cycles | (kind == ObjectKind.PEDESTRIAN.value))))
+    return leading & crowd.near_way, abreast & crowd.present
 
 
 @inline
@@ -130,21 +161,8 @@ def _cuts_corner(scene: Scene, events: Record) -> bool:
 
 
 @inline
-def _may_lead(ego: Record, other: Record) -> bool:
-    """A vehicle or cyclist ahead that points the ego's way."""
-    is_vehicle = other.kind == ObjectKind.VEHICLE.value or other.kind == ObjectKind.CYCLIST.value
-    return (
-        is_vehicle
-        and other.cos * ego.cos + other.sin * ego.sin > 0.5
-        and to_frame(ego, other.x, other.y)[0] > 0
-    )
-
-
-@inline
 def _passing_gap(ego: Record, other: Record) -> float:
-    """The sideways gap to a pedestrian or cyclist that is abreast of the ego, and otherwise infinity."""
-    if other.kind != ObjectKind.PEDESTRIAN.value and other.kind != ObjectKind.CYCLIST.value:
-        return math.inf
+    """The sideways gap to an object that is abreast of the ego, and otherwise infinity."""
     forward, left = to_frame(ego, other.x, other.y)
     if abs(forward) > 0.5 * ego.length + half_extent(other, ego.cos, ego.sin) or not same_level(ego, other):
         return math.inf

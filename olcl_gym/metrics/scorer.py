@@ -11,7 +11,7 @@ from olcl_gym.conventions import OPEN_LOOP, Array
 from olcl_gym.engine.settings import FAILURES
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError, check_choice
-from olcl_gym.metrics.batch import ENDING, Scores, score_episodes, score_steps
+from olcl_gym.metrics.batch import ENDING, Scores, score_episodes, score_steps, spread_values
 from olcl_gym.metrics.custom import CUSTOM_STEPWISE, StepFunction
 from olcl_gym.metrics.episode import EPISODE_METRICS, PLACES, VALUES, episode_values, groups_needed, texts_of
 from olcl_gym.metrics.registry import COMPUTED_BY, METRICS, Metric, measure
@@ -21,6 +21,17 @@ from olcl_gym.metrics.signals import SIGNAL_NAMES, SIGNALS, STEPWISE
 from olcl_gym.metrics.stepwise import EVERY_GROUP, MEMORY, Reduce
 from olcl_gym.sim.stages import Stage
 from olcl_gym.sim.world import ENDED, INFO_FLAGS, World
+
+
+class Columns:
+    """Some metrics, sorted once by how a batch gets their values."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self.metrics, self.others = metrics, [metric for metric in metrics if not is_compiled(metric)]
+        self.blank: dict[str, Any] = dict.fromkeys(metric.name for metric in metrics)
+        self.texts = [metric.name for metric in metrics if metric.kind == "text"]
+        self.numbers = [metric.name for metric in metrics if metric.kind != "text"]
+        self.places = np.array([PLACES.get(name, 0) for name in self.numbers], np.int64)  # in `VALUES`
 
 
 class Scorer:
@@ -47,6 +58,7 @@ class Scorer:
         self._unfit = [metric.name for metric in paid if settings.mode not in metric.modes]
         self._paid_each_step = [metric.name for metric in paid if _adds_up(metric) and not self._open_loop]
         self._paid_at_end = [metric for metric in paid if metric.name not in self._paid_each_step]
+        self.reported, self._paid_columns = Columns(self.metrics), Columns(self._paid_at_end)
         for name in step_metrics:
             check_choice(
                 "per-step metric",
@@ -57,7 +69,7 @@ class Scorer:
             raise SettingsError(
                 "step_metrics needs a closed loop: open loop scores plans, at the episode's end."
             )
-        self._reported = [name for name in step_metrics if name not in INFO_FLAGS]
+        self._step_metrics = [name for name in step_metrics if name not in INFO_FLAGS]
         for name in settings.terminate_on:
             check_choice(
                 "terminate_on",
@@ -72,7 +84,7 @@ class Scorer:
             if self._open_loop
             else [each.name for each in (*self.metrics, *self._paid_at_end) if is_compiled(each)]
         )
-        each_step = [*self._paid_each_step, *self._reported, *endings]
+        each_step = [*self._paid_each_step, *self._step_metrics, *endings]
         self._functions = {name: _step_function(name) for name in each_step}
         groups = reward.needs if isinstance(reward, Preset) else 0
         for name in (*at_end, *each_step):
@@ -99,7 +111,7 @@ class Scorer:
             measured=np.zeros(count, bool),
         )
         self._scores_steps = not self._open_loop and bool(at_end or each_step or isinstance(reward, Preset))
-        self.has_step_work = reward is not None or bool(self._reported or self._own_endings)
+        self.has_step_work = reward is not None or bool(self._step_metrics or self._own_endings)
         simulator.score_with(self._stages)
 
     def _stages(self, world: World) -> list[Stage]:
@@ -116,7 +128,7 @@ class Scorer:
         """The latest step's rewards, (B,), their terms if a reward was chosen, and the step metrics."""
         for name in self._own_endings:
             self._end_where(self._step_values(name) == _bad_value(name))
-        reported = {name: self._step_values(name) for name in self._reported}
+        reported = {name: self._step_values(name) for name in self._step_metrics}
         if self._reward is None:
             return self._simulator.world.rewards.copy(), None, reported
         if isinstance(self._reward, Formula):
@@ -139,35 +151,32 @@ class Scorer:
 
     def at_start(self) -> dict[str, float]:
         """The step metrics before any step: all are missing."""
-        return dict.fromkeys(self._reported, np.nan)
+        return dict.fromkeys(self._step_metrics, np.nan)
 
     def episode_metrics(self, index: int) -> dict[str, float | str]:
         """The metrics of one env's episode so far."""
-        columns = self.measure(np.array([index]), self.metrics)
+        columns = self.measure(np.array([index]), self.reported)
         return {name: column.item(index) for name, column in columns.items()}
 
-    def measure(self, rows: Array, metrics: Sequence[Metric]) -> dict[str, Array]:
+    def measure(self, rows: Array, columns: Columns) -> dict[str, Array]:
         """A (B,) array for each metric: the values of these envs' episodes, and elsewhere NaN or None."""
         count, done = self._simulator.num_envs, self._scores.measured[rows]
-        numbers = [metric.name for metric in metrics if metric.kind != "text"]
-        table = np.full((len(numbers), count), np.nan)
-        columns: dict[str, Any] = dict.fromkeys(metric.name for metric in metrics)
-        columns.update(zip(numbers, table, strict=True))
-        columns |= {metric.name: np.empty(count, object) for metric in metrics if metric.kind == "text"}
-        others = [metric for metric in metrics if not is_compiled(metric)]
-        if done.any():
-            values = self._scores.values[rows[done]]
-            places = [PLACES.get(name, 0) for name in numbers]  # the others' rows are written again below
-            table[:, rows[done]] = values.view(np.float64).reshape(len(values), -1)[:, places].T
-            for name, texts in texts_of(values).items() if len(numbers) < len(metrics) else ():
-                if name in columns:
-                    columns[name][rows[done]] = texts
-        if others or not done.all():
+        table, texts = np.empty((len(columns.numbers), count)), np.empty((len(columns.texts), count), object)
+        measured = rows[done]
+        spread_values(self._scores.values, measured, columns.places, table)
+        found = columns.blank.copy()
+        found.update(zip(columns.numbers, table, strict=True))
+        found.update(zip(columns.texts, texts, strict=True))
+        if columns.texts and len(measured):
+            for name, spelled in texts_of(self._scores.values[measured]).items():
+                if name in found:
+                    found[name][measured] = spelled
+        if columns.others or len(measured) < len(rows):
             for index, is_done in zip(rows.tolist(), done.tolist(), strict=True):
-                if wanted := others if is_done else metrics:
+                if wanted := columns.others if is_done else columns.metrics:
                     for name, value in measure(self._simulator.drive(index), wanted).items():
-                        columns[name][index] = value
-        return columns
+                        found[name][index] = value
+        return found
 
     def saved(self, index: int) -> bytes:
         """What one env's rewards carry from step to step."""
@@ -207,7 +216,7 @@ class Scorer:
             )
         values = {name: self._functions[name](self._scores.latest) for name in self._paid_each_step}
         if self._paid_at_end:
-            values |= self.measure(self._ended_rows(), self._paid_at_end)
+            values |= self.measure(self._ended_rows(), self._paid_columns)
         # In open loop, plans are scored against the log ahead, so nothing is known before the end.
         envs = self._simulator.world.envs
         unpaid = envs["status"] != ENDED if self._open_loop else envs["step"] == envs["start"]

@@ -33,6 +33,7 @@ from olcl_gym.metrics.stepwise import (
     TRAFFIC,
     Reduce,
 )
+from olcl_gym.sim.crowds import gather
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.events import update_events
 from olcl_gym.sim.roads import lane_of
@@ -98,6 +99,7 @@ def step_signals(
     memory: Record,
     path: Array,
     frame: Array,
+    crowds: Array,
     step: int,
     groups: int,
     out: Record,
@@ -112,10 +114,12 @@ def step_signals(
         wrong_way_signal(scene, events, memory, ego, lane, out)
         speed_limit_signal(scene, ego, lane, out)
     if groups & (NEAR_MISSES | NEIGHBOURS):
-        ttc = least_time_to_collision(scene, ego, frame, LONGEST_TTC if groups & NEIGHBOURS else NEAR_MISS)
+        ttc = least_time_to_collision(
+            scene, ego, frame, crowds, LONGEST_TTC if groups & NEIGHBOURS else NEAR_MISS
+        )
         out.min_ttc, out.near_miss = ttc, ttc < NEAR_MISS
     if groups & NEIGHBOURS:
-        neighbour_signals(scene, events, ego, frame, out)
+        neighbour_signals(scene, events, ego, frame, crowds, out)
     if groups & MOTION:
         comfort_signals(memory, path, len(path) - 1, out)
     if groups & FROM_LOG:
@@ -146,10 +150,11 @@ def _path_signals(
         for ahead in range(steps + 1):
             step, at = start + ahead, HISTORY + ahead
             frame = states[frame_starts[step] : frame_starts[step + 1]]
-            update_events(scene, events, path[at - 1], path[at], frame, step, ahead == 0)
+            crowds = gather(scene, path[at], frame)
+            update_events(scene, events, path[at - 1], path[at], frame, crowds, step, ahead == 0)
             if ahead:
                 step_signals(
-                    scene, events, memory, path[: at + 1], frame, step, groups, out[index, ahead - 1]
+                    scene, events, memory, path[: at + 1], frame, crowds, step, groups, out[index, ahead - 1]
                 )
 
 

@@ -43,6 +43,13 @@ def _key_and_slot(scene: Scene, layer: int, x: float, y: float, z: float) -> tup
 
 
 @inline
+def prefetch_slot(scene: Scene, x: float, y: float, z: float) -> None:
+    """Start loading what `prefetch_cell` will soon read, for any layer."""
+    slot = _key_and_slot(scene, EDGE_LAYER, x, y, z)[1]
+    prefetch(scene.cell_slots[slot : slot + 1])
+
+
+@inline
 def prefetch_cell(scene: Scene, layer: int, x: float, y: float, z: float) -> None:
     """Start loading the cell that `cell_at` will soon be asked for."""
     index = scene.cell_slots[_key_and_slot(scene, layer, x, y, z)[1]]

@@ -15,6 +15,8 @@ from olcl_gym.kernels.geometry import (
     to_frame,
 )
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.nearest import LANES, take_lowest
+from olcl_gym.sim.crowds import may_meet
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.types import CONTACTS_KEPT
@@ -79,38 +81,26 @@ def is_at_fault(ego: Record, other: Record, other_speed: float, straddling: bool
 
 
 @inline
-def may_meet(ego: Record, other: Record, seconds: float, margin: float) -> bool:
-    """A cheap test that fails only if an object stays clear of the ego for this long, ahead or sideways."""
-    forward, left = to_frame(ego, other.x, other.y)
-    ahead, aside = rotate_into(ego, (other.vx - ego.vx) * seconds, (other.vy - ego.vy) * seconds)
-    cos, sin = rotate_into(ego, other.cos, other.sin)
-    # These are twice the distances from the ego to the middle of the other's way, and twice the reaches.
-    length = ego.length + other.length + other.width + abs(ahead) + margin
-    width = ego.width + other.length * abs(sin) + other.width * abs(cos) + abs(aside) + margin
-    return (abs(forward + forward + ahead) <= length) & (abs(left + left + aside) <= width)
-
-
-@inline
 def update_contacts(
-    scene: Scene, events: Record, before: Record, ego: Record, frame: Array, step: int, first: bool
+    scene: Scene,
+    events: Record,
+    before: Record,
+    ego: Record,
+    frame: Array,
+    crowds: Array,
+    step: int,
+    first: bool,
 ) -> None:
     """Find the contacts of the step from `before` to `ego`. The `first` step of a drive blames nobody."""
     events.collision = events.at_fault_collision = False
     events.other = -1
-    x, y, moved = ego.x, ego.y, abs(ego.x - before.x) + abs(ego.y - before.y)
     # The ego's velocity tells its way only roughly, and not at all where a backend has set its pose.
-    slip = narrow(2) * (
-        abs(ego.x - before.x - ego.vx * narrow(DT)) + abs(ego.y - before.y - ego.vy * narrow(DT))
-    ) + narrow(TOUCHING)
-    own_reach = ego.length + ego.width + moved + moved
-    for index in range(len(frame)):
-        other = frame[index]
-        # A cheap bound, of twice the distance, rules out nearly all.
-        reach = own_reach + other.length + other.width + narrow(2 * DT) * (abs(other.vx) + abs(other.vy))
-        if narrow(2) * max(abs(other.x - x), abs(other.y - y)) < reach and may_meet(
-            ego, other, narrow(-DT), slip
-        ):
-            _judge_object(scene, events, before, ego, other, step, first)
+    slip = abs(ego.x - before.x - ego.vx * narrow(DT)) + abs(ego.y - before.y - ego.vy * narrow(DT))
+    for number in range(len(crowds)):
+        near = may_meet(crowds[number], ego, narrow(-DT), narrow(2) * slip + narrow(TOUCHING))
+        while near:
+            lane, near = take_lowest(near)
+            _judge_object(scene, events, before, ego, frame[number * LANES + lane], step, first)
 
 
 @kernel

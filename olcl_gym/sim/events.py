@@ -26,13 +26,20 @@ PARALLEL, STEEP = math.cos(math.radians(20)), math.cos(math.radians(35))
 
 @kernel
 def update_events(
-    scene: Scene, events: Record, before: Record, ego: Record, frame: Array, step: int, first: bool
+    scene: Scene,
+    events: Record,
+    before: Record,
+    ego: Record,
+    frame: Array,
+    crowds: Array,
+    step: int,
+    first: bool,
 ) -> None:
     """Bring `events` up to a step. The `first` step of a drive sets the scene, and blames nothing."""
     if first:
         events.contact_count = 0
         events.arc = scene.log_arcs[step]
-    update_contacts(scene, events, before, ego, frame, step, first)
+    update_contacts(scene, events, before, ego, frame, crowds, step, first)
 
     events.offroad_depth = offroad_depth(scene, ego)
     events.offroad = events.offroad_depth > 0

@@ -1,7 +1,6 @@
 """The vector observation: the present, the past step and the route, in the ego frame and scaled."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +16,10 @@ from olcl_gym.kernels.geometry import (
 )
 from olcl_gym.kernels.idm import ANTICIPATION
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
-from olcl_gym.kernels.nearest import nearest_first
-from olcl_gym.kernels.routes import is_green, is_red, is_yellow, route_index, route_point
+from olcl_gym.kernels.nearest import LANES, nearest_first, take_lowest
+from olcl_gym.kernels.routes import is_green, is_red, is_yellow, route_point
 from olcl_gym.sim.cells import WHOLE_MAP, cell_at
+from olcl_gym.sim.crowds import WAY_MARGIN, mark_near_way
 from olcl_gym.sim.leader import place_ahead
 from olcl_gym.sim.roads import underside
 from olcl_gym.sim.rules import STOP_AFTER
@@ -37,8 +37,7 @@ BOUND = 5.0  # every value lies within this of zero
 
 OBJECTS = 16
 OBJECT_RANGE = 100.0  # m
-WAY_MARGIN = 0.5  # m beside the ego's way, within which an object is in it
-SEARCH_STRIDE = 10  # m between the route points that outline that way
+SEARCH_STRIDE = 10  # m between the route points that are searched where the route bends
 FURTHER_IN_WAY = 6  # objects in the ego's way that may displace nearer ones beside it
 STOP_RANGE = 80.0  # m
 ROUTE_AHEAD = (2.0, 4.0, 7.0, 10.0, 14.0, 19.0, 25.0, 32.0, 40.0, 50.0, 65.0, 80.0)  # m
@@ -73,7 +72,14 @@ _PER_METRE, _PER_SPEED, _PER_SIZE = (narrow(1 / scale) for scale in (DISTANCE_SC
 
 @kernel
 def observe(
-    scene: Scene, events: Record, before: Record, ego: Record, frame: Array, step: int, out: Array
+    scene: Scene,
+    events: Record,
+    before: Record,
+    ego: Record,
+    frame: Array,
+    crowds: Array,
+    step: int,
+    out: Array,
 ) -> None:
     """Fill `out`, (SIZE,) float32. `before` is the ego one step ago."""
     for index in range(_MAP):
@@ -81,7 +87,7 @@ def observe(
     _observe_ego(scene, events, before, ego, out)
     _observe_stops(scene, events, step, out)
     _observe_route(scene.route, events.arc, ego, out)
-    _observe_objects(scene, events, ego, frame, out)
+    _observe_objects(scene, events, ego, frame, crowds, out)
     _observe_map(scene, ego, out)
     for index in range(_MAP):
         out[index] = clip(out[index], narrow(-BOUND), narrow(BOUND))
@@ -130,18 +136,16 @@ def _observe_stops(scene: Scene, events: Record, step: int, out: Array) -> None:
 
 
 @inline
-def _observe_objects(scene: Scene, events: Record, ego: Record, frame: Array, out: Array) -> None:
+def _observe_objects(
+    scene: Scene, events: Record, ego: Record, frame: Array, crowds: Array, out: Array
+) -> None:
     """The nearest objects on the ego's level, and those in its way, nearest first."""
-    distances, ranking = scene.distances[: len(frame)], scene.ranking[0]
-    x, y, z = ego.x, ego.y, ego.z
-    for index in range(len(frame)):
-        other = frame[index]
-        distances[index] = squared = (other.x - x) * (other.x - x) + (other.y - y) * (other.y - y)
-        if not on_same_level(other.z - z, narrow(0)) and not on_same_level(other.z - z, math.sqrt(squared)):
-            distances[index] = np.inf
-    count = nearest_first(distances, OBJECT_RANGE**2, OBJECTS, ranking)
+    for number in range(len(crowds)):
+        _measure(crowds[number], scene.distances[number * LANES :])
+    ranking = scene.ranking[0]
+    count = nearest_first(scene.distances[: len(frame)], OBJECT_RANGE, OBJECTS, ranking)
     if count == OBJECTS and len(frame) > OBJECTS:
-        _add_those_in_the_way(scene, events, ego, frame)
+        _add_those_in_the_way(scene, events, ego, frame, crowds)
     for place in range(count):
         other, at = frame[ranking.order[place]], _OBJECTS + place * _OBJECT_COLUMNS
         forward, left = to_frame(ego, other.x, other.y)
@@ -155,70 +159,44 @@ def _observe_objects(scene: Scene, events: Record, ego: Record, frame: Array, ou
 
 
 @inline
-def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Array) -> None:
+def _measure(crowd: Record, distances: Array) -> None:
+    """Write each object's distance, or infinity if it is on another level."""
+    for lane in range(LANES):
+        distance = norm(crowd.forward[lane], crowd.left[lane])
+        distances[lane] = distance if on_same_level(crowd.rise[lane], distance) else narrow(np.inf)
+
+
+@inline
+def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Array, crowds: Array) -> None:
     """Give the last places of a full ranking to objects further off that are in the ego's way."""
     distances, order = scene.distances, scene.ranking[0].order
     cut_off, end = distances[order[OBJECTS - 1]], OBJECTS
-    band = _band_of_the_way(scene.route, events, ego)
-    for index in range(len(frame)):
-        further = (distances[index] > cut_off) & (distances[index] < narrow(OBJECT_RANGE**2))
-        if further & _is_in_band(band, frame[index]) and _is_in_way(
-            scene.route, events, ego, frame[index], band.turns
-        ):
-            place = end
-            while place > OBJECTS and distances[order[place - 1]] > distances[index]:
-                order[place], place = order[place - 1], place - 1
-            order[place], end = index, min(end + 1, OBJECTS + FURTHER_IN_WAY)
+    turns = mark_near_way(scene.route, events, ego, crowds)
+    for number in range(len(crowds)):
+        near = crowds[number].near_way
+        while near:
+            lane, near = take_lowest(near)
+            index = number * LANES + lane
+            if cut_off < distances[index] < OBJECT_RANGE and _is_in_way(
+                scene.route, events, ego, frame[index], turns
+            ):
+                place = end
+                while place > OBJECTS and distances[order[place - 1]] > distances[index]:
+                    order[place], place = order[place - 1], place - 1
+                order[place], end = index, min(end + 1, OBJECTS + FURTHER_IN_WAY)
     place = OBJECTS - 1
     while end > OBJECTS and place >= 0:
-        other = frame[order[place]]
-        if not (_is_in_band(band, other) and _is_in_way(scene.route, events, ego, other, band.turns)):
+        index = np.int64(order[place])
+        is_near = crowds[index // LANES].near_way >> index % LANES & 1
+        if not (is_near and _is_in_way(scene.route, events, ego, frame[index], turns)):
             end -= 1
             for later in range(place, end):
                 order[later] = order[later + 1]
         place -= 1
 
 
-class _Band(NamedTuple):
-    """A strip that holds the ego's way ahead. Only what is in it needs a closer look."""
-
-    x: float  # m: where it starts, and its direction
-    y: float
-    cos: float
-    sin: float
-    middle: float  # m to the left
-    half_width: float
-    turns: bool  # the route bends so much that it may come back
-
-
 @inline
-def _band_of_the_way(route: Array, events: Record, ego: Record) -> _Band:
-    first = route_index(route, events.arc)
-    start, far = route[first], route[min(first + int(OBJECT_RANGE), len(route) - 1)]
-    length = norm(far.x - start.x, far.y - start.y)
-    cos, sin = (
-        ((far.x - start.x) / length, (far.y - start.y) / length) if length > 1 else (start.cos, start.sin)
-    )
-    right = left = narrow(0)
-    for ahead in range(SEARCH_STRIDE, int(OBJECT_RANGE), SEARCH_STRIDE):
-        point = route[min(first + ahead, len(route) - 1)]
-        aside = (point.y - start.y) * cos - (point.x - start.x) * sin
-        right, left = min(right, aside), max(left, aside)
-    turns = length < narrow(0.95) * narrow(min(int(OBJECT_RANGE), len(route) - 1 - first))
-    half_width = narrow(0.5) * (left - right + abs(events.offset) + ego.width) + narrow(
-        SEARCH_STRIDE / 2 if turns else 2 * WAY_MARGIN
-    )
-    return _Band(start.x, start.y, cos, sin, narrow(0.5) * (left + right + events.offset), half_width, turns)
-
-
-@inline
-def _is_in_band(band: _Band, other: Record) -> bool:
-    forward, left = to_frame(band, other.x, other.y)
-    return (band.turns | (forward > 0)) & _comes_within(band, other, left - band.middle, band.half_width)
-
-
-@inline
-def _comes_within(line: Any, other: Record, left: float, reach: float) -> bool:
+def _comes_within(line: Record, other: Record, left: float, reach: float) -> bool:
     """Whether an object this far to the left of a line is within reach of it, or soon will be."""
     cos, sin = rotate_into(line, other.cos, other.sin)
     crossing = narrow(ANTICIPATION) * rotate_into(line, other.vx, other.vy)[1]

@@ -31,6 +31,7 @@ from olcl_gym.sim.scene import Scene, segment_at
 from olcl_gym.sim.types import NEARBY
 
 CLIMB_STRIDE = 8.0  # m
+_FOUR = np.arange(4)  # NumPy integers, because Numba compiles a function anew for each Python integer
 
 
 @inline
@@ -57,14 +58,20 @@ def side_of_edge(px: float, py: float, dx: float, dy: float) -> tuple[float, flo
     return abs(squared - facing), -math.copysign(math.sqrt(squared), cross)
 
 
-@kernel
-def _beyond_listed_edges(cell: Record, x: float, y: float) -> float:
-    best = LAST_KEY
-    for place in range(NEARBY_EDGES):
-        key = side_of_edge(x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place])[0]
-        best = min(best, sort_key(key, place))
-    place = int(best & PLACE_MASK)
-    return side_of_edge(x - cell.x0[place], y - cell.y0[place], cell.dx[place], cell.dy[place])[1]
+@inline
+def _edge_key(cell: Record, place: int, point: tuple[float, float]) -> np.int32:
+    return sort_key(
+        side_of_edge(point[0] - cell.x0[place], point[1] - cell.y0[place], cell.dx[place], cell.dy[place])[0],
+        place,
+    )
+
+
+@inline
+def _beyond_best_edge(cell: Record, key: int, point: tuple[float, float]) -> float:
+    place = key & PLACE_MASK
+    return side_of_edge(point[0] - cell.x0[place], point[1] - cell.y0[place], cell.dx[place], cell.dy[place])[
+        1
+    ]
 
 
 @kernel
@@ -86,7 +93,16 @@ def edge_between(scene: Scene, box: Record, x: float, y: float) -> bool:
 def beyond_edge(scene: Scene, x: float, y: float, z: float) -> float:
     """How far a point is outside the road: negative on it, and NaN on a map without edges."""
     cell = cell_at(scene, EDGE_LAYER, x, y, z)
-    return _beyond_listed_edges(cell, narrow(x), narrow(y)) if cell.count else math.nan
+    point, best = (narrow(x), narrow(y)), LAST_KEY
+    for place in range(NEARBY_EDGES):
+        best = min(best, _edge_key(cell, place, point))
+    return _beyond_best_edge(cell, best, point) if cell.count else math.nan
+
+
+@inline
+def _corner(box: Record, index: int) -> tuple[float, float]:
+    x, y = corner(box, index)
+    return narrow(x), narrow(y)
 
 
 @kernel
@@ -96,12 +112,25 @@ def offroad_depth(scene: Scene, box: Record) -> float:
         return math.nan
     # The list of the box's own cell nearly always reaches far enough for its corners.
     cell = cell_at(scene, EDGE_LAYER, wide(box.x), wide(box.y), underside(box))
-    depth, centre_x, centre_y, reaches = -math.inf, cell_centre(wide(box.x)), cell_centre(wide(box.y)), True
+    corners = _corner(box, _FOUR[0]), _corner(box, _FOUR[1]), _corner(box, _FOUR[2]), _corner(box, _FOUR[3])
+    first = second = third = fourth = LAST_KEY
+    for place in range(NEARBY_EDGES):  # one loop for all corners, which share a division for each edge
+        first, second = (
+            min(first, _edge_key(cell, place, corners[0])),
+            min(second, _edge_key(cell, place, corners[1])),
+        )
+        third, fourth = (
+            min(third, _edge_key(cell, place, corners[2])),
+            min(fourth, _edge_key(cell, place, corners[3])),
+        )
+    depth, reaches, keys = -math.inf, True, (first, second, third, fourth)
+    centre_x, centre_y = narrow(cell_centre(wide(box.x))), narrow(cell_centre(wide(box.y)))
     for index in range(4):
-        x, y = corner(box, index)
-        beyond = wide(_beyond_listed_edges(cell, narrow(x), narrow(y)))
-        depth = max(depth, beyond)
-        reaches &= abs(beyond) + norm(x - centre_x, y - centre_y) <= cell.reach
+        beyond = _beyond_best_edge(cell, keys[index], corners[index])
+        depth = max(depth, wide(beyond))
+        reaches &= (
+            abs(beyond) + norm(corners[index][0] - centre_x, corners[index][1] - centre_y) <= cell.reach
+        )
     if not reaches:
         depth = -math.inf
         for index in range(4):

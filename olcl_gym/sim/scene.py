@@ -10,11 +10,12 @@ from olcl_gym.conventions import HISTORY, Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at
 from olcl_gym.kernels.jit import inline
-from olcl_gym.kernels.memory import CACHE_LINE
-from olcl_gym.kernels.nearest import RANKING
+from olcl_gym.kernels.memory import aligned_zeros
+from olcl_gym.kernels.nearest import LANES, RANKING
 from olcl_gym.scenarios.layout.parts import MAX_SEGMENTS, Mission, SharedScene
+from olcl_gym.scenarios.limits import MAX_OBJECTS
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.sim.types import CELL
+from olcl_gym.sim.types import CELL, CROWD
 
 CELLS_KEPT = 2**16  # by one thread: 88 MB once all are filled, or the roads of some 500 scenes
 SLOTS_PER_CELL = 8
@@ -28,16 +29,16 @@ class Scratch(Bundle):
     cell_slots: Array = array_field("i4")  # by hash, an index into cells. The length is a power of two
     newest_cell: Array = array_field("i8")  # (1,)
     distances: Array = array_field("f4")  # for every segment or object
+    crowds: Array = array_field(CROWD)  # enough for any frame
     ranking: Array = array_field(RANKING)  # (1,)
 
     @classmethod
     def empty(cls, cells: int = CELLS_KEPT) -> Self:
         """Room for this many cells, a power of two."""
-        memory = np.zeros(cells * CELL.itemsize + CACHE_LINE, np.uint8)
-        aligned = np.frombuffer(memory, CELL, cells, -memory.ctypes.data % CACHE_LINE)
+        aligned, crowds = aligned_zeros(cells, CELL), aligned_zeros(MAX_OBJECTS // LANES, CROWD)
         aligned["key"][0] = -1
-        slots, distances = np.zeros(cells * SLOTS_PER_CELL, np.int32), np.empty(MAX_SEGMENTS, np.float32)
-        return cls(aligned, slots, np.zeros(1, np.int64), distances, np.zeros(1, RANKING))
+        slots, distances = np.zeros(cells * SLOTS_PER_CELL, np.int32), aligned_zeros(MAX_SEGMENTS, np.float32)
+        return cls(aligned, slots, np.zeros(1, np.int64), distances, crowds, aligned_zeros(1, RANKING))
 
 
 class _OfThisThread(threading.local):

@@ -16,11 +16,19 @@ from numba.extending import intrinsic
 from olcl_gym.conventions import Array
 from olcl_gym.kernels.bundle import bundle_type
 from olcl_gym.kernels.jit import inline, kernel
-from olcl_gym.kernels.memory import CACHE_LINE, atomic_add, atomic_read, atomic_write, borrowed, pointer
+from olcl_gym.kernels.memory import (
+    CACHE_LINE,
+    aligned_zeros,
+    atomic_add,
+    atomic_read,
+    atomic_write,
+    borrowed,
+    pointer,
+)
 from olcl_gym.sim.scene import Scratch
 from olcl_gym.sim.world import World, world_at
 
-CHUNK = 32  # rows that go through all stages together, while their data is in the processor's cache
+CHUNK = 64  # rows that go through all stages together, while their data is in the processor's cache
 SPINS = 500_000  # looks, some 0.2 ms, before a thread stops waiting for others
 
 # Threads meet in an int64 array with a cache line in each row. These rows come first, then one for each
@@ -46,10 +54,7 @@ def stage_table(stages: Iterable[Stage]) -> Array:
 
 def meeting_place(rows: int, threads: int) -> Array:
     """The array in which threads share out the rows of a world."""
-    memory = np.zeros((_SHARES + threads + 1) * CACHE_LINE, np.uint8)
-    meeting = np.ndarray(
-        (_SHARES + threads, CACHE_LINE // 8), np.int64, memory, -memory.ctypes.data % CACHE_LINE
-    )
+    meeting = aligned_zeros((_SHARES + threads) * CACHE_LINE // 8, np.int64).reshape(_SHARES + threads, -1)
     meeting[_SHARES:, :2] = np.arange(1, threads + 1)[:, None] * rows // threads
     return meeting
 

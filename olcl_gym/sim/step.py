@@ -9,8 +9,9 @@ from olcl_gym.conventions import DT, PLAN_EVERY, Array, Record
 from olcl_gym.kernels.geometry import from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import pointer, prefetch
-from olcl_gym.kernels.routes import route_point
-from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell
+from olcl_gym.kernels.routes import route_index, route_point
+from olcl_gym.sim.cells import EDGE_LAYER, WHOLE_MAP, prefetch_cell, prefetch_slot
+from olcl_gym.sim.crowds import gather
 from olcl_gym.sim.events import (
     arc_needed_by,
     update_events,
@@ -38,6 +39,8 @@ START = 8  # start, and observe, the episodes that wait
 OBSERVE = 16  # observe every env
 EVERYTHING = DECIDE | MOVE | JUDGE | START | OBSERVE
 
+_TABLE_BYTES = 256  # about the size of a shared scene's table, and twice that of a mission's
+
 REWARD_PER_METRE = 0.1
 FAILURE_PENALTY = 5.0
 LONGEST_OVERTAKE = 50.0  # m in an oncoming lane that neither the route nor the log takes, in a success
@@ -53,9 +56,9 @@ def advance(world: World, phases: int, first: int, end: int) -> int:
     ended = 0
     for index in range(first, end):
         env = world.envs[index]
-        if index + 1 < end and phases & JUDGE:
-            _prefetch_scene(world, index + 1)
-            prefetch(observations[index + 1 : index + 2])
+        if phases & JUDGE:
+            _prefetch_ahead(world, index, end)
+            prefetch(observations[index + 1 : min(index + 2, end)])
         starts = env.status == STARTING and phases & START != 0
         if not (env.status == RUNNING or env.status == ENDED or starts):
             for place in range(SIZE if len(observations) and phases & OBSERVE else 0):
@@ -77,26 +80,45 @@ def advance(world: World, phases: int, first: int, end: int) -> int:
             continue
         step, ego, events = env.step, world.ego[index], world.events[index]
         frame = current_frame(world, index, scene)
+        crowds = gather(scene, ego[step], frame)
         if starts or judged:
-            update_events(scene, events, ego[step - 1], ego[step], frame, step, starts)
+            update_events(scene, events, ego[step - 1], ego[step], frame, crowds, step, starts)
             for place, flag in enumerate(
                 (events.collision, events.at_fault_collision, events.offroad, events.off_route)
             ):
                 world.flags[place, index] = flag
             ended += judged and _judge(world, index, scene)
         if len(observations) and (starts or phases & OBSERVE):
-            observe(scene, events, ego[step - 1], ego[step], frame, step, observations[index])
+            observe(scene, events, ego[step - 1], ego[step], frame, crowds, step, observations[index])
     return ended
 
 
 @inline
-def _prefetch_scene(world: World, index: int) -> None:
-    """Scenes outgrow the processor's cache, so fetch what the next env needs during this env's turn."""
-    env = world.envs[index]
-    if env.status == RUNNING:
-        scene, ego = scene_of(world, index), world.ego[index, env.step]
+def _prefetch_ahead(world: World, index: int, end: int) -> None:
+    """Scenes outgrow the processor's cache, so fetch what the next envs need during this env's turn.
+
+    Each fetch needs what the one before it brought, so three envs are under way at once.
+    """
+    if index + 3 < end and world.envs[index + 3].status == RUNNING:
+        env = world.envs[index + 3]
+        prefetch(world.ego[index + 3][env.step : env.step + 2])
+        prefetch(world.commands[index + 3, env.step])
+        prefetch(world.events[index + 3 : index + 4])
+        prefetch(numba.carray(pointer(env.shared), _TABLE_BYTES, np.uint8))
+        prefetch(numba.carray(pointer(env.mission), _TABLE_BYTES // 2, np.uint8))
+    if index + 2 < end and world.envs[index + 2].status == RUNNING:
+        scene, step = scene_of(world, index + 2), world.envs[index + 2].step
+        ego, arc = world.ego[index + 2, step], route_index(scene.route, world.events[index + 2].arc)
+        prefetch_slot(scene, ego.x + ego.vx * DT, ego.y + ego.vy * DT, underside(ego))
+        prefetch(scene.frame_starts[step + 1 : step + 3])
+        prefetch(scene.route[arc : arc + 15])
+        prefetch(scene.leeway[arc : arc + 1])
+        prefetch(scene.stops)
+    if index + 1 < end and world.envs[index + 1].status == RUNNING:
+        scene, step = scene_of(world, index + 1), world.envs[index + 1].step
         if world.traffic_kind == LOG_TRAFFIC:
-            prefetch(logged_frame(scene, env.step + 1))
+            prefetch(logged_frame(scene, step + 1))
+        ego = world.ego[index + 1, step]
         x, y = ego.x + ego.vx * DT, ego.y + ego.vy * DT
         prefetch_cell(scene, WHOLE_MAP, x, y, underside(ego))
         prefetch_cell(scene, EDGE_LAYER, x, y, underside(ego))

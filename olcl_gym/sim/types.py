@@ -1,5 +1,6 @@
 """The records that the step's kernels share."""
 
+from olcl_gym.kernels.nearest import LANES
 from olcl_gym.kernels.records import record
 
 NEARBY = 64  # segments that a cell lists
@@ -64,4 +65,23 @@ DRIVER = record(
     seen="i2",  # the latest step at which it was present
     delayed="?",  # it is off the log's timing
     disturbs="?",  # ... by enough that others must mind it
+)
+
+
+# Up to LANES objects of a frame as one ego sees them, in columns, so that one instruction tests many.
+_COLUMN = "f4", LANES
+CROWD = record(
+    forward=_COLUMN,  # m from the ego's centre
+    left=_COLUMN,
+    rise=_COLUMN,
+    vx=_COLUMN,  # m/s over the ground, along the ego's heading and to its left
+    vy=_COLUMN,
+    cos=_COLUMN,  # of the heading, less the ego's
+    sin=_COLUMN,
+    length=_COLUMN,  # m
+    width=_COLUMN,
+    kind=("i4", LANES),  # ObjectKind
+    present="i8",  # a bit for each lane that holds an object
+    near_way="i8",  # a bit for each that may be in the ego's way, once `mark_near_way` has run
+    padding=("u1", 48),  # to a cache line
 )
