@@ -8,6 +8,7 @@ import sys
 
 DEFAULT = [
     "envs",
+    "data_set",
     "startup",
     "readers",
     "evaluation",

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from olcl_gym.conventions import Array
 
 CACHE_LINE = 64  # bytes
+VECTOR = 16  # four-byte words in the widest vector register
 
 _intrinsic: Any = intrinsic  # type checkers do not know that callers leave out the first argument
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
@@ -50,13 +51,41 @@ def borrowed(typing_context: Any, array: Any) -> Any:
 
 
 @_intrinsic
-def keep_scalar(typing_context: Any) -> Any:
-    """Keep the compiler from vectorising a loop over records. Its gathers are slower than plain loads."""
+def transpose(typing_context: Any, records: Any, columns: Any, first: Any) -> Any:
+    """Copy `VECTOR` records, from `first` on, into the same places of a record with a column for each word.
+
+    A word is four bytes. The last record is repeated if there are too few. Written as a loop, this takes
+    five times as long, since the compiler moves one word at a time.
+    """
+    words, half = records.dtype.size // 4, VECTOR // 2
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.fence("release", "singlethread")  # which costs no instruction
+        def at(start: Any, offset: Any, count: int) -> Any:
+            address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset])
+            return builder.bitcast(address, ir.VectorType(_INT, count).as_pointer())
 
-    return types.none(), generate
+        def shuffle(one: Any, other: Any, places: list[int]) -> Any:
+            return builder.shuffle_vector(one, other, ir.Constant(ir.VectorType(_INT, VECTOR), places))
+
+        view, rows = context.make_array(records)(context, builder, args[0]), []
+        for place in range(VECTOR):
+            index = builder.add(args[2], _WORD(place))
+            index = builder.select(
+                builder.icmp_signed("<", index, view.nitems), index, builder.sub(view.nitems, _WORD(1))
+            )
+            row = builder.load(at(view.data, builder.mul(index, _WORD(4 * words)), words), align=4)
+            rows.append(shuffle(row, row, [min(word, words - 1) for word in range(VECTOR)]))
+        for _ in range(4):  # interleaving the upper rows with the lower ones four times transposes 16 by 16
+            rows = [
+                shuffle(rows[row], rows[row + half], [start + n // 2 + n % 2 * VECTOR for n in range(VECTOR)])
+                for row in range(half)
+                for start in (0, half)
+            ]
+        for row, name in zip(rows[:words], list(columns.fields)[:words], strict=True):
+            offset = builder.add(_WORD(columns.offset(name)), builder.mul(args[2], _WORD(4)))
+            builder.store(row, at(args[1], offset, VECTOR), align=4)
+
+    return types.none(records, columns, types.int64), generate
 
 
 @_intrinsic

@@ -1,5 +1,7 @@
 """Pick the nearest few of many, without sorting them all."""
 
+import math
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -12,6 +14,7 @@ PLACE_MASK = CANDIDATES - 1  # a key's low bits hold its place among the candida
 BLOCK = 64  # candidates ranked together. A fixed length lets the compiler use whole vectors
 SPARE = 48  # candidates beyond those wanted that are cheaper to rank than to rule out
 KEYS_AT_ONCE = 4
+FIRST_GUESS = 20.0  # m within which the wanted items lie, at which the search starts
 LANES = 32  # items that one vector loop tests, giving a bit for each
 LAST_KEY = np.int32(2**31 - 1)
 
@@ -46,7 +49,7 @@ def nearest_first(distances: Array, limit: float, wanted: int, ranking: Record) 
     """List the `wanted` smallest distances under `limit` in `ranking.order`, and return how many there are.
 
     Args:
-        distances: (n,) float32, not negative. Squared distances do as well.
+        distances: (n,) float32 metres, not negative.
         limit: Anything this far or further is left out.
         wanted: At most 64.
         ranking: A `RANKING` record.
@@ -93,7 +96,7 @@ def _under(distances: Array, threshold: np.float32) -> int:
 @inline
 def _threshold(distances: Array, limit: np.float32, wanted: int) -> np.float32:
     """A distance, up to `limit`, under which lie the `wanted` nearest and not many more."""
-    low, middle, high = np.float32(0), limit, limit
+    low, middle, high = np.float32(0), min(np.float32(FIRST_GUESS), limit), limit
     for _ in range(0 if len(distances) <= wanted + SPARE else 40):
         count = np.int32(0)
         for item in range(len(distances)):
@@ -104,7 +107,11 @@ def _threshold(distances: Array, limit: np.float32, wanted: int) -> np.float32:
                 break
         else:
             low = middle
-        middle = np.float32(0.75 * low + 0.25 * high)
+        # Along roads, the count grows a little faster than the distance.
+        root = math.sqrt((wanted + 0.5 * SPARE) / max(int(count), 1))
+        middle = min(np.float32(middle * root * math.sqrt(root)), limit)
+        if not (low < middle < high or middle == high == limit):
+            middle = np.float32(0.5 * (low + high))
     return high
 
 

@@ -42,7 +42,16 @@ class Scores(Bundle):
     measured: Array = array_field("?")  # (B,) whether those are of the episode that has just ended
 
 
-_scores_at = bundle_at(Scores)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Choice(Bundle):
+    """Which of the values of `Scores` to report."""
+
+    values: Array = array_field(VALUES)  # (B,)
+    rows: Array = array_field("?")  # (B,)
+    places: Array = array_field("i8")  # (columns,) in `VALUES`
+
+
+_scores_at, _choice_at = bundle_at(Scores), bundle_at(Choice)
 
 
 @kernel
@@ -117,10 +126,14 @@ def _raises_a_flag(scores: Scores, index: int) -> bool:
 
 
 @kernel
-def spread_values(values: Array, rows: Array, places: Array, table: Array) -> None:
-    """Fill `table`, (places, B), with those fields of these rows' `VALUES`, and elsewhere with NaN."""
-    numbers = numba.carray(pointer(values.ctypes.data), (len(values), _VALUE_COUNT), np.float64)
-    for column in range(len(places)):
-        table[column][:] = np.nan
-        for row in rows:
-            table[column, row] = numbers[row, places[column]]
+def spread_values(world: World, address: int, first: int, end: int) -> int:
+    """The stage that fills the output, (columns, B), with the chosen values, and elsewhere with NaN."""
+    choice, count = _choice_at(address), len(world.envs)
+    table = numba.carray(pointer(world.output[0]), (len(choice.places), count), np.float64)
+    numbers = numba.carray(pointer(choice.values.ctypes.data), (count, _VALUE_COUNT), np.float64)
+    for column in range(len(table)):
+        table[column][first:end] = np.nan
+    for row in range(first, end):
+        for column in range(len(table) if choice.rows[row] else 0):
+            table[column, row] = numbers[row, choice.places[column]]
+    return 0

@@ -11,7 +11,7 @@ from olcl_gym.conventions import OPEN_LOOP, Array
 from olcl_gym.engine.settings import FAILURES
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError, check_choice
-from olcl_gym.metrics.batch import ENDING, Scores, score_episodes, score_steps, spread_values
+from olcl_gym.metrics.batch import ENDING, Choice, Scores, score_episodes, score_steps, spread_values
 from olcl_gym.metrics.custom import CUSTOM_STEPWISE, StepFunction
 from olcl_gym.metrics.episode import EPISODE_METRICS, PLACES, VALUES, episode_values, groups_needed, texts_of
 from olcl_gym.metrics.registry import COMPUTED_BY, METRICS, Metric, measure
@@ -19,19 +19,20 @@ from olcl_gym.metrics.reward_presets import Preset, pay
 from olcl_gym.metrics.rewards import Formula, Terms
 from olcl_gym.metrics.signals import SIGNAL_NAMES, SIGNALS, STEPWISE
 from olcl_gym.metrics.stepwise import EVERY_GROUP, MEMORY, Reduce
-from olcl_gym.sim.stages import Stage
+from olcl_gym.sim.stages import Stage, stage_table
 from olcl_gym.sim.world import ENDED, INFO_FLAGS, World
 
 
 class Columns:
     """Some metrics, sorted once by how a batch gets their values."""
 
-    def __init__(self, metrics: Sequence[Metric]) -> None:
+    def __init__(self, metrics: Sequence[Metric], values: Array) -> None:
         self.metrics, self.others = metrics, [metric for metric in metrics if not is_compiled(metric)]
         self.blank: dict[str, Any] = dict.fromkeys(metric.name for metric in metrics)
         self.texts = [metric.name for metric in metrics if metric.kind == "text"]
         self.numbers = [metric.name for metric in metrics if metric.kind != "text"]
-        self.places = np.array([PLACES.get(name, 0) for name in self.numbers], np.int64)  # in `VALUES`
+        places = np.array([PLACES.get(name, 0) for name in self.numbers], np.int64)
+        self.choice = Choice(values, np.zeros(len(values), bool), places)
 
 
 class Scorer:
@@ -58,7 +59,6 @@ class Scorer:
         self._unfit = [metric.name for metric in paid if settings.mode not in metric.modes]
         self._paid_each_step = [metric.name for metric in paid if _adds_up(metric) and not self._open_loop]
         self._paid_at_end = [metric for metric in paid if metric.name not in self._paid_each_step]
-        self.reported, self._paid_columns = Columns(self.metrics), Columns(self._paid_at_end)
         for name in step_metrics:
             check_choice(
                 "per-step metric",
@@ -110,6 +110,8 @@ class Scorer:
             values=np.zeros(count, VALUES),
             measured=np.zeros(count, bool),
         )
+        self.reported = Columns(self.metrics, self._scores.values)
+        self._paid_columns = Columns(self._paid_at_end, self._scores.values)
         self._scores_steps = not self._open_loop and bool(at_end or each_step or isinstance(reward, Preset))
         self.has_step_work = reward is not None or bool(self._step_metrics or self._own_endings)
         simulator.score_with(self._stages)
@@ -163,7 +165,9 @@ class Scorer:
         count, done = self._simulator.num_envs, self._scores.measured[rows]
         table, texts = np.empty((len(columns.numbers), count)), np.empty((len(columns.texts), count), object)
         measured = rows[done]
-        spread_values(self._scores.values, measured, columns.places, table)
+        columns.choice.rows[:] = False
+        columns.choice.rows[measured] = True
+        self._simulator.run(stage_table([Stage(spread_values, columns.choice.address)]), table)
         found = columns.blank.copy()
         found.update(zip(columns.numbers, table, strict=True))
         found.update(zip(columns.texts, texts, strict=True))

@@ -12,7 +12,7 @@ from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.geometry import norm, rotate_into, to_frame
 from olcl_gym.kernels.idm import ANTICIPATION
 from olcl_gym.kernels.jit import inline, kernel, narrow
-from olcl_gym.kernels.memory import keep_scalar
+from olcl_gym.kernels.memory import VECTOR, transpose
 from olcl_gym.kernels.nearest import LANES, bit
 from olcl_gym.kernels.routes import route_index
 from olcl_gym.sim.scene import Scene
@@ -34,17 +34,8 @@ def gather(scene: Scene, ego: Record, frame: Array) -> Array:
 
 @kernel
 def _fill(crowd: Record, ego: Record, objects: Array) -> None:
-    for lane in range(len(objects)):
-        keep_scalar()
-        other = objects[lane]
-        crowd.forward[lane], crowd.left[lane], crowd.rise[lane] = other.x, other.y, other.z
-        crowd.vx[lane], crowd.vy[lane], crowd.cos[lane], crowd.sin[lane] = (
-            other.vx,
-            other.vy,
-            other.cos,
-            other.sin,
-        )
-        crowd.length[lane], crowd.width[lane], crowd.kind[lane] = other.length, other.width, other.kind
+    for first in range(0, len(objects), VECTOR):
+        transpose(objects, crowd, first)
     pose, z = _Strip(ego.x, ego.y, ego.cos, ego.sin, ego.length, ego.width), ego.z
     for lane in range(LANES):
         if lane < len(objects):
@@ -52,6 +43,7 @@ def _fill(crowd: Record, ego: Record, objects: Array) -> None:
             crowd.vx[lane], crowd.vy[lane] = rotate_into(pose, crowd.vx[lane], crowd.vy[lane])
             crowd.cos[lane], crowd.sin[lane] = rotate_into(pose, crowd.cos[lane], crowd.sin[lane])
             crowd.rise[lane] -= z
+            crowd.kind[lane] >>= 16  # it shares its word with the track
     crowd.present = (1 << len(objects)) - 1
 
 

@@ -186,7 +186,7 @@ def _add_those_in_the_way(scene: Scene, events: Record, ego: Record, frame: Arra
                 order[place], end = index, min(end + 1, OBJECTS + FURTHER_IN_WAY)
     place = OBJECTS - 1
     while end > OBJECTS and place >= 0:
-        index = np.int64(order[place])
+        index = int(order[place])
         is_near = crowds[index // LANES].near_way >> index % LANES & 1
         if not (is_near and _is_in_way(scene.route, events, ego, frame[index], turns)):
             end -= 1

@@ -67,7 +67,7 @@ def _edge_key(cell: Record, place: int, point: tuple[float, float]) -> np.int32:
 
 
 @inline
-def _beyond_best_edge(cell: Record, key: int, point: tuple[float, float]) -> float:
+def _beyond_best_edge(cell: Record, key: np.int32, point: tuple[float, float]) -> float:
     place = key & PLACE_MASK
     return side_of_edge(point[0] - cell.x0[place], point[1] - cell.y0[place], cell.dx[place], cell.dy[place])[
         1

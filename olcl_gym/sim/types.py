@@ -69,17 +69,20 @@ DRIVER = record(
 
 
 # Up to LANES objects of a frame as one ego sees them, in columns, so that one instruction tests many.
+# The columns are in the order of the words of a STATE.
 _COLUMN = "f4", LANES
 CROWD = record(
     forward=_COLUMN,  # m from the ego's centre
     left=_COLUMN,
     rise=_COLUMN,
-    vx=_COLUMN,  # m/s over the ground, along the ego's heading and to its left
-    vy=_COLUMN,
+    heading=_COLUMN,  # rad, in the map's frame
     cos=_COLUMN,  # of the heading, less the ego's
     sin=_COLUMN,
+    vx=_COLUMN,  # m/s over the ground, along the ego's heading and to its left
+    vy=_COLUMN,
     length=_COLUMN,  # m
     width=_COLUMN,
+    height=_COLUMN,
     kind=("i4", LANES),  # ObjectKind
     present="i8",  # a bit for each lane that holds an object
     near_way="i8",  # a bit for each that may be in the ego's way, once `mark_near_way` has run
