@@ -28,9 +28,11 @@ def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
         raise SettingsError(f"Unknown {setting} {value!r}. Choose from: {', '.join(choices)}.")
 
 
-def check_count(name: str, value: Any) -> None:
-    """Raise an error unless the value is None or a whole number from 1."""
-    if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 1):
+def check_count(name: str, value: Any, optional: bool = True) -> None:
+    """Raise an error unless the value is a whole number from 1, or is None and optional."""
+    if not (value is None and optional) and not (
+        isinstance(value, numbers.Integral) and 1 <= int(value) < 2**62
+    ):
         raise SettingsError(f"{name} must be a whole number from 1, not {value!r}.")
 
 

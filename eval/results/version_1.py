@@ -6,6 +6,7 @@ A checksum guards every replay.
 """
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 
 _TOLERANCE = 0.01  # m: another processor may round differently
-# A planner's choice can hang on rounding, which differed in that release. If a baseline's drive does not come
-# out as it was, its start speed is nudged by these m/s, to tip such a tie the other way.
-_NUDGES = (0.0, *(sign * size for size in (1e-5, 3e-5, 1e-4, 3e-4, 1e-3) for sign in (1, -1)))
+# That release compiled with fast math, whose rounding settled ties, such as a start exactly on a route point.
+# About one baseline drive in 200 therefore comes out a little differently. It is shown, with a warning.
+_NEAR_ENOUGH = 1.0  # m
+_OF_THE_EGO, _OF_THE_SCENE = [1, 2], [0, 3, 4]  # places in the checksum
 _STORED_STATE = np.dtype(
     [(name, "<f4") for name in "x y z heading cos sin vx vy length width height".split()]
     + [("track", "<i2"), ("kind", "<i2")]
@@ -48,29 +50,24 @@ def replay(trace: bytes, scenario: Scenario, settings: dict[str, Any], mode: str
         if head["kind"] == "commands":
             drive = _from_commands(arrays, scene, env, seed)
         else:
-            tries = (
-                _until(head["check"][0], _from_baseline(head["baseline"], scene, env, seed, nudge))
-                for nudge in _NUDGES
-            )
-            drive = next((each for each in tries if _matches(each, head["check"])), None)
-    if drive is None or not _matches(drive, head["check"]):
+            drive = _until(head["check"][0], _from_baseline(head["baseline"], scene, env, seed))
+    errors = np.abs(np.subtract(_checksum(drive), head["check"])) if drive else np.full(8, np.inf)
+    loose = "baseline" in head and errors[_OF_THE_SCENE].max() <= _TOLERANCE
+    if drive is None or not errors.max() <= (_NEAR_ENOUGH if loose else _TOLERANCE):
         raise OlclError(
             f"The drive in {scenario.id} no longer comes out as it was scored: the scenario or olcl-gym "
             "has changed since the run. Use the versions in its run.json, or evaluate again."
         )
+    if errors.max() > _TOLERANCE:
+        warnings.warn(
+            f"This run does not hold the drive of {head['baseline']} in {scenario.id}, so it was driven "
+            f"again. It ends {np.hypot(*errors[_OF_THE_EGO]):.2f} m from where the scored drive ended.",
+            stacklevel=2,
+        )
     return dataclasses.replace(drive, traced=head["traced"])
 
 
-def _matches(drive: Drive, checksum: list[float]) -> bool:
-    return np.allclose(_checksum(drive), checksum, rtol=0, atol=_TOLERANCE)
-
-
-def _from_baseline(name: str, scene: Scene, settings: Settings, seed: int, nudge: float) -> Drive:
-    if nudge:
-        log = scene.log.copy()
-        log["vx"][START_STEP] += nudge * log["cos"][START_STEP]
-        log["vy"][START_STEP] += nudge * log["sin"][START_STEP]
-        scene = dataclasses.replace(scene, mission=dataclasses.replace(scene.mission, log=log))
+def _from_baseline(name: str, scene: Scene, settings: Settings, seed: int) -> Drive:
     policy = baseline(name)
     simulator = make_simulator(dataclasses.replace(settings, **policy.env_settings))
     drive_to_end(simulator, policy, [scene], seed)

@@ -1,7 +1,7 @@
 """The settings that fix what an env does and what its spaces are."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -49,8 +49,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
-        failures = [self.terminate_on] if isinstance(self.terminate_on, str) else self.terminate_on or ()
-        object.__setattr__(self, "terminate_on", tuple(failures))
+        object.__setattr__(self, "terminate_on", names_in("terminate_on", self.terminate_on))
         for name, seconds in ("horizon", self.horizon), ("plan_dt", self.plan_dt):
             if not DT / 2 < seconds <= LONGEST_PLAN * DT or abs(seconds / DT - round(seconds / DT)) > 1e-6:
                 raise SettingsError(
@@ -61,7 +60,7 @@ class Settings:
                 f"plan_steps must be a whole number from 1, for at most {LONGEST_PLAN * DT:g} s."
             )
         check_start_step(self.start_step)
-        check_count("episodes_per_scene", self.episodes_per_scene or 0)
+        check_count("episodes_per_scene", self.episodes_per_scene, optional=False)
         check_count("max_episode_steps", self.max_episode_steps)
         if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
             raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
@@ -79,6 +78,13 @@ class Settings:
     def start_offset(self, rng: np.random.Generator) -> Array:
         """A random shift of the start, within `start_noise`."""
         return rng.uniform(-1, 1, 3) * self.start_noise
+
+
+def names_in(argument: str, names: Any) -> tuple[str, ...]:
+    """The names in an argument that takes one, several or None."""
+    if names and not isinstance(names, Iterable):
+        raise SettingsError(f"{argument} takes a name or a list of names, not {names!r}.")
+    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 def check_start_step(step: Any) -> None:

@@ -9,7 +9,7 @@ from olcl_gym.conventions import PLAN_EVERY, Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, LOG_TRAFFIC, RUNNING
+from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, LOG_TRAFFIC, RUNNING, World
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,10 +61,15 @@ def restore_state(simulator: Simulator, index: int, state: EpisodeState, scene: 
     addresses = env["shared"], env["mission"]
     _record(simulator.world.envs, index).data[:] = state.rows[0]
     env["shared"], env["mission"], env["restored"] = *addresses, True
-    if not (simulator.world.traffic_kind == EXTERNAL_TRAFFIC and simulator.world.records):
+    if not _saves_frames(simulator.world):
         env["frame_start"], env["frame_end"] = 0, env["frame_end"] - env["frame_start"]
     for row, content in zip(_rows(simulator, index, scene), state.rows[1:], strict=True):
         row.data[:] = content
+
+
+def _saves_frames(world: World) -> bool:
+    """Whether a state holds all frames so far. Those of a traffic policy cannot be worked out again."""
+    return bool(world.traffic_kind == EXTERNAL_TRAFFIC and world.records)
 
 
 def _record(array: Array, index: int) -> Array:
@@ -85,7 +90,7 @@ def _rows(simulator: Simulator, index: int, scene: Scene) -> list[Array]:
     ]
     if world.follows_plans:
         rows.append(world.plans[index, : len(range(scene.start, step, PLAN_EVERY))])
-    if world.traffic_kind == EXTERNAL_TRAFFIC and world.records:
+    if _saves_frames(world):
         rows += [world.traffic[index, :end], world.frame_ends[index, : step + 1]]
     elif world.traffic_kind != LOG_TRAFFIC:
         rows += [world.traffic[index, env["frame_start"] : end], world.drivers[index, : len(scene.state_at)]]
@@ -94,7 +99,13 @@ def _rows(simulator: Simulator, index: int, scene: Scene) -> list[Array]:
 
 def _fits(simulator: Simulator, scene: Scene) -> tuple:
     world = simulator.world
-    of_env = world.open_loop, world.traffic_kind, world.records, world.follows_plans, world.plan.shape[1]
+    of_env = (
+        world.open_loop,
+        world.traffic_kind,
+        _saves_frames(world),
+        world.follows_plans,
+        world.plan.shape[1],
+    )
     return (
         *of_env,
         scene.map_key,

@@ -9,7 +9,7 @@ from olcl_gym.engine.observations import NamedObservation, NoObservation, Observ
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.actions import ACTIONS
-from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.errors import check_choice, check_count
 from olcl_gym.render.bev import BevObservation
 
 BackendSpec = str | Callable[[Settings, int], Backend]
@@ -37,8 +37,8 @@ def make_simulator(
         threads: How many threads share the batch. Results do not depend on it.
         record: Whether to keep every frame of traffic, which `Simulator.drive` must otherwise work out again.
     """
-    if num_envs < 1 or threads < 1:
-        raise SettingsError(f"num_envs and threads must be at least 1, not {num_envs} and {threads}.")
+    check_count("num_envs", num_envs, optional=False)
+    check_count("threads", threads, optional=False)
     if isinstance(backend, str):
         check_choice("backend", backend, BACKENDS)
     made = (pkgutil.resolve_name(BACKENDS[backend]) if isinstance(backend, str) else backend)(

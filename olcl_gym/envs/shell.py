@@ -10,7 +10,7 @@ import numpy as np
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, Array
 from olcl_gym.engine.drawing import Drawing
 from olcl_gym.engine.scene_pool import ScenePool
-from olcl_gym.engine.settings import Settings, check_start_step
+from olcl_gym.engine.settings import Settings, check_start_step, names_in
 from olcl_gym.engine.states import EpisodeState, restore_state, save_state
 from olcl_gym.envs.factory import BackendSpec, make_simulator
 from olcl_gym.envs.interop import pass_text_through_conversions
@@ -64,8 +64,8 @@ class Shell:
             check_choice("render_mode", render_mode, RENDER_MODES)
         pass_text_through_conversions()
         self.render_mode = render_mode
-        self.metrics: list[Metric] = select(_names(metrics))
-        self.step_metrics = _names(step_metrics)
+        self.metrics: list[Metric] = select(names_in("metrics", metrics))
+        self.step_metrics = names_in("step_metrics", step_metrics)
         self.reward = None if reward is None else make_reward(reward)
         self._backend, self._threads, self._viewer = backend, threads, None
         self.simulator = make_simulator(
@@ -91,7 +91,7 @@ class Shell:
 
     def add_metrics(self, names: Iterable[str]) -> None:
         """Report these metrics or families too, as the metric wrappers do."""
-        self.metrics = list(dict.fromkeys([*self.metrics, *select(_names(names))]))
+        self.metrics = list(dict.fromkeys([*self.metrics, *select(names_in("metrics", names))]))
         self._score()
 
     def set_reward(self, reward: Any) -> None:
@@ -203,10 +203,6 @@ class Shell:
         if self.settings.mode == OPEN_LOOP or not measured:
             return False
         return self.simulator.world.traffic_kind == EXTERNAL_TRAFFIC or not all(map(is_compiled, measured))
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def check_options(options: dict[str, Any] | None, *others: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from olcl_gym.kernels.jit import inline, kernel, narrow
 
 MAX_STRIDE = 8  # m that a projection may move in one step, so that it cannot jump to another leg
 HALF_LANE = 2.05  # m: half a wide lane, for maps that give centre lines only
-TURN_COST = 2.0  # m of distance that a lane at right angles counts as, to choose among those in a junction
+TURN_COST = 2.0  # m added to the distance of a lane at right angles, to choose among lanes in a junction
 LINE_REACH = 12.0  # m to the side of a stop line, up to which it holds for an ego in no lane of its own
 SAME_LINE = 6.0  # m along the road: closer stop lines belong to one approach
 

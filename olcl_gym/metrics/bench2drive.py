@@ -90,7 +90,7 @@ def official_l2(drive: "Drive") -> dict[str, float]:
 
 
 def _point(states: Array, origin: float) -> Array:
-    """Where that point is, as x + iy."""
+    """The position of the point whose path the policy predicts, as x + iy."""
     return states["x"] + 1j * states["y"] + origin * (states["cos"] + 1j * states["sin"])
 
 

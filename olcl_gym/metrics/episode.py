@@ -174,7 +174,7 @@ def _ending(scene: Scene, signals: Array, values: Record) -> None:
 @inline
 def _time_efficiency(signals: Array, end: int, logged: Array) -> float:
     """`signals` count up to index `end`. `logged` are the log's arcs, from the start itself."""
-    # Near enough is there, or a last few centimetres of creeping would decide the time.
+    # The goal has a tolerance, since a last few centimetres of creeping would decide the time.
     goal = logged[-1] - LEAST_DISTANCE
     if goal <= logged[0]:
         return math.nan

@@ -130,7 +130,7 @@ def _action_error(drive: Drive) -> dict[str, float]:
 
 @kernel
 def _mean_command_error(scene: Scene, commands: Array, plan: Array) -> float:
-    """With room for a `plan`, the commands are a tracker's, and so are the expert's."""
+    """If `plan` has rows, the policy gave plans, so both sides' commands come from the tracker."""
     total = 0.0
     for step in range(scene.start, len(commands)):
         expert = logged_command(scene, step)

@@ -10,7 +10,7 @@ from olcl_gym.kernels.routes import HALF_LANE, route_position
 from olcl_gym.metrics.stepwise import LANE, Reduce, stepwise
 from olcl_gym.sim.scene import Scene, speed_limit_of
 
-LEAST_DISTANCE = 0.5  # m: a log that moves less has no distance to take a share of
+LEAST_DISTANCE = 0.5  # m: a log that moves less is too short to measure progress against
 STATIONARY = 0.1  # m/s
 SPEEDING_MARGIN = 0.5  # m/s
 

@@ -118,7 +118,7 @@ class Store(Part):
     def read_block(self, index: int) -> Array | None:
         offset, size = self._blocks[index].tolist()
         with reading(self.locate(index)):
-            return np.frombuffer(bytearray(self.file.read(offset, size)), np.uint8) if size else None
+            return np.frombuffer(bytearray(self._bytes(offset, size)), np.uint8) if size else None
 
     def mapped_blocks(self) -> Array:
         blocks = self._blocks
@@ -166,10 +166,18 @@ class Store(Part):
     def stamp(self) -> str:
         return self.file.stamp()
 
+    def _bytes(self, offset: int, size: int) -> bytes:
+        """Once the file is mapped, it is read there, so that an env outlives the store's replacement."""
+        mapped = vars(self).get("_mapped")
+        return self.file.read(offset, size) if mapped is None else mapped[offset : offset + size].tobytes()
+
     def _checked(self, offset: int, size: int, crc: int) -> bytes:
-        data = self.file.read(offset, size)
+        data = self._bytes(offset, size)
         if google_crc32c.value(data) != crc:
-            raise ScenarioError("a checksum is wrong, so the store is damaged; copy or pack it again")
+            raise ScenarioError(
+                "a checksum is wrong, so the store is damaged, or was replaced after it was opened; "
+                "open, copy or pack it again"
+            )
         return data
 
 

@@ -35,7 +35,7 @@ def update_events(
     step: int,
     first: bool,
 ) -> None:
-    """Bring `events` up to a step. The `first` step of a drive sets the scene, and blames nothing."""
+    """Bring `events` up to a step. At the `first` step of a drive, nothing is the ego's fault."""
     if first:
         events.contact_count = 0
         events.arc = scene.log_arcs[step]

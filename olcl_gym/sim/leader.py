@@ -13,7 +13,7 @@ SIDEWAYS_REACH = 12.0  # m from the route, beyond which nothing can be about to 
 
 @inline
 def place_ahead(route: Array, arc: float, other: Record) -> int:
-    """The route point, from an arc on, that is abreast of an object. A few jumps settle it on a bend."""
+    """The route point, from an arc on, that is abreast of an object. A bend takes a few iterations."""
     index = first = route_index(route, arc)
     for _ in range(5):
         forward = to_frame(route[index], other.x, other.y)[0]

@@ -139,7 +139,7 @@ def _start(world: World, index: int, scene: Scene) -> None:
 
 @inline
 def _perturb(scene: Scene, offset: Array, time: float, state: Record) -> None:
-    """Shift, turn and hasten a state of the history with the start, so that the history stays smooth."""
+    """Apply the start's offset, turn and extra speed to a state of the history, which keeps it smooth."""
     start, cos, sin = scene.log[scene.start], math.cos(offset[1]), math.sin(offset[1])
     direction = -1.0 if ego_speed(scene, start) < 0 else 1.0
     extra_speed = max(offset[2], -speed_of(start))

@@ -44,11 +44,12 @@ from olcl_gym.sim.world import (
 
 STYLE = IDM(min_gap=1.5, headway=0.8, acceleration=2.5, braking=3.0)
 HARDEST_BRAKING = 8.0  # m/s²
-OFF_PLACE, OFF_SPEED = 0.5, 0.7  # m and m/s from its log at which someone starts to disturb others
+# A disturber is someone so far off its log that others must react to it.
+OFF_PLACE, OFF_SPEED = 0.5, 0.7  # m and m/s off the log that make one
 CATCH_UP = 2.0  # m/s over the logged speed
 SETTLING = 1.0  # m/s² of braking with which a driver closes in on its log
 PURSUIT = 1.0  # s, and at least 4 m, ahead on the lane at which a driver past its logged path aims
-SAFE_ARRIVAL = 1.0  # s: nobody appears who would hit a disturber sooner than this
+SAFE_ARRIVAL = 1.0  # s: an object is held back from appearing if it would hit a disturber within this time
 
 
 @kernel
@@ -101,7 +102,7 @@ def _move_traffic(
     """Write the frame after `frame` to `out`, and return its length. `ego` already holds that step."""
     logged = scene.log[step]
     ego_disturbs = plain or _is_off_log(ego[step], logged.x, logged.y, speed_of(logged))
-    # This working space is free: only plain IDM asks about the map, and it has no disturbers.
+    # Map queries share this array, but only plain IDM makes any, and it lists no disturbers.
     disturbers, count = scene.ranking[0].items, 0
     for index in range(len(frame)):
         disturbers[count] = index
@@ -234,7 +235,7 @@ def _is_disturbed(
 
 @inline
 def _allowed_by(scene: Scene, driver: Record, state: Record, other: Record) -> float:
-    """The acceleration that one other object leaves to a driver."""
+    """The highest acceleration at which a driver keeps a safe gap to one other object."""
     sight = look_ahead(STYLE, driver.speed)
     if not _sees(state, sight, other):
         return STYLE.acceleration
@@ -248,7 +249,7 @@ def _allowed_by(scene: Scene, driver: Record, state: Record, other: Record) -> f
 def _gap_to(scene: Scene, driver: Record, state: Record, other: Record, reach: float) -> tuple[float, float]:
     """The gap to `other` along a driver's path, and its speed that way. The path runs on past its end."""
     waypoints, last = scene.waypoints, scene.path_starts[state.track + 1] - 1
-    # The logged path is known to clear whatever never moves.
+    # Parked objects are ignored, since the log shows that the path passes them.
     is_fixture = other.track > 0 and not _has_path(scene, other.track) and speed_of(other) < 0.3
     x, y, covered, index = wide(state.x), wide(state.y), 0.0, driver.waypoint
     while covered < reach:
@@ -282,7 +283,7 @@ def _drive_on(
     last = scene.path_starts[state.track + 1] - 1
     end = scene.waypoints[last]
     if plain:
-        # A log that ends at a standstill ends at something: a queue, a junction or a parking place.
+        # A log that ends at a standstill has reached a queue, a junction or a parking place.
         gap = end.arc - driver.arc + STYLE.min_gap if end.speed < 0.5 else math.inf
         wanted = idm_acceleration(STYLE, driver.speed, driver.desired_speed, gap, 0.0)
     else:
@@ -314,7 +315,7 @@ def _logged_progress(scene: Scene, track: int, step: int) -> tuple[float, float]
 
 @inline
 def _catch_up_speed(scene: Scene, driver: Record, logged_arc: float, logged_speed: float) -> float:
-    """A little over what the log drove at this place, but slow enough never to overtake the log."""
+    """A delayed driver's desired speed: a little over the log's here, but never overtaking the log."""
     lag = max(logged_arc - driver.arc - driver.speed * DT, 0.0)
     cruising = max(scene.waypoints[driver.waypoint].speed + CATCH_UP, min(logged_speed, 5.0))
     return min(cruising, logged_speed + math.sqrt(2 * SETTLING * lag))

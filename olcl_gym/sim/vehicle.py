@@ -86,7 +86,7 @@ def track_plan(plan: Array, speed: float) -> tuple[float, float]:
 @inline
 def _fit_acceleration(plan: Array, speed: float) -> float:
     steps = min(len(plan), SPEED_PREVIEW)
-    # Only the forward part of the way to the first pose counts: an offset is for the steering to close.
+    # Only the forward distance to the first pose sets the speed. Steering closes any lateral offset.
     arc, moment, weight = wide(plan[0, 0]), 0.0, 0.0
     for step in range(steps):
         if step:

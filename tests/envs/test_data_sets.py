@@ -158,3 +158,32 @@ def test_an_env_that_mostly_reads_files_says_once_how_to_pack_them(data, monkeyp
     with pytest.warns(UserWarning, match="olcl scenarios pack") as caught:
         ids_drawn(env, 60)
     assert len(caught) == 1
+
+
+def test_an_open_env_outlives_the_replacement_of_its_store(scenes, tmp_path):
+    path = tmp_path / "scenes.olcl"
+    pack_scenarios(scenes, path)
+    env = gym.make("olcl/Drive-v0", scenarios=path).unwrapped
+    env.reset(seed=0)
+    pack_scenarios([scene()], path, overwrite=True)
+    for seed in range(4):
+        _, info = env.reset(seed=seed)
+        assert env.drive().scenario.id == info["scenario_id"]
+        assert info["scenario_id"] in {each.id for each in scenes}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("threads", 2.0),
+        ("threads", None),
+        ("cache_mb", "2GB"),
+        ("cache_mb", float("nan")),
+        ("terminate_on", True),
+        ("episodes_per_scene", None),
+        ("episodes_per_scene", 2**70),
+    ],
+)
+def test_a_bad_argument_is_named(name, value):
+    with pytest.raises(SettingsError, match=name):
+        gym.make_vec("olcl/Drive-v0", 2, **{name: value})

@@ -148,3 +148,14 @@ def test_a_state_is_refused_where_it_does_not_fit(scenes):
     for settings in {"scenarios": scene(), "mode": "reactive"}, namesake, {"scenarios": scenes}:
         with pytest.raises(OlclError, match=r"other settings|no scenario has the id"):
             gym.make("olcl/Drive-v0", **settings).unwrapped.set_state(pickled)
+
+
+def test_a_single_envs_state_branches_into_a_vector_env():
+    single = gym.make("olcl/Drive-v0", mode="reactive").unwrapped
+    single.reset(seed=3)
+    for _ in range(10):
+        single.step([-0.5, 0.0])
+    branches = gym.make_vec("olcl/Drive-v0", 3, mode="reactive")
+    branches.set_state(single.get_state())
+    for _ in range(10):
+        np.testing.assert_array_equal(branches.step(np.zeros((3, 2)))[0][2], single.step([0.0, 0.0])[0])

@@ -14,6 +14,8 @@ import olcl_gym
 from olcl_gym.agents.adapters import as_policy
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.cli import app
+from olcl_gym.eval.results import version_1
+from olcl_gym.eval.results.traces import unpack
 from olcl_gym.eval.tensorboard import log_run
 from tests.eval.run.samples import files_in, road, run
 
@@ -64,6 +66,18 @@ def test_a_drive_is_refused_in_another_scene():
     object.__setattr__(other, "id", first)
     with pytest.raises(OlclError, match="no longer comes out as it was scored"):
         results.drive("idm", "reactive", first, scenarios=other)
+
+
+def test_a_baseline_whose_drive_hung_on_rounding_is_shown_with_a_warning(monkeypatch):
+    def ending_elsewhere(trace):
+        head, arrays = unpack(trace)
+        head["check"][1] += 0.09
+        return head, arrays
+
+    monkeypatch.setattr(version_1, "unpack", ending_elsewhere)
+    results = olcl_gym.load_run(STORED / "run-idm")
+    with pytest.warns(UserWarning, match=r"It ends 0\.09 m from"):
+        assert results.drive("idm", "reactive", results.info["scenarios"][0], scenarios=STORE).last_step == 90
 
 
 @pytest.mark.parametrize("name", RUNS)
