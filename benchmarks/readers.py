@@ -23,6 +23,8 @@ from olcl_gym.scenarios import (
 )
 from olcl_gym.scenarios.codec import encode
 from olcl_gym.scenarios.details import with_drivable_areas, with_lane_details
+from olcl_gym.scenarios.layout.blocks import to_block
+from olcl_gym.scenarios.layout.build import lay_out
 from olcl_gym.scenarios.store import write_store
 
 WOMD_VALIDATION = 44_000  # scenes
@@ -50,8 +52,8 @@ def _store(folder: Path) -> Iterator[Result]:
     taken = seconds(lambda: pack_scenarios(REAL_SET, path, overwrite=True), repeats=1)
     yield Result("Pack ScenarioNet pickles, one process", len(scenes) / taken, "scenes/s")
     yield Result("Read a packed scene", _ms_per_scene(open_scenarios(path), 20), "ms", at_most=0.2)
-    sizes = [len(encode(scene)) for scene in scenes]
-    yield Result("Size of the median packed scene", float(np.median(sizes)) / 1000, "KB", at_most=150)
+    sizes = [len(encode(scene)) + len(to_block(lay_out(scene))) for scene in scenes]
+    yield Result("Size of the median packed scene", float(np.median(sizes)) / 1000, "KB", at_most=300)
     taken = seconds(lambda: list(map(check_scenario, scenes)))
     yield Result("Check a scene with its full map", 1000 * taken / len(scenes), "ms")
 

@@ -146,7 +146,8 @@ class Batch:
         return self.world.traffic[index, env["frame_start"] : env["frame_end"]]
 
     def close(self) -> None:
-        """End the threads."""
+        """End the threads, and let go of the scorer, so that no reference cycle keeps the scenes alive."""
+        self._scoring = None
         if self._threads is not None:
             self._threads.close()
             self._threads = None

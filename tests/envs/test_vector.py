@@ -124,7 +124,5 @@ def test_memory_stays_flat_over_many_envs_and_resets():
         gc.collect()
         return psutil.Process().memory_info().rss
 
-    # This thread's cache of map cells has a fixed size, but takes its memory only as it fills.
-    make(1).simulator.world.scratch.cells.view(np.uint8)[::4096] += 0
-    warm = grow(5, 1000)
-    assert grow(50, 100_000) - warm < 30 * 2**20
+    # The allocator and the cache of map cells grow now and then, up to a limit. A leak grows in every round.
+    assert np.diff([grow(10, 20_000) for _ in range(6)]).min() < 4 * 2**20
