@@ -13,10 +13,12 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from stable_baselines3 import PPO
 
 import olcl_gym
-from benchmarks.harness import Result
+from benchmarks.envs import ratio
+from benchmarks.harness import Result, real_scenarios, seconds
 from olcl_gym.agents import networks
 from olcl_gym.agents.held_out import HeldOut
 from olcl_gym.agents.sb3 import DriveVecEnv
@@ -32,11 +34,26 @@ _TIMED = {
 
 
 def run() -> Iterator[Result]:
+    yield from vec_env()
     yield from stock_ppo()
     yield from our_ppo(Training("ppo", steps=250_000, limit=333))
     with tempfile.TemporaryDirectory() as folder, _timing() as spent:
         train(Training("bc"), folder, progress=False)
     yield Result("olcl train bc", spent["all"], "s", at_most=180)
+
+
+def vec_env() -> Iterator[Result]:
+    """SB3's interface, which needs an info dict for each env."""
+    envs = DriveVecEnv(256, real_scenarios())
+    envs.reset()
+    actions = np.random.default_rng(0).normal(0, [0.2, 0.02], (200, 256, 2)).astype(np.float32)
+
+    def drive() -> None:
+        for action in actions:
+            envs.step(action)
+
+    rate = ratio(lambda: 200 * 256 / seconds(drive, 1))
+    yield Result("SB3's VecEnv, 256 envs, real scenes", rate, "× CartPole")
 
 
 def stock_ppo() -> Iterator[Result]:
@@ -54,14 +71,14 @@ def our_ppo(training: Training) -> Iterator[Result]:
         table = olcl_gym.evaluate({"ppo": folder}, "builtin", modes="reactive", progress=False).episodes
     name = f"olcl train ppo, {training.steps:,} steps"
     yield Result(name, spent["all"], "s", at_most=900 * training.steps / Training("ppo").steps)
-    for label, seconds, most in (
+    for label, taken, most in (
         ("stepping the env, with rewards and metrics", spent["env"] - spent["scenes"], 20),
         ("generating scenes", spent["scenes"], None),
         ("the policy's fixed features", spent["features"], None),
         ("held-out evaluations and videos", spent["evaluation"], None),
         ("all of those", spent["env"] + spent["features"] + spent["evaluation"], 20),
     ):
-        yield Result(f"{name}: time in {label}", 100 * seconds / spent["all"], "%", at_most=most)
+        yield Result(f"{name}: time in {label}", 100 * taken / spent["all"], "%", at_most=most)
     means = table[table["policy"] == "ppo"][["failure", "progress"]].mean()
     yield Result(f"{name}: failures on the test split", 100 * means["failure"], "%", at_most=15)
     yield Result(f"{name}: progress on the test split", means["progress"], "", at_least=0.8)
