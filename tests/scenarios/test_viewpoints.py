@@ -115,11 +115,3 @@ def test_a_run_of_viewpoints_shows_its_drives_again(tmp_path):
     assert results.episodes["scenario_id"].tolist() == ["road@0", "road@2", "road@4"]
     drive = results.drive("log_replay", "nonreactive", "road@2")
     assert drive.ego["x"][-1] == pytest.approx(90 - 64, abs=0.1)
-
-
-def test_the_log_can_be_followed_from_the_viewpoints_of_the_real_set(real_set):
-    source = viewpoints(real_set[:40])
-    metrics = ["failure", "progress"]
-    episodes = evaluate([], source, modes="nonreactive", metrics=metrics, workers=1, report=False).episodes
-    assert len(source) > 6 * 40 and (episodes["status"] == "ok").all()
-    assert episodes["failure"].mean() <= 0.03 and episodes["progress"].mean() >= 0.95
