@@ -27,7 +27,7 @@ from olcl_gym.engine.scene_pool import ScenePool
 
 _TIMED = {
     "env": (DriveVecEnv, "step_wait"),
-    "scenes": (ScenePool, "draw"),
+    "scenes": (ScenePool, "make_ready"),
     "features": (networks, "route_features"),
     "evaluation": (HeldOut, "log"),
 }
