@@ -5,7 +5,6 @@ import functools
 import time
 import warnings
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class ScenePool:
     """
 
     def __init__(self, scenarios: Any, cache_mb: float) -> None:
-        if not (isinstance(cache_mb, Real) and cache_mb >= 0):
+        if not (isinstance(cache_mb, int | float | np.number) and cache_mb >= 0):
             raise SettingsError(f"cache_mb must be a number of megabytes from 0, not {cache_mb!r}.")
         self.source, self.cache_mb = open_scenarios(scenarios), cache_mb
         self.cumulative_weights = np.empty(0)
