@@ -27,7 +27,7 @@ from olcl_gym.sim.scene import Scene
 
 _TOLERANCE = 0.01  # m: another processor may round differently
 # That release compiled with fast math, whose rounding settled ties, such as a start exactly on a route point.
-# About one baseline drive in 200 therefore comes out a little differently. It is shown, with a warning.
+# About one baseline drive in 300 therefore comes out a little differently. It is shown, with a warning.
 _NEAR_ENOUGH = 1.0  # m
 _OF_THE_EGO, _OF_THE_SCENE = [1, 2], [0, 3, 4]  # places in the checksum
 _STORED_STATE = np.dtype(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -51,7 +51,7 @@ def is_recorded_by_minari(env: gym.Env) -> bool:
     return False
 
 
-def _callers(function: Callable) -> Iterator[dict[str, Any]]:
+def _callers(function: Callable) -> Iterator[Mapping[str, Any]]:
     """The local variables of each call of a function that the present one is made from."""
     frame: FrameType | None = inspect.currentframe()
     while frame is not None:
