@@ -119,6 +119,7 @@ def test_the_packed_store_holds_the_suites_scenes():
 
 @pytest.mark.parametrize("name", ["ppo", "sac", "dqn", "bc", "normalized.zip", "script.pt"])
 def test_a_model_gives_its_stored_actions_and_drives(name):
+    pytest.importorskip("stable_baselines3")
     model = as_policy(STORED / name)
     model.attach(gym.make_vec("olcl/Drive-v0", 8, **model.env_settings))
     np.testing.assert_allclose(model.predict(EXPECTED["observations"])[0], EXPECTED[name], atol=1e-4)
@@ -127,6 +128,7 @@ def test_a_model_gives_its_stored_actions_and_drives(name):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "dqn", "bc"])
 def test_training_goes_on_from_its_model(algorithm, tmp_path):
+    pytest.importorskip("stable_baselines3")
     from olcl_gym.agents.training import Training, train
 
     folder = copied(algorithm, tmp_path)

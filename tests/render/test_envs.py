@@ -50,6 +50,7 @@ def test_eighty_steps_give_eighty_one_different_frames(mode, action):
 
 
 def test_record_video_plays_in_real_time_and_ends_on_the_crash(tmp_path):
+    pytest.importorskip("moviepy")
     scenes = [scene(Track.straight(20.25, 0), id="crash"), scene(id="clear")]
     env = gym.wrappers.RecordVideo(make(scenes), tmp_path / "videos", lambda episode: True)
     for name in "crash", "clear":
