@@ -26,8 +26,8 @@ from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 
 _TOLERANCE = 0.01  # m: another processor may round differently
-# That release compiled with fast math, whose rounding settled ties, such as a start exactly on a route point.
-# About one baseline drive in 300 therefore comes out a little differently. It is shown, with a warning.
+# That release compiled with fast math, whose rounding could settle a planner's choice. A baseline's drive
+# that comes out only a little differently is therefore shown, with a warning.
 _NEAR_ENOUGH = 1.0  # m
 _OF_THE_EGO, _OF_THE_SCENE = [1, 2], [0, 3, 4]  # places in the checksum
 _STORED_STATE = np.dtype(
@@ -50,8 +50,8 @@ def replay(trace: bytes, scenario: Scenario, settings: dict[str, Any], mode: str
         if head["kind"] == "commands":
             drive = _from_commands(arrays, scene, env, seed)
         else:
-            drive = _until(head["check"][0], _from_baseline(head["baseline"], scene, env, seed))
-    errors = np.abs(np.subtract(_checksum(drive), head["check"])) if drive else np.full(8, np.inf)
+            drive = _closest_of_baseline(head, scene, env, seed)
+    errors = _errors(drive, head["check"])
     loose = "baseline" in head and errors[_OF_THE_SCENE].max() <= _TOLERANCE
     if drive is None or not errors.max() <= (_NEAR_ENOUGH if loose else _TOLERANCE):
         raise OlclError(
@@ -65,6 +65,21 @@ def replay(trace: bytes, scenario: Scenario, settings: dict[str, Any], mode: str
             stacklevel=2,
         )
     return dataclasses.replace(drive, traced=head["traced"])
+
+
+def _errors(drive: Drive | None, checksum: list[float]) -> Array:
+    return np.abs(np.subtract(_checksum(drive), checksum)) if drive else np.full(len(checksum), np.inf)
+
+
+def _closest_of_baseline(head: dict[str, Any], scene: Scene, settings: Settings, seed: int) -> Drive:
+    """Where two lanes meet on the route, that release took either one's speed limit, so both are tried."""
+    name, checksum = head["baseline"], head["check"]
+    drives = [_until(checksum[0], _from_baseline(name, scene, settings, seed))]
+    if _errors(drives[0], checksum).max() > _TOLERANCE:
+        mission = dataclasses.replace(scene.mission, route=prepare(scene.scenario, head["live"]).route)
+        other = dataclasses.replace(scene, mission=mission)
+        drives.append(_until(checksum[0], _from_baseline(name, other, settings, seed)))
+    return min(drives, key=lambda drive: _errors(drive, checksum).max())
 
 
 def _from_baseline(name: str, scene: Scene, settings: Settings, seed: int) -> Drive:
