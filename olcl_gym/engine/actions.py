@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from olcl_gym.conventions import DT, PLAN_EVERY, Array
 from olcl_gym.engine.settings import Settings
@@ -75,6 +76,17 @@ class Trajectory(ActionKind):
     def planned(self, world: World, index: int) -> Array | None:
         steps = range(world.envs["start"][index], world.envs["step"][index], PLAN_EVERY)
         return world.plans[index, : len(steps)].copy()
+
+
+def with_scores(plans: ArrayLike, scores: ArrayLike) -> Array:
+    """The action for `candidates=K`, from plans, (..., K, steps, 2 or 3), and their scores, (..., K)."""
+    plans, scores = np.asarray(plans, np.float32), np.asarray(scores, np.float32)
+    if plans.ndim < 3 or scores.shape != plans.shape[:-2]:
+        raise ValueError(
+            f"Give plans of shape (K, steps, 3) and K scores, or a batch of each. "
+            f"Got {plans.shape} and {scores.shape}."
+        )
+    return np.concatenate([plans, np.broadcast_to(scores[..., None, None], (*plans.shape[:-1], 1))], axis=-1)
 
 
 def logged_actions(world: World, steps: int) -> tuple[Array, Array]:

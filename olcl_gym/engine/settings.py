@@ -1,18 +1,24 @@
 """The settings that fix what an env does and what its spaces are."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from olcl_gym.conventions import DT, HISTORY, MODES, NONREACTIVE, OPEN_LOOP, Array
+from olcl_gym.conventions import DT, HISTORY, MODES, NONREACTIVE, OPEN_LOOP, PLAN_EVERY, Array
 from olcl_gym.errors import SettingsError, check_choice, check_count
 
 FAILURES = ("at_fault_collision", "offroad")
 LONGEST_PLAN = 200  # steps
-POLICY_SETTINGS = ("action", "observation", "plan_steps", "plan_dt")  # those that a policy chooses
+LONGEST_HOLD = 4.0  # s between plans
+LONGEST_LATENCY = 2.0  # s
+MOST_CANDIDATES = 256
+CONTROLLERS = ("default", "lqr", "perfect")
+# The settings that a policy chooses.
+POLICY_SETTINGS = ("action", "observation", "plan_steps", "plan_dt", "candidates", "headings", "rear_axle")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +28,19 @@ class Settings:
     Attributes:
         mode: "open_loop", "nonreactive" or "reactive".
         action: "control", "discrete", "trajectory", or a kind of the backend's own.
-        observation: "vector", "dict" or "bev"; "none" for planners that read the simulator.
+        observation: "vector", "dict", "bev" or "scene"; a `SceneObservation`, or a function of that view;
+            or "none" for planners that read the simulator.
         traffic: Who drives the others if they react: "faithful", "idm", a `TrafficPolicy`, and so on.
         terminate_on: The flags that end a closed-loop episode.
         horizon: Seconds over which open loop scores a plan.
         plan_steps: Poses in a trajectory action.
         plan_dt: Seconds between them, a multiple of 0.1. The first is that far ahead.
+        candidates: How many plans a trajectory action holds, each with a score. The best is driven.
+        headings: Whether the poses of a trajectory action have headings. Otherwise they face along the path.
+        rear_axle: Whether plans, and the scene view, are of the rear axle and not of the box centre.
+        replan_every: Seconds for which a plan is followed. One step of the env lasts that long.
+        latency: Seconds after which an action takes effect, in closed loop.
+        controller: What follows a plan: our "default" tracker, nuPlan's "lqr", or "perfect" tracking.
         start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
         max_episode_steps: Steps after which an episode is truncated, if its log has not ended by then.
         start_step: The log step at which the policy takes over. By default, the scenario's own.
@@ -36,7 +49,7 @@ class Settings:
 
     mode: str = NONREACTIVE
     action: str = "control"
-    observation: str = "vector"
+    observation: Any = "vector"
     traffic: str | Callable | Mapping[str, Any] = "faithful"
     terminate_on: Collection[str] = FAILURES
     horizon: float = 4.0
@@ -46,15 +59,18 @@ class Settings:
     max_episode_steps: int | None = None
     start_step: int | None = None
     episodes_per_scene: int = 1
+    candidates: int | None = None
+    headings: bool = True
+    rear_axle: bool = False
+    replan_every: float = DT
+    latency: float = 0.0
+    controller: str = "default"
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
         object.__setattr__(self, "terminate_on", names_in("terminate_on", self.terminate_on))
-        for name, seconds in ("horizon", self.horizon), ("plan_dt", self.plan_dt):
-            if not DT / 2 < seconds <= LONGEST_PLAN * DT or abs(seconds / DT - round(seconds / DT)) > 1e-6:
-                raise SettingsError(
-                    f"{name} must be a multiple of {DT} s up to {LONGEST_PLAN * DT:g}, not {seconds}."
-                )
+        _check_seconds("horizon", self.horizon, DT, LONGEST_PLAN * DT)
+        _check_seconds("plan_dt", self.plan_dt, DT, LONGEST_PLAN * DT)
         if not isinstance(self.plan_steps, Integral) or not 1 <= self.plan_length <= LONGEST_PLAN:
             raise SettingsError(
                 f"plan_steps must be a whole number from 1, for at most {LONGEST_PLAN * DT:g} s."
@@ -64,6 +80,38 @@ class Settings:
         check_count("max_episode_steps", self.max_episode_steps)
         if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
             raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
+        self._check_execution()
+
+    def _check_execution(self) -> None:
+        _check_seconds("replan_every", self.replan_every, DT, LONGEST_HOLD)
+        _check_seconds("latency", self.latency, 0, LONGEST_LATENCY)
+        check_choice("controller", self.controller, CONTROLLERS)
+        check_count("candidates", self.candidates)
+        if (self.candidates or 1) > MOST_CANDIDATES:
+            raise SettingsError(f"candidates must be at most {MOST_CANDIDATES}, not {self.candidates}.")
+        for name in "headings", "rear_axle":
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise SettingsError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.action != "trajectory":
+            for name in "replan_every", "controller", "candidates", "headings":
+                if getattr(self, name) != getattr(Settings, name):
+                    raise SettingsError(f'{name} is about plans, so it needs action="trajectory".')
+        elif self.plan_length < max(round(self.replan_every / DT), round(self.latency / DT) + 1):
+            raise SettingsError(
+                f"A plan of {self.plan_length * DT:g} s is too short for replan_every={self.replan_every:g} "
+                f"and latency={self.latency:g}. Lower those, or plan further ahead."
+            )
+
+    @property
+    def steps_per_action(self) -> int:
+        """Steps of 0.1 s between two actions. Open loop needs a plan for every half second."""
+        steps = round(self.replan_every / DT)
+        return math.gcd(steps, PLAN_EVERY) if self.mode == OPEN_LOOP else steps
+
+    @property
+    def latency_steps(self) -> int:
+        """Steps of 0.1 s after which an action takes effect. Open loop scores actions as they are given."""
+        return 0 if self.mode == OPEN_LOOP else round(self.latency / DT)
 
     @property
     def plan_length(self) -> int:
@@ -78,6 +126,14 @@ class Settings:
     def start_offset(self, rng: np.random.Generator) -> Array:
         """A random shift of the start, within `start_noise`."""
         return rng.uniform(-1, 1, 3) * self.start_noise
+
+
+def _check_seconds(name: str, seconds: Any, least: float, most: float) -> None:
+    is_in_range = isinstance(seconds, Real) and least - 1e-6 <= float(seconds) <= most + 1e-6
+    if not is_in_range or abs(seconds / DT - round(seconds / DT)) > 1e-6:
+        raise SettingsError(
+            f"{name} must be a multiple of {DT} s from {least:g} to {most:g}, not {seconds!r}."
+        )
 
 
 def names_in(argument: str, names: Any) -> tuple[str, ...]:
