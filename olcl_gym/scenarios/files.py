@@ -10,6 +10,7 @@ from pathlib import Path
 
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
+from olcl_gym.scenarios.argoverse_files import ArgoverseScenes, is_argoverse, one_file_per_scene
 from olcl_gym.scenarios.locations import File, expand
 from olcl_gym.scenarios.readers.formats import HEAD_BYTES, Format, format_of, reading, unknown_format
 from olcl_gym.scenarios.readers.gpudrive import read_gpudrive
@@ -91,16 +92,17 @@ def file_parts(location: str) -> list[Part]:
     files, is_named = expand(location)
     if is_named and files[0].name in _INDEXES:
         raise ScenarioError(f"{location}: this is only a list of scenes; give the folder that holds it")
+    files = one_file_per_scene(files)
     look_inside = len(files) <= _LOOK_INSIDE_UP_TO
     readers = [(_reader(file, is_named, look_inside), file) for file in files]
     parts: list[Part] = []
     for reader, group in itertools.groupby((pair for pair in readers if pair[0]), lambda pair: pair[0]):
         members = [file for _, file in group]
-        parts += [SceneFiles(members)] if reader is SceneFiles else map(reader, members)
+        parts += [reader(members)] if reader in (SceneFiles, ArgoverseScenes) else map(reader, members)
     if not parts:
         raise ScenarioError(
-            f"{location}: there are no scenario files here (TFRecord, ScenarioNet pickle, GPUDrive JSON or "
-            "packed store)"
+            f"{location}: there are no scenario files here (TFRecord, ScenarioNet pickle, GPUDrive JSON, "
+            "Argoverse 2 scene or packed store)"
         )
     return parts
 
@@ -113,6 +115,8 @@ def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
     name = file.name.lower()
     if file.is_clip or name.endswith(_DOWNLOADS):
         return SceneFiles
+    if is_argoverse(file):
+        return ArgoverseScenes
     unpacked = name.removesuffix(".gz")
     if not is_named and (unpacked in _INDEXES or unpacked.endswith(_NEVER_SCENES)):
         return None

@@ -8,6 +8,7 @@ from olcl_gym.errors import ScenarioError
 from olcl_gym.files import walk
 
 CLIP_MARK = "anno"  # a folder that holds this one is a Bench2Drive clip, and counts as one file
+ARGOVERSE_POSES = "city_SE3_egovehicle.feather"  # a folder that holds this file is an Argoverse 2 sensor log
 
 
 class File(NamedTuple):
@@ -70,15 +71,26 @@ def expand(location: str) -> tuple[list[File], bool]:
     if not matches:
         raise _missing(location)
     try:
-        paths = dict.fromkeys(walk(map(os.path.abspath, matches), is_clip_folder))
+        paths = dict.fromkeys(walk(map(os.path.abspath, matches), _is_not_searched))
     except OSError as error:
         raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
-    return [File(found, is_clip=is_clip_folder(found)) for found in paths], False
+    return [File(found, is_clip=is_clip_folder(found)) for found in paths if not _holds_sensors(found)], False
 
 
 def is_clip_folder(path: str) -> bool:
     """Whether a folder holds one Bench2Drive clip."""
     return os.path.isdir(os.path.join(path, CLIP_MARK))
+
+
+def _holds_sensors(path: str) -> bool:
+    """Whether a folder holds the thousands of pictures and lidar sweeps of an Argoverse 2 log."""
+    return path.endswith(f"{os.sep}sensors") and os.path.isfile(
+        path.removesuffix("sensors") + ARGOVERSE_POSES
+    )
+
+
+def _is_not_searched(folder: str) -> bool:
+    return is_clip_folder(folder) or _holds_sensors(folder)
 
 
 def _expand_url(url: str) -> tuple[list[File], bool]:

@@ -22,12 +22,17 @@ STORE_MAGIC = b"OLCLPACK"
 RECORD_HEADER = struct.Struct("<QI")  # of a TFRecord: the payload's length, and that length's checksum
 
 Format = Enum("Format", "TFRECORD STORE PICKLE JSON OTHER")
+_ANY_FORMAT = "a TFRecord, a ScenarioNet pickle, GPUDrive JSON or a packed store"
 _HINTS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "this is a Git LFS pointer and not the data; run `git lfs pull`",
     b"\x1f\x8b": "the file is compressed with gzip; unpack it first",
     b"PK\x03\x04": "this is a zip archive; unpack it first",
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!"): (
         "this is a compressed file or an archive; unpack it first"
+    ),
+    (b"PAR1", b"ARROW1"): (
+        "this is a Parquet or Feather table; an Argoverse 2 scene's files must keep their names, such as "
+        "scenario_ID.parquet or annotations.feather"
     ),
     b"<": "this is HTML or XML, perhaps an error page that was saved in place of a download",
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "this is UTF-16 text; save it as UTF-8",
@@ -72,13 +77,12 @@ def format_of(head: bytes) -> Format:
     return Format.JSON if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else Format.OTHER
 
 
-def unknown_format(head: bytes) -> ScenarioError:
+def unknown_format(head: bytes, expected: str = _ANY_FORMAT) -> ScenarioError:
     """Why a file that starts with these bytes cannot be read."""
     hints = (
         [hint for start, hint in _HINTS.items() if head.startswith(start)] if head else ["the file is empty"]
     )
-    default = "its start is not that of a TFRecord, a ScenarioNet pickle, GPUDrive JSON or a packed store"
-    return ScenarioError([*hints, default][0])
+    return ScenarioError([*hints, f"its start is not that of {expected}"][0])
 
 
 @contextlib.contextmanager

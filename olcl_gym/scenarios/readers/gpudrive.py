@@ -4,6 +4,7 @@ import codecs
 import itertools
 import operator
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import orjson
@@ -30,13 +31,18 @@ _LIGHT_STATES = Names({state.name.lower(): state for state in LightState})
 _MOVING = 1.0  # m/s, above which an object faces the way it goes
 
 
-def read_gpudrive(payload: bytes) -> Scenario:
-    """The scene in a GPUDrive or Nocturne file."""
+def parse_json(payload: bytes) -> Any:
+    """The content of a JSON file that is within the limit on values."""
     limits.at_most(sum(map(payload.count, (b",", b"[", b"{"))), limits.MAX_VALUES, "values")
     try:
-        scene = orjson.loads(payload.removeprefix(codecs.BOM_UTF8))
+        return orjson.loads(payload.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
         raise ScenarioError(f"the JSON is cut short or damaged: {error}") from error
+
+
+def read_gpudrive(payload: bytes) -> Scenario:
+    """The scene in a GPUDrive or Nocturne file."""
+    scene = parse_json(payload)
     if not isinstance(scene, dict) or not {"objects", "roads"} <= scene.keys():
         raise ScenarioError("this JSON is no GPUDrive or Nocturne scene: it lacks objects or roads")
     objects, metadata = scene["objects"], scene.get("metadata") or {}
