@@ -19,14 +19,23 @@ from tqdm import tqdm
 import olcl_gym
 from olcl_gym.agents.user_code import user_modules
 from olcl_gym.backends import BACKENDS
-from olcl_gym.conventions import MODES
+from olcl_gym.conventions import DT, MODES
+from olcl_gym.engine.settings import names_in
 from olcl_gym.errors import OlclError, ScenarioError, SettingsError, check_choice, check_count
 from olcl_gym.eval.results import parts
 from olcl_gym.eval.results.finished_run import Results, load_run
 from olcl_gym.eval.results.folder import RUN_FOLDER
 from olcl_gym.eval.results.rows import OK, Outcome
 from olcl_gym.eval.run import resuming
-from olcl_gym.eval.run.job import Job, Work, chosen_modes, chosen_seeds, listed, named_policies
+from olcl_gym.eval.run.job import (
+    Job,
+    Work,
+    chosen_intervals,
+    chosen_modes,
+    chosen_seeds,
+    listed,
+    named_policies,
+)
 from olcl_gym.eval.run.logged_scenes import SceneWork
 from olcl_gym.files import Claim, claim
 from olcl_gym.metrics import METRIC_VERSION
@@ -47,6 +56,9 @@ def evaluate(
     metrics: str | Iterable[str] | None = None,
     traffic: Any = "faithful",
     horizon: float = 4.0,
+    replan_every: float | Iterable[float] | str = DT,
+    latency: float = 0.0,
+    controller: str = "default",
     stop_on_failure: bool = False,
     start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0),
     deterministic: bool = True,
@@ -79,6 +91,10 @@ def evaluate(
         metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
         traffic: Who drives the others in `reactive`, as for an env.
         horizon: Seconds over which open loop scores a plan.
+        replan_every: Seconds for which closed loop follows a plan. With several values, each policy that
+            returns plans drives at each. A policy that returns commands is asked at every step.
+        latency: Seconds after which a plan or a command takes effect in closed loop.
+        controller: What follows plans in closed loop: "default", nuPlan's "lqr", or "perfect".
         stop_on_failure: End an episode at an at-fault collision or off the road, and not at the log's end.
         start_noise: Largest random shift of the ego's start in closed loop: m sideways, rad, and m/s.
         deterministic: What `predict` is told.
@@ -107,14 +123,17 @@ def evaluate(
         seeds=chosen_seeds(seeds),
         backend=backend,
         backend_options=dict(backend_options or {}),
-        metrics=listed("default" if metrics is None else metrics),
+        metrics=listed("metrics", "default" if metrics is None else metrics),
         traffic=traffic,
         horizon=horizon,
+        replan_every=chosen_intervals(replan_every),
+        latency=latency,
+        controller=controller,
         stop_on_failure=stop_on_failure,
         start_noise=start_noise,
         deterministic=deterministic,
         start_step=start_step,
-        tags=(tags,) if isinstance(tags, str) else tuple(tags),
+        tags=names_in("tags", tags),
         ids=ids if ids is None or isinstance(ids, str | os.PathLike) else list(ids),
         limit=limit,
         batch_size=batch_size,

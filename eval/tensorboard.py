@@ -10,7 +10,9 @@ from olcl_gym.conventions import DT, Array
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats import SceneTable
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
 from olcl_gym.eval.videos import file_name, worst_episodes
+from olcl_gym.kernels.averages import mean_known
 from olcl_gym.render.tensorboard import EventFile, Value, video_value
 from olcl_gym.render.video import drive_frames
 from olcl_gym.sim.drive import Drive
@@ -27,6 +29,7 @@ def log_run(results: Results, videos: int = 1) -> Path:
 
     Each policy and mode gets the mean over scenes of every metric, a histogram of each that is no flag,
     the distance from the log by second, and, unless `videos` is 0, a video of the policy's worst scene.
+    Those are of the shortest `replan_every`. Several values also give a curve of each headline metric.
     """
     if results.folder is None:
         raise SettingsError("These results have no folder for TensorBoard. Evaluate with out=FOLDER.")
@@ -40,6 +43,8 @@ def log_run(results: Results, videos: int = 1) -> Path:
             _write_snowball(file, table, values)
             for path in earlier:
                 path.unlink()
+    if has_several(results.episodes, REPLAN_EVERY):
+        _write_replanning(files, table)
     if videos:
         for key, drive in _worst_drives(results, table.modes):
             files[key].write([_video(drive)])
@@ -81,6 +86,17 @@ def _write_snowball(file: EventFile, table: SceneTable, values: list[Value]) -> 
     for name, second in table.drift_seconds.items():
         if drift := by_tag.get(f"realism/{name}"):
             file.write([drift | {"tag": "snowball/metres_from_log_by_second"}], second)
+
+
+def _write_replanning(files: dict[tuple[str, str], EventFile], table: SceneTable) -> None:
+    """The step of each point is its time between plans, in steps of 0.1 s."""
+    for seconds, part in table.by_value(REPLAN_EVERY).items():
+        for mode in part.modes:
+            means = {name: mean_known(part.values(mode, name)) for name in part.names(mode, part.headlines)}
+            for row, policy in enumerate(part.policies):
+                known = {name: each[row] for name, each in means.items() if not np.isnan(each[row])}
+                values = [{"tag": f"replanning/{name}", "simple_value": mean} for name, mean in known.items()]
+                files[policy, mode].write(values, round(seconds / DT))
 
 
 def _worst_drives(results: Results, modes: list[str]) -> Iterator[tuple[tuple[str, str], Drive]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.eval.stats.varied import main_rows
 from olcl_gym.render.picture import SIZE
 from olcl_gym.render.video import FPS, drive_frames, write_video
 
@@ -30,6 +31,7 @@ def episode_video(
     span: float | None = None,
     every: int = 1,
     scenarios: Any = None,
+    **varied: Any,
 ) -> Path:
     """Write the very drives that a run scored, with the modes side by side.
 
@@ -44,12 +46,14 @@ def episode_video(
         span: The width of each view, in metres.
         every: Steps from one frame to the next. The video still plays in real time.
         scenarios: Where the scenes are now, if they have moved since the run.
+        varied: As for `Results.drive`, such as `replan_every=2`.
     """
     rows = run.episodes[run.episodes["scenario_id"] == scenario_id]
     # A Bench2Drive scene has only some of the run's modes: open loop for a clip, closed loop for a route.
     modes = modes or list(rows["mode"].unique()) or run.info["settings"]["modes"]
-    drives = [run.drive(policy, mode, scenario_id, seed, scenarios) for mode in modes]
-    frames = drive_frames(drives, size, span, f"{policy} in {scenario_id}", every)
+    drives = [run.drive(policy, mode, scenario_id, seed, scenarios, **varied) for mode in modes]
+    values = [f"{name} {value}" for name, value in varied.items() if value is not None]
+    frames = drive_frames(drives, size, span, ", ".join([f"{policy} in {scenario_id}", *values]), every)
     return write_video(path, frames, FPS / max(every, 1))
 
 
@@ -63,6 +67,7 @@ def file_name(name: str) -> str:
 
 def worst_episodes(episodes: pd.DataFrame) -> pd.DataFrame:
     """Each policy's worst episode of those that ran. Closed loop ranks first, then failure, then ADE."""
+    episodes = main_rows(episodes)
     ran = episodes.reindex(columns=["policy", "mode", "scenario_id", "seed", "failure", "ade"])
     ran = ran[episodes["status"] == "ok"].assign(closed=lambda rows: rows["mode"] != OPEN_LOOP)
     return ran.sort_values(["closed", "failure", "ade"], ascending=False).drop_duplicates("policy")

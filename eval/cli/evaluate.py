@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from olcl_gym.conventions import DT
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.cli.scenarios import Ids, Tags
 
@@ -54,6 +55,12 @@ def evaluate(
     ] = None,
     traffic: Annotated[str, Option(help="In reactive: faithful, idm, or module:name.")] = "faithful",
     horizon: Annotated[float, Option(help="Seconds over which open loop scores a plan.")] = 4.0,
+    replan_every: Annotated[
+        list[str] | None,
+        Option(metavar="S[,S...]", help="Seconds between plans. Several give a curve. By default, 0.1."),
+    ] = None,
+    latency: Annotated[float, Option(metavar="S", help="Seconds until an action takes effect.")] = 0.0,
+    controller: Annotated[str, Option(help="What follows plans: default, lqr or perfect.")] = "default",
     stop_on_failure: Annotated[
         bool, Option("--stop-on-failure", help="End an episode at an at-fault collision or off the road.")
     ] = False,
@@ -113,6 +120,9 @@ def evaluate(
             metrics=metrics,
             traffic=import_object(traffic) if ":" in traffic else traffic,
             horizon=horizon,
+            replan_every=",".join(replan_every) if replan_every else DT,
+            latency=latency,
+            controller=controller,
             stop_on_failure=stop_on_failure,
             start_noise=start_noise,
             deterministic=not stochastic,

@@ -7,13 +7,11 @@ import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval import stats
+from olcl_gym.eval.results.captions import CLOSED_SCORES, OPEN_SCORES
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
 
-# The metrics that stand for driving as a whole, in order of preference. Only a reversal between these is a
-# disagreement about who drives better: a policy that leads in comfort and trails in progress has traded off.
-_OPEN_SCORES = ("b2d_l2", "ade", "pdms", "nuplan_ols")
-_CLOSED_SCORES = ("carla_driving_score", "nuplan_cls", "driving_score", "failure")
 _EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
 _MOST_TAGS = 60
 
@@ -30,8 +28,8 @@ class Analysis:
 
         # Findings speak of the most realistic closed loop that was run, if any.
         self.mode = table.modes[-1]
-        self.open_scores = self._scores(OPEN_LOOP, _OPEN_SCORES)
-        self.closed_scores = self._scores(self.mode, _CLOSED_SCORES) if table.closed_modes else []
+        self.open_scores = self._scores(OPEN_LOOP, OPEN_SCORES)
+        self.closed_scores = self._scores(self.mode, CLOSED_SCORES) if table.closed_modes else []
         self.comparable = bool(self.open_scores and self.closed_scores)
         self.headlines = list(dict.fromkeys([*self.closed_scores, *self.open_scores, *table.headlines]))
 
@@ -49,6 +47,10 @@ class Analysis:
         self.mode_tests = stats.compare_modes(table, [*self.headlines, *last_drift])
         tests = self.policy_tests if matched is table else stats.compare_policies(matched, self.headlines)
         self.reversals = self._disagreements(stats.rank_reversals(table, tests))
+
+        is_varied = has_several(table.all_episodes, REPLAN_EVERY)
+        self.replanning = stats.summarize_by(table, REPLAN_EVERY, None if is_varied else ())
+        self.replanning_tests = stats.compare_values(table, REPLAN_EVERY, self.headlines if is_varied else ())
 
         outcomes = None if all_outcomes else self.headlines
         self.scene_correlations = stats.scene_correlations(table, method, outcomes=outcomes)

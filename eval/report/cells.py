@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from olcl_gym.conventions import REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.figures import colours
-from olcl_gym.eval.report.text import MISSING
+from olcl_gym.eval.report.text import MISSING, count, number, span
+from olcl_gym.metrics.registry import Metric
 
 MOST_ROWS = 300  # of a list on the page; the CSV files have them all
 
@@ -42,9 +44,22 @@ def make_table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]])
     return Table(cells(head), [cells(row) for row in rows])
 
 
-def policy_cell(analysis: Analysis, name: str) -> Cell:
+def policy_cell(analysis: Analysis, name: str, note: str = "") -> Cell:
     """A policy's name, with its colour."""
-    return Cell(name, note="reference" if name == REFERENCE else "", colour=colours(analysis.table)[name])
+    return Cell(name, note="reference" if name == REFERENCE else note, colour=colours(analysis.table)[name])
+
+
+def estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
+    """The mean in a row of a summary, with its interval. The row may be None."""
+    if row is None:
+        return Cell(MISSING, math.nan)
+    return Cell(
+        number(row.mean, metric),
+        row.mean,
+        span(row.low, row.high, metric),
+        count(row.scenes, "scene"),
+        **extra,
+    )
 
 
 def whole(amount: int) -> Cell:

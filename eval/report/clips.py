@@ -10,6 +10,7 @@ from olcl_gym.errors import OlclError
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.failure_tables import what_happened
+from olcl_gym.eval.stats.varied import main_rows
 from olcl_gym.eval.videos import episode_video
 
 _SIZE = 320  # px, of each mode's view
@@ -42,7 +43,8 @@ def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> FailureVideo:
     own = episodes[(episodes["policy"] == failure["policy"]) & (episodes["mode"] == failure["mode"])]
     run, policy = analysis.runs[own["run"].iloc[0]], own["run_policy"].iloc[0]
     # A mode in which the episode failed to run has no drive, so the video shows only the other modes.
-    rows = run.episodes[(run.episodes["policy"] == policy) & (run.episodes["status"] == "ok")]
+    rows = main_rows(run.episodes[run.episodes["policy"] == policy])
+    rows = rows[rows["status"] == "ok"]
     same = (rows["scenario_id"] == failure["scenario_id"]) & (rows["seed"] == failure["seed"])
     modes = list(rows["mode"][same])
     caption = (

@@ -9,6 +9,7 @@ from olcl_gym.conventions import DT, START_STEP
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.cells import MOST_ROWS, Cell, Table, decimal, make_table, policy_cell, whole
+from olcl_gym.eval.results.captions import modes_with_values
 
 _LONGEST_ERROR = 500  # characters
 
@@ -57,8 +58,8 @@ def what_happened(failure: Any) -> tuple[str, float]:
 
 def not_run(analysis: Analysis) -> Table:
     """Episodes that failed to run, by cause, and the sources that could not be read."""
-    episodes, keys = analysis.table.episodes, ["policy", "mode", "status", "error"]
-    failed: pd.DataFrame = episodes.loc[episodes["status"] != "ok", [*keys, "scenario_id"]]
+    episodes, keys = analysis.table.all_episodes, ["policy", "mode", "status", "error"]
+    failed: pd.DataFrame = episodes.assign(mode=modes_with_values(episodes))[episodes["status"] != "ok"]
     causes = failed.groupby([failed[key].fillna("") for key in keys])["scenario_id"].agg(["size", "first"])
     rows = [(*cause, size, first) for cause, size, first in causes.nlargest(MOST_ROWS, "size").itertuples()]
     unreadable = [item for run in analysis.runs for item in run.info["unreadable"]][:MOST_ROWS]

@@ -28,7 +28,7 @@ def findings(analysis: Analysis) -> list[Finding]:
     steps = [_leader]
     if analysis.comparable:
         steps = [_reversal, _leader, _across_scenes, _across_policies, _warnings, _wrong_way, _snowball]
-    return [finding for step in [*steps, _traffic] for finding in step(analysis)]
+    return [finding for step in [*steps, _replanning, _traffic] for finding in step(analysis)]
 
 
 def _tested(passed: object, title: str, otherwise: str, text: str, section: str) -> Finding:
@@ -225,6 +225,26 @@ def _snowball(analysis: Analysis) -> Iterator[Finding]:
     )
     otherwise = "Drives are not shown to stray further than plans of equal length"
     yield _tested(len(further), title, otherwise, text, "snowball")
+
+
+def _replanning(analysis: Analysis) -> Iterator[Finding]:
+    tests, mode = analysis.replanning_tests, analysis.mode
+    tests = tests[(tests["mode"] == mode) & tests["metric"].isin(analysis.closed_scores[:1])]
+    tests = tests[tests["policy"] != REFERENCE]
+    if tests.empty:
+        return
+    score, worse = analysis.closed_scores[0], tests[tests["better"] == tests["second"]]
+    candidates = worse if len(worse) else tests
+    row = candidates.loc[(candidates["difference"] * analysis.table.direction(score)).idxmin()]
+    text = (
+        f"With more time between plans, `{score}` {IN_MODE[mode]} is significantly worse for "
+        f"{worse['policy'].nunique() or 'none'} of {count(tests['policy'].nunique(), 'policy')} with plans."
+    )
+    if row["difference"] * analysis.table.direction(score) < 0:
+        loss = gap(abs(row["difference"]), analysis.table.metrics[score])
+        text += f" The largest loss is {loss}, for `{row['policy']}` at {row['first']:g} s against {row['second']:g} s."
+    titles = "It matters how often a plan is renewed", "Replanning less often is not shown to do harm"
+    yield _tested(len(worse), *titles, text, "replanning")
 
 
 def _traffic(analysis: Analysis) -> Iterator[Finding]:

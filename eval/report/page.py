@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 import olcl_gym
 from olcl_gym.conventions import OPEN_LOOP
-from olcl_gym.eval.report import correlation_figures, failure_tables, figures, tables, text
+from olcl_gym.eval.report import correlation_figures, failure_tables, figures, replanning, tables, text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.caveats import caveats
 from olcl_gym.eval.report.cells import MOST_ROWS, Table
@@ -52,6 +52,7 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> t
         ),
         not_run=failure_tables.not_run(analysis),
         snowballs=figures.snowballs(analysis),
+        replanning=replanning.panels(analysis),
         **_summaries(analysis),
         **_prediction(analysis),
         **_comparisons(analysis),

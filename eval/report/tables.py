@@ -1,14 +1,21 @@
 """The tables of means, predictors, reversals and tests."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import ABILITIES
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.cells import MOST_ROWS, Cell, Table, decimal, make_table, policy_cell, whole
+from olcl_gym.eval.report.cells import (
+    MOST_ROWS,
+    Cell,
+    Table,
+    decimal,
+    estimate,
+    make_table,
+    policy_cell,
+    whole,
+)
 from olcl_gym.eval.report.correlation_figures import shade
 from olcl_gym.eval.report.figures import colours
 from olcl_gym.metrics.official import ability_table
@@ -17,13 +24,6 @@ from olcl_gym.metrics.registry import Metric
 
 def _heading(metric: Metric) -> Cell:
     return Cell(text.label(metric), tip=text.description(metric))
-
-
-def _estimate(row: Any, metric: Metric, **extra: Any) -> Cell:
-    if row is None:
-        return Cell(text.MISSING, np.nan)
-    note, tip = text.span(row.low, row.high, metric), text.count(row.scenes, "scene")
-    return Cell(text.number(row.mean, metric), row.mean, note, tip, **extra)
 
 
 def _present(analysis: Analysis, mode: str) -> list[str]:
@@ -42,7 +42,7 @@ def summary(analysis: Analysis, mode: str) -> Table:
     rows = []
     for policy in _present(analysis, mode):
         cells = [
-            _estimate(
+            estimate(
                 analysis.mean(policy, mode, name),
                 table.metrics[name],
                 style="best" if policy in best[name] else "",
@@ -64,7 +64,7 @@ def all_metrics(analysis: Analysis, mode: str) -> Table:
     rows = [
         [
             Cell(text.label(metric), note=text.description(metric), style="wrap"),
-            *(_estimate(analysis.mean(policy, mode, metric.name), metric) for policy in policies),
+            *(estimate(analysis.mean(policy, mode, metric.name), metric) for policy in policies),
         ]
         for metric in (table.metrics[name] for name in table.names(mode, table.metrics))
     ]
@@ -78,7 +78,7 @@ def excused(analysis: Analysis, mode: str) -> Table:
     rows = [
         [policy_cell(analysis, policy)]
         + [
-            _estimate(row, metric)
+            estimate(row, metric)
             for metric in metrics
             for row in (analysis.mean(policy, mode, metric.name), found.get((policy, metric.name)))
         ]
@@ -203,7 +203,7 @@ def breakdown(analysis: Analysis, part: pd.DataFrame) -> Table:
         rows.append(
             [Cell(tag, note="ability" if ability else ""), whole(max(row.scenes for row in cells if row))]
             + [
-                _estimate(row, analysis.table.metrics[name], colour=row and shade(-0.45 * row.badness))
+                estimate(row, analysis.table.metrics[name], colour=row and shade(-0.45 * row.badness))
                 for row in cells
             ]
         )

@@ -4,12 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP
+from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP
 from olcl_gym.eval.stats import SceneTable
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, VARIED, has_several
 from olcl_gym.eval.terminal import listing
 from olcl_gym.kernels.averages import mean_known
 
+# The metrics that stand for driving as a whole, in order of preference. Only a reversal between these is a
+# disagreement about who drives better: a policy that leads in comfort and trails in progress has traded off.
+OPEN_SCORES = ("b2d_l2", "ade", "pdms", "nuplan_ols")
+CLOSED_SCORES = ("carla_driving_score", "nuplan_cls", "driving_score", "failure")
 UNLIKE_LOOPS = (
     "A metric covers different stretches of driving in open and closed loop, so compare policies within a "
     "mode, and not one loop's figure with the other's."
@@ -29,9 +35,10 @@ def coverage(table: SceneTable, mode: str, settings: Sequence[Mapping[str, Any]]
         stops = any(each.get("stop_on_failure") for each in settings)
         end = "its end or first failure" if stops else "its end"
         traffic = "replayed" if mode == NONREACTIVE else "reactive"
-        return f"Each figure covers one drive through the scene, to {end}, among {traffic} traffic."
+        text = f"Each figure covers one drive through the scene, to {end}, among {traffic} traffic."
+        return " ".join([text, *execution(table, settings)])
     horizons = sorted({each["horizon"] for each in settings if "horizon" in each})
-    length = f"the first {' or '.join(f'{each:g}' for each in horizons)} s" if horizons else "the start"
+    length = f"the first {_either(horizons)} s" if horizons else "the start"
     text = (
         f"Each figure covers {length} of several plans per scene, each made from the logged state. Errors "
         "are means over those plans, and flags and peaks take the worst one. Official scores keep their own "
@@ -43,6 +50,38 @@ def coverage(table: SceneTable, mode: str, settings: Sequence[Mapping[str, Any]]
         if names := [f"`{table.policies[row]}` ({seconds[row]:.2g} s)" for row in short]:
             text += f" Shorter plans have less time in which to fail: {listing(names, 6)}."
     return text
+
+
+def execution(table: SceneTable, settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """How closed loop carried actions out, where that was not in the default way."""
+    intervals = sorted({each.get(REPLAN_EVERY, [DT])[0] for each in settings})
+    controllers = sorted({each.get("controller", "default") for each in settings})
+    latencies = sorted({each.get("latency", 0) for each in settings})
+    parts = []
+    if any(value != DT for value in intervals) or has_several(table.all_episodes, REPLAN_EVERY):
+        parts.append(f"made every {_either(intervals)} s")
+    if any(name != "default" for name in controllers):
+        parts.append(f"followed by the {' or '.join(f'`{name}`' for name in controllers)} controller")
+    sentences = [f"Plans are {' and '.join(parts)}."] if parts else []
+    if parts and (names := [f"`{name}`" for name in table.control_policies]):
+        sentences.append(
+            f"That does not apply to {listing(names, 6)}, whose commands are asked for at every step."
+        )
+    if any(latencies):
+        sentences.append(f"Every action takes effect after {_either(latencies)} s.")
+    return sentences
+
+
+def _either(values: Iterable[float]) -> str:
+    return " or ".join(f"{value:g}" for value in values)
+
+
+def modes_with_values(episodes: pd.DataFrame) -> pd.Series:
+    """Each row's mode, followed by its value of each setting that has several."""
+    labels = episodes["mode"]
+    for name in (name for name in VARIED if has_several(episodes, name)):
+        labels = labels.where(episodes[name].isna(), labels + f", {name} " + episodes[name].astype(str))
+    return labels
 
 
 def metric_notes(names: Iterable[str]) -> list[str]:

@@ -16,6 +16,7 @@ from olcl_gym.errors import OlclError
 from olcl_gym.eval.results.folder import CSV, PARTS, TABLE, damaged
 from olcl_gym.eval.results.rows import COLUMNS, OK, Outcome, Row, episode_of
 from olcl_gym.eval.stats.spreadsheet import without_formulas
+from olcl_gym.eval.stats.varied import REPLAN_EVERY
 from olcl_gym.files import writing
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ _PRIVATE = [("item", pa.int64()), ("source", pa.string()), ("origin", pa.binary(
 
 def table_schema(metrics: Sequence["Metric"]) -> pa.Schema:
     """The columns of the episode table."""
-    fixed = [(name, pa.int64() if name == "seed" else pa.string()) for name in COLUMNS]
+    numbers = {"seed": pa.int64(), REPLAN_EVERY: pa.float64()}
+    fixed = [(name, numbers.get(name, pa.string())) for name in COLUMNS]
     measured = [(each.name, pa.string() if each.kind == "text" else pa.float64()) for each in metrics]
     return pa.schema(fixed + measured)
 
@@ -77,8 +79,9 @@ def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
         tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
     except (OSError, ValueError) as error:
         raise damaged(folder, folder / PARTS / _INDEX) from error
-    columns = [*COLUMNS, *(name for name, _ in _PRIVATE)]
-    parts = (read_part(folder, task).select(columns) for task in tasks)
+    columns = {*COLUMNS, *(name for name, _ in _PRIVATE)}  # an older run lacks some
+    parts = [read_part(folder, task) for task in tasks]
+    parts = [part.select([name for name in part.column_names if name in columns]) for part in parts]
     rows = [row for part in parts for row in part.to_pylist() if row["scenario_id"] == scenario_id]
     return [row for row in rows if row["item"] == rows[0]["item"]]
 

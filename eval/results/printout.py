@@ -10,9 +10,17 @@ import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval import terminal
-from olcl_gym.eval.results.captions import UNLIKE_LOOPS, coverage, metric_notes
+from olcl_gym.eval.results.captions import (
+    CLOSED_SCORES,
+    UNLIKE_LOOPS,
+    coverage,
+    metric_notes,
+    modes_with_values,
+)
 from olcl_gym.eval.stats.combine import Run
+from olcl_gym.eval.stats.summary import summarize_by
 from olcl_gym.eval.stats.table import SceneTable, metrics_from_json
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
 
 if TYPE_CHECKING:
     from olcl_gym.metrics import Metric
@@ -32,15 +40,29 @@ def printout(results: SummarizedRun) -> str:
     episodes, summary, scenes = results.episodes, results.summary(), len(results.info["scenarios"])
     table = SceneTable(episodes, metrics_from_json(results.info["metrics"]))
     blocks = [f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."]
-    for mode, rows in episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
+    for mode, rows in table.episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
         failed = (rows["status"] != "ok").groupby(rows["policy"], sort=False).sum()
         means = _means(summary[summary["mode"] == mode], failed, table.metrics).rename_axis(columns=mode)
         caption = coverage(table, str(mode), [results.info["settings"]])
         blocks.append(f"{terminal.table(means)}\n{_paragraph(caption)}")
+    if has_several(episodes, REPLAN_EVERY):
+        blocks += _replanning(table, summary["metric"].unique().tolist())
     notes = [UNLIKE_LOOPS] if OPEN_LOOP in table.modes and table.closed_modes else []
     if notes := notes + metric_notes(summary["metric"]):
         blocks.append("\n".join(map(_paragraph, notes)))
     return "\n\n".join([*blocks, *_failures(episodes), *_unreadable(results.info)])
+
+
+def _replanning(table: SceneTable, shown: list[str]) -> Iterator[str]:
+    """The main closed-loop score at each value, in the most realistic mode."""
+    mode = table.modes[-1]
+    for name in table.names(mode, [*(name for name in CLOSED_SCORES if name in shown), *shown])[:1]:
+        means, cells = summarize_by(table, REPLAN_EVERY, [name]), dict[str, dict[str, str]]()
+        for row in means[means["mode"] == mode].to_dict("records"):
+            cells.setdefault(f"{row[REPLAN_EVERY]:g} s", {})[row["policy"]] = _cell(row, table.metrics[name])
+        frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=REPLAN_EVERY)
+        heading = _heading(table.metrics[name])
+        yield f"{terminal.table(frame)}\n{_paragraph(f'This is {heading} in {mode}, by the time between plans.')}"
 
 
 def _paragraph(text: str) -> str:
@@ -51,12 +73,15 @@ def _means(summary: pd.DataFrame, failed: pd.Series, metrics: dict[str, "Metric"
     cells: dict[str, dict[str, str]] = {}
     for row in summary.to_dict("records"):
         metric = metrics[row["metric"]]
-        unit = "%" if metric.kind == "flag" else metric.unit
-        cells.setdefault(f"{metric.name} {unit}".strip(), {})[row["policy"]] = _cell(row, metric)
+        cells.setdefault(_heading(metric), {})[row["policy"]] = _cell(row, metric)
     means = pd.DataFrame(cells, index=list(failed.index))
     if failed.any() or not cells:
         means.insert(0, "did not run", failed)
     return means
+
+
+def _heading(metric: "Metric") -> str:
+    return f"{metric.name} {'%' if metric.kind == 'flag' else metric.unit}".strip()
 
 
 def _cell(row: dict[Any, Any], metric: "Metric") -> str:
@@ -66,7 +91,7 @@ def _cell(row: dict[Any, Any], metric: "Metric") -> str:
 
 
 def _failures(episodes: pd.DataFrame) -> Iterator[str]:
-    failed = episodes[episodes["status"] != "ok"]
+    failed = episodes.assign(mode=modes_with_values(episodes))[episodes["status"] != "ok"]
     lines = [f"{len(failed):,} of {len(episodes):,} episodes failed to run, and are in no mean:"]
     for (policy, status), rows in failed.groupby(["policy", "status"], sort=False):
         scenes = rows.drop_duplicates("scenario_id")[["scenario_id", "mode", "error"]]

@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+from olcl_gym.eval.stats.varied import VARIED
+
 # One episode: COLUMNS, the metrics by name, and optionally "trace", from `traces.record`.
 Row = dict[str, Any]
 
 OK = "ok"  # the status of an episode that ran to its end
-COLUMNS = ("policy", "mode", "scenario_id", "seed", "status", "error", "plan_source", "tags")
+COLUMNS = ("policy", "mode", "scenario_id", "seed", "status", "error", "plan_source", "tags", *VARIED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,4 +22,4 @@ class Outcome:
 
 def episode_of(row: Row) -> tuple:
     """What tells a row from the others of its task."""
-    return tuple(row.get(name) for name in ("item", "scenario_id", "policy", "mode", "seed"))
+    return tuple(row.get(name) for name in ("item", "scenario_id", "policy", "mode", "seed", *VARIED))

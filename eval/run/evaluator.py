@@ -1,8 +1,8 @@
 """Drive one batch of scenes with every policy in every mode, and turn any backend's episodes into rows."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import (
@@ -19,7 +19,7 @@ from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.rows import OK, Outcome, Row
-from olcl_gym.eval.run.job import Job
+from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.metrics import Metric, measure
 from olcl_gym.processes import WorkerDied, WorkerTimedOut
 from olcl_gym.scenarios import ScenarioSource
@@ -29,6 +29,15 @@ from olcl_gym.sim.scene import Scene
 from olcl_gym.watchdog import Watchdog
 
 METRIC_ERROR, CRASHED, TIMEOUT = "metric_error", "crashed", "timeout"
+
+
+class Case(NamedTuple):
+    """One of the ways in which every scene is driven."""
+
+    policy: str
+    mode: str
+    variant: Variant
+    seed: int
 
 
 def episode_row(result: Drive | Failure, metrics: Sequence[Metric], *, scenario: bool = False) -> Row:
@@ -82,22 +91,30 @@ class Evaluator:
         self.job, self.policies, self.batch_size = job, policies, batch_size
         self.source: ScenarioSource = job.scenarios
         self._metrics = {mode: [each for each in metrics if mode in each.modes] for mode in job.modes}
+        self.cases = [
+            Case(name, mode, variant, seed)
+            for name, policy in policies.items()
+            for mode in job.modes
+            for variant in job.variants(mode, policy.env_settings)
+            for seed in job.seeds
+        ]
         self._watchdog = watchdog
         self._simulators: dict[tuple, Simulator] = {}
 
     def check(self) -> None:
         """Raise a `SettingsError` now if a policy does not fit the backend."""
-        for (name, policy), mode in itertools.product(self.policies.items(), self.job.modes):
+        for case in (each for each in self.cases if each.seed == self.job.seeds[0]):
+            name, policy = case.policy, self.policies[case.policy]
             if policy.env_settings.get("observation") == "sensors":
                 raise SettingsError(f"{name} needs cameras, which only --backend bench2drive has.")
             size = self.batch_size if self.job.drives_together(name, policy) else 1
             try:
-                policy.attach(self._simulator(name, mode, size))
+                policy.attach(self._simulator(case, size))
             except SettingsError as error:
                 raise SettingsError(f"Cannot run {name}: {error}") from error
 
-    def run(self, indices: range, elsewhere: Callable[[int, str, str, int], Row] | None = None) -> Outcome:
-        """The rows of these scenes: by scene, then policy, mode and seed.
+    def run(self, indices: range, elsewhere: Callable[[int, Case], Row] | None = None) -> Outcome:
+        """The rows of these scenes: by scene, then policy, mode, variant and seed.
 
         Args:
             indices: Into the source.
@@ -110,22 +127,22 @@ class Evaluator:
             except ScenarioError as error:
                 unreadable.append({"source": self.source.locate(index), "error": str(error)})
         rows: dict[int, list[Row]] = {index: [] for index in scenes}
-        for name, mode, seed in itertools.product(self.policies, self.job.modes, self.job.seeds):
+        for case in self.cases:
             results = (
-                (elsewhere(index, name, mode, seed) for index in scenes)
+                (elsewhere(index, case) for index in scenes)
                 if elsewhere
-                else self._results(name, mode, seed, list(scenes.values()))
+                else self._results(case, list(scenes.values()))
             )
             for index, row in zip(scenes, results, strict=True):
-                row.update(policy=name, mode=mode, seed=seed)
+                row.update(case.variant, policy=case.policy, mode=case.mode, seed=case.seed)
                 rows[index].append(row)
         for index, scene in scenes.items():
             self._label(rows[index], index, scene)
         return Outcome([row for of_scene in rows.values() for row in of_scene], unreadable)
 
-    def episode(self, index: int, name: str, mode: str, seed: int) -> Row:
+    def episode(self, index: int, case: Case) -> Row:
         """The status and metrics of one episode."""
-        return next(self._results(name, mode, seed, [self._scene(index)]))
+        return next(self._results(case, [self._scene(index)]))
 
     def close(self) -> None:
         """Release the simulators and the watchdog."""
@@ -142,34 +159,36 @@ class Evaluator:
             row.update(scenario_id=scenario.id, tags=";".join(scenario.tags), item=index, source=source)
         rows[0]["origin"] = traces.record_origin(scenario, self.source.origin(index))
 
-    def _results(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Row]:
-        return (episode_row(each, self._metrics[mode]) for each in self._drives(name, mode, seed, scenes))
+    def _results(self, case: Case, scenes: list[Scene]) -> Iterator[Row]:
+        return (episode_row(each, self._metrics[case.mode]) for each in self._drives(case, scenes))
 
-    def _drives(self, name: str, mode: str, seed: int, scenes: list[Scene]) -> Iterator[Drive | Failure]:
+    def _drives(self, case: Case, scenes: list[Scene]) -> Iterator[Drive | Failure]:
         """Drive the scenes as one batch. If it fails or draws random numbers, drive each again alone."""
-        if scenes and self.job.drives_together(name, self.policies[name]):
-            simulator, before = self._simulator(name, mode, self.batch_size), random_state()
-            if self._drive(simulator, name, seed, scenes) is None and random_state() == before:
+        if scenes and self.job.drives_together(case.policy, self.policies[case.policy]):
+            simulator, before = self._simulator(case, self.batch_size), random_state()
+            if self._drive(simulator, case, scenes) is None and random_state() == before:
                 yield from map(simulator.drive, range(len(scenes)))
                 return
         for scene in scenes:
-            simulator = self._simulator(name, mode, 1)
-            seed_everything(episode_seed(scene.scenario.id, seed))
-            yield self._drive(simulator, name, seed, [scene]) or simulator.drive(0)
+            simulator = self._simulator(case, 1)
+            seed_everything(episode_seed(scene.scenario.id, case.seed))
+            yield self._drive(simulator, case, [scene]) or simulator.drive(0)
 
-    def _drive(self, simulator: Simulator, name: str, seed: int, scenes: list[Scene]) -> Failure | None:
+    def _drive(self, simulator: Simulator, case: Case, scenes: list[Scene]) -> Failure | None:
         ids = [scene.scenario.id for scene in scenes]
-        timer = policy_timer(self._watchdog, self.job, name, simulator.settings.mode, ids)
+        timer = policy_timer(self._watchdog, self.job, case.policy, case.mode, ids)
         try:
-            drive_to_end(simulator, self.policies[name], scenes, seed, self.job.deterministic, timer)
+            drive_to_end(
+                simulator, self.policies[case.policy], scenes, case.seed, self.job.deterministic, timer
+            )
         except Failure as failure:
             return failure
         return None
 
-    def _simulator(self, name: str, mode: str, size: int) -> Simulator:
-        of_policy = self.policies[name].env_settings
-        key = (mode, size, repr(sorted(of_policy.items())))
+    def _simulator(self, case: Case, size: int) -> Simulator:
+        of_policy = self.policies[case.policy].env_settings
+        key = (case.mode, *case.variant.items(), size, repr(sorted(of_policy.items())))
         if key not in self._simulators:
-            settings = self.job.env_settings(mode, of_policy)
+            settings = self.job.env_settings(case.mode, of_policy, case.variant)
             self._simulators[key] = make_simulator(settings, size, self.job.backend)
         return self._simulators[key]

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from olcl_gym.agents.baselines import BASELINES
-from olcl_gym.conventions import MODES, REFERENCE
-from olcl_gym.engine.settings import FAILURES, POLICY_SETTINGS, Settings
+from olcl_gym.conventions import DT, MODES, OPEN_LOOP, REFERENCE
+from olcl_gym.engine.settings import FAILURES, LONGEST_PLAN, POLICY_SETTINGS, Settings, names_in
 from olcl_gym.errors import SettingsError, check_choice, check_count
 from olcl_gym.eval.results.rows import COLUMNS, Outcome
+from olcl_gym.eval.stats.varied import REPLAN_EVERY
 from olcl_gym.files import name_of, plain_json
 from olcl_gym.metrics import Metric, select
 from olcl_gym.scenarios import ScenarioSource, choose, open_scenarios
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from olcl_gym.eval.results.finished_run import Results
 
 MOST_SEEDS = 1000
+_ANY_PLANNER = {"action": "trajectory", "plan_steps": LONGEST_PLAN}
+
+# One value of each varied setting that plays a part in an episode, by name.
+Variant = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +49,9 @@ class Job:
     deterministic: bool
     limit: int | None
     batch_size: int | None
+    replan_every: tuple[float, ...] = (DT,)  # from the shortest
+    latency: float = 0.0
+    controller: str = "default"
     start_step: int | None = None
     tags: tuple[str, ...] = ()
     ids: Any = None  # a file that lists them, or the ids themselves
@@ -53,8 +61,9 @@ class Job:
     def __post_init__(self) -> None:
         if not self.modes or not self.metrics:
             raise SettingsError("Give at least one mode, and one metric.")
-        for mode in self.modes:
-            self.env_settings(mode, {})
+        for mode in MODES:
+            for variant in self.variants(mode, _ANY_PLANNER):
+                self.env_settings(mode, _ANY_PLANNER, variant)
         check_count("limit", self.limit)
         check_count("batch_size", self.batch_size)
         if self.timeout is not None and not _is_between(0, self.timeout, math.inf):
@@ -82,8 +91,20 @@ class Job:
         """Whether a policy may be given a batch of scenes. One that samples needs a seed for each."""
         return getattr(policy, "batched", True) and (self.deterministic or bool(self.baseline(name)))
 
-    def env_settings(self, mode: str, of_policy: Mapping[str, Any]) -> Settings:
-        """The settings of the env in which a policy drives in one mode."""
+    def variants(self, mode: str, of_policy: Mapping[str, Any]) -> list[Variant]:
+        """The ways in which a policy drives each scene in one mode. What would be the same is there once."""
+        values: dict[str, Iterable] = {}
+        if mode != OPEN_LOOP:
+            values[REPLAN_EVERY] = self.replan_every if _returns_plans(of_policy) else (DT,)
+        return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+    def env_settings(self, mode: str, of_policy: Mapping[str, Any], variant: Variant) -> Settings:
+        """The settings of the env in which a policy drives in one mode, in one of its `variants`."""
+        execution = dict(variant)
+        if mode != OPEN_LOOP:
+            execution["latency"] = self.latency
+            if _returns_plans(of_policy):
+                execution["controller"] = self.controller
         return Settings(
             mode=mode,
             traffic=self.traffic,
@@ -92,6 +113,7 @@ class Job:
             start_step=self.start_step,
             terminate_on=FAILURES if self.stop_on_failure else (),
             **{name: value for name, value in of_policy.items() if name in POLICY_SETTINGS},
+            **execution,
         )
 
     def chosen_metrics(self) -> list[Metric]:
@@ -138,6 +160,10 @@ class Work(ABC):
         """Write whatever else belongs in the run folder, once the table is there."""
 
 
+def _returns_plans(of_policy: Mapping[str, Any]) -> bool:
+    return of_policy.get("action") == "trajectory"
+
+
 def _is_between(low: float, value: Any, high: float) -> bool:
     return isinstance(value, numbers.Real) and low < float(value) < high
 
@@ -162,17 +188,28 @@ def named_policies(policies: Any) -> dict[str, Any]:
     return named
 
 
-def listed(names: str | Iterable[str]) -> tuple[str, ...]:
-    """Names from a list, or from text with commas, each once."""
-    texts = [names] if isinstance(names, str) else names
-    return tuple(dict.fromkeys(name for text in texts for name in text.replace(",", " ").split()))
+def listed(argument: str, values: Any) -> tuple[str, ...]:
+    """The words in an argument that takes one name or number, a list of them, or text with commas."""
+    texts = names_in(argument, str(values) if isinstance(values, numbers.Number) else values)
+    return tuple(word for text in texts for word in str(text).replace(",", " ").split())
 
 
 def chosen_modes(modes: str | Iterable[str]) -> tuple[str, ...]:
     """Those modes, in the usual order."""
-    for mode in (modes := listed(modes)):
+    for mode in (modes := listed("modes", modes)):
         check_choice("mode", mode, MODES)
     return tuple(mode for mode in MODES if mode in modes)
+
+
+def chosen_intervals(replan_every: Any) -> tuple[float, ...]:
+    """Those seconds between plans, each once, from the shortest."""
+    try:
+        seconds = {round(float(word), 6) for word in listed(REPLAN_EVERY, replan_every)}
+    except ValueError:
+        seconds = set()
+    if not seconds:
+        raise SettingsError(f"replan_every takes seconds, such as 0.5 or 0.1,0.5,2, not {replan_every!r}.")
+    return tuple(sorted(seconds))
 
 
 def chosen_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:

@@ -49,7 +49,6 @@ class SceneWork(Work):
             int(job.batch_size or (BATCH if is_batched else SLOW_BATCH)), len(self._scenes)
         )
         self.tasks = -(-len(self._scenes) // size)
-        self.episodes = len(self._scenes) * len(policies) * len(job.modes) * len(job.seeds)
         self.identity = {"the scenarios": source.fingerprint(), "the batch size": size}
 
         self._job, self._workers, self._ray = dataclasses.replace(job, scenarios=source), workers, ray
@@ -64,6 +63,7 @@ class SceneWork(Work):
                 local_processes(workers, job.gpus_per_worker, self.tasks)
         self._evaluator = Evaluator(self._job, policies, self.metrics, Watchdog(), size)
         self._evaluator.check()
+        self.episodes = len(self._scenes) * len(self._evaluator.cases)
 
     def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
         batches = {task: self._scenes[task * self._size :][: self._size] for task in tasks}

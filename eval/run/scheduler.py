@@ -9,7 +9,7 @@ import psutil
 
 from olcl_gym.errors import OlclError
 from olcl_gym.eval.results.rows import Outcome, Row
-from olcl_gym.eval.run.evaluator import Evaluator, death_row
+from olcl_gym.eval.run.evaluator import Case, Evaluator, death_row
 from olcl_gym.processes import LocalProcess, Pool, Process, Worker, WorkerDied, WorkerTimedOut, usable_cores
 
 _TRIES = 2  # a death can be bad luck, so only one that repeats is held against a task or an episode
@@ -89,19 +89,19 @@ class Scheduler:
         """Run a task that ends its workers one episode at a time, and fail only those that are to blame."""
         crashes = 0
 
-        def episode(index: int, name: str, mode: str, seed: int) -> Row:
+        def episode(index: int, case: Case) -> Row:
             nonlocal crashes
             for _ in range(_TRIES):
                 try:
-                    return worker.call("episode", index, name, mode, seed)
+                    return worker.call("episode", index, case)
                 except WorkerTimedOut as death:
                     return death_row(death, self._evaluator.job)
                 except WorkerDied as death:
                     row = death_row(death, self._evaluator.job)
             if (crashes := crashes + 1) > _MOST_CRASHES:
                 raise OlclError(
-                    f"Workers keep dying while {name} drives. {row['error']} Finished episodes are kept: "
-                    "fix the cause, and run the same command with --resume."
+                    f"Workers keep dying while {case.policy} drives. {row['error']} Finished episodes are "
+                    "kept: fix the cause, and run the same command with --resume."
                 )
             return row
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,33 @@ def compare_modes(
             rows += [(policy, name, *pair, *test) for policy, test in zip(table.policies, tests, strict=True)]
     columns = ["policy", "metric", "first", "second", *Paired._fields]
     return _judge(table, pd.DataFrame(rows, columns=columns), correction)
+
+
+def compare_values(
+    episodes: Episodes, setting: str, metrics: Iterable[str] | None = None, correction: Correction = "holm"
+) -> pd.DataFrame:
+    """Each value of a varied setting, such as "replan_every", against the main one, for each policy.
+
+    Returns:
+        As `compare_policies`, with the column policy too. `first` is the value, `second` the main value,
+        and `better` either of them or NaN.
+    """
+    table = as_table(episodes)
+    metrics, rows = table.headlines if metrics is None else list(metrics), []
+    parts = table.by_value(setting)
+    mains = table.episodes.groupby(["policy", "mode"])[setting].first() if parts else {}
+    for value, part in parts.items():
+        shared = part.scenes.intersection(table.scenes)
+        policies = [table.policies.index(policy) for policy in part.policies]
+        for mode, name in [(each, name) for each in part.modes for name in part.names(each, metrics)]:
+            first = part.values(mode, name)[:, part.scenes.get_indexer(shared)]
+            second = table.values(mode, name)[policies][:, table.scenes.get_indexer(shared)]
+            tests = paired_tests(first, second, flag=is_rate(table, name, np.array([first, second])))
+            for policy, test in zip(part.policies, tests, strict=True):
+                if (main := mains.get((policy, mode), value)) != value:
+                    rows.append((policy, mode, name, value, main, *test))
+    columns = ["policy", "mode", "metric", "first", "second", *Paired._fields]
+    return _judge(table, pd.DataFrame(rows, columns=columns), correction, neither=np.nan)
 
 
 def _comparable(table: SceneTable, pair: tuple[str, str], chosen: list[str] | None) -> dict[str, Array]:
@@ -152,7 +180,7 @@ def _mixed_plans(table: SceneTable, pair: tuple[str, str]) -> bool:
     return len({table.plan_sources[name] for name in pair if name in table.plan_sources}) > 1
 
 
-def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction) -> pd.DataFrame:
+def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction, neither: Any = "") -> pd.DataFrame:
     """Add q, q_mean and the better side. Both kinds of test are corrected as one family."""
     tests = tests[tests["scenes"] > 0].reset_index(drop=True)
     q, q_mean = correct(np.r_[tests["p"], tests["p_mean"]], correction).reshape(2, -1)
@@ -160,5 +188,5 @@ def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction) -> pd
     # Policies are ranked by their means, so the rank test counts only if the mean's interval agrees with it.
     borne_out = (tests["difference"] * tests["effect"] > 0) & (tests["low"] * tests["high"] > 0)
     shown = (q_mean < ALPHA) | ((q < ALPHA) & borne_out.to_numpy(bool))
-    better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], "")
+    better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], neither)
     return tests.assign(q=q, q_mean=q_mean, better=better)

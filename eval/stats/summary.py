@@ -32,6 +32,21 @@ def summarize(
     return pd.DataFrame(rows, columns=["tag", *_COLUMNS])[_COLUMNS]
 
 
+def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None = None) -> pd.DataFrame:
+    """`summarize` at each value of a setting that a run can vary, such as "replan_every".
+
+    Adds that column. A policy has rows only for the values at which it drove, and a mode in which the
+    setting plays no part has none.
+    """
+    metrics = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
+    rows = [
+        (value, *row)
+        for value, table in as_table(episodes).by_value(setting).items()
+        for row in summarize(table, metrics).itertuples(index=False)
+    ]
+    return pd.DataFrame(rows, columns=[setting, *_COLUMNS])
+
+
 def breakdown(
     episodes: Episodes, metrics: Iterable[str] | None = None, tags: Iterable[str] | None = None
 ) -> pd.DataFrame:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, REFERENCE, Array
-from olcl_gym.errors import SettingsError
+from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.eval.stats.varied import VARIED, main_rows
 
 if TYPE_CHECKING:
     from olcl_gym.metrics import Metric
@@ -30,6 +31,9 @@ def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, "Metri
 class SceneTable:
     """Each metric as an array [policy, scene] per mode, with the seeds of a scene averaged.
 
+    Where a policy was driven at several values of a setting such as `replan_every`, the arrays and
+    `episodes` hold only the main value's rows. `all_episodes` has every row.
+
     Args:
         episodes: One row per episode, as in `Results.episodes`.
         metrics: What its columns mean. By default, the metrics declared in this process.
@@ -45,7 +49,8 @@ class SceneTable:
             from olcl_gym.metrics import METRICS
 
             metrics = METRICS
-        self.episodes = episodes
+        self.all_episodes = episodes
+        self.episodes = episodes = main_rows(episodes)
         self.unit = unit
         self.metrics = {
             name: metric for name, metric in metrics.items() if name in episodes and metric.kind != "text"
@@ -153,11 +158,20 @@ class SceneTable:
 
     @cached_property
     def plan_sources(self) -> dict[str, str]:
-        """For each policy that ran in open loop, where its plans came from: "trajectory" or "control"."""
-        if "plan_source" not in self.episodes:
+        """For each policy that ran in open loop, where its plans came from: the column `plan_source`."""
+        if "plan_source" not in self.episodes or OPEN_LOOP not in self.modes:
             return {}
-        pairs = self.episodes[["policy", "plan_source"]].dropna().drop_duplicates()
-        return {policy: source for policy, source in pairs.to_numpy() if source}
+        rows = self.episodes[["policy", "plan_source"]].iloc[self._rows[OPEN_LOOP]]
+        return {policy: source for policy, source in rows.dropna().drop_duplicates().to_numpy() if source}
+
+    @cached_property
+    def control_policies(self) -> list[str]:
+        """The policies that return commands, and not plans."""
+        if "plan_source" not in self.episodes:
+            return []
+        return list(
+            self.episodes["policy"][self.episodes["plan_source"].isin(["control", "rollout"])].unique()
+        )
 
     @cached_property
     def expert_faults(self) -> Array:
@@ -168,6 +182,13 @@ class SceneTable:
                 if self.has(mode, metric):
                     faulty |= self.values(mode, metric)[self.policies.index(REFERENCE)] > 0
         return faulty
+
+    def by_value(self, setting: str) -> dict[Any, "SceneTable"]:
+        """A table for each value of a varied setting, from the lowest, with the rows driven at that value."""
+        check_choice("varied setting", setting, VARIED)
+        rows = main_rows(self.all_episodes, but=setting)
+        groups = rows.groupby(setting) if setting in rows else ()
+        return {value: SceneTable(part, self.metrics, self.unit) for value, part in groups}
 
     @cached_property
     def matched(self) -> "SceneTable":

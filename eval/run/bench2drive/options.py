@@ -7,7 +7,8 @@ from typing import Any
 
 from olcl_gym.backends.bench2drive.base import Options
 from olcl_gym.backends.bench2drive.server import parse_address
-from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.errors import SettingsError
+from olcl_gym.eval.run.job import check_choice, listed
 
 _PASSED_ON = ("routes", "route_ids", "root", "carla_root", "python", "maps", "traffic_seed", "timeout")
 _OWN = ("sample", "gpus", "server", "retries", "record_clips")
@@ -37,10 +38,10 @@ class RunOptions:
             if env.route_ids is not None:
                 raise SettingsError("Give --route-ids or --sample, not both.")
             env = dataclasses.replace(env, route_ids=f"balanced:{given['sample']}")
-        servers = _listed(given.get("server", ()))
+        servers = listed("server", given.get("server", ()))
         if len(set(map(parse_address, servers))) < len(servers):
             raise SettingsError("A server can run one route at a time, so give each --server once.")
-        gpus = [_count("--gpus", gpu) for gpu in _listed(given.get("gpus", ()))]
+        gpus = [_count("--gpus", gpu) for gpu in listed("gpus", given.get("gpus", ()))]
         places = (*(Place(server=server) for server in servers), *(Place(gpu=gpu) for gpu in gpus))
         return cls(
             env,
@@ -48,11 +49,6 @@ class RunOptions:
             _count("--retries", given.get("retries", 2)),
             bool(given.get("record_clips")),
         )
-
-
-def _listed(value: Any) -> list[str]:
-    values = value if isinstance(value, list | tuple | range) else [value]
-    return [word for each in values for word in str(each).replace(",", " ").split()]
 
 
 def _count(name: str, value: Any) -> int:

@@ -50,6 +50,11 @@ class Bench2DriveWork(Work):
             raise SettingsError(
                 "Bench2Drive chooses its routes by --route-ids or --sample, not --tag or --ids."
             )
+        if len(job.replan_every) > 1:
+            raise SettingsError(
+                "Bench2Drive's official results hold one drive for each route. Give --replan-every one "
+                "value, and compare several runs with `olcl report`."
+            )
         self._job = job
         self._options = options = RunOptions.parse(job.backend_options)
         self.policies = {name: _load(spec) for name, spec in job.policies.items()}
@@ -109,10 +114,11 @@ class Bench2DriveWork(Work):
         for name, policy in self.policies.items():
             for seed in self._job.seeds:
                 for item, clip in enumerate(clips):
-                    yield Task(name, OPEN_LOOP, clip.name, seed, scenario_type_of(clip), item, None)
+                    yield Task(name, OPEN_LOOP, clip.name, seed, scenario_type_of(clip), item, None, {})
+            (variant,) = self._job.variants(REACTIVE, policy.env_settings)
             for seed in () if policy.privileged else self._job.seeds:  # CARLA has no log to follow
                 for item, route in enumerate(self._routes, len(clips)):
-                    yield Task(name, REACTIVE, route.id, seed, route.scenario_type, item, route)
+                    yield Task(name, REACTIVE, route.id, seed, route.scenario_type, item, route, variant)
 
     def _check(self) -> float:
         """Load each policy where it will run, and return the horizon that all their plans cover."""

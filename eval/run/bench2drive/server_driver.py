@@ -24,7 +24,7 @@ from olcl_gym.eval.results.rows import Row
 from olcl_gym.eval.run.bench2drive.options import Place, RunOptions
 from olcl_gym.eval.run.bench2drive.outputs import RunFiles
 from olcl_gym.eval.run.evaluator import episode_row, policy_timer
-from olcl_gym.eval.run.job import Job
+from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.metrics import Metric
 from olcl_gym.metrics.bench2drive import record_values
 from olcl_gym.scenarios.readers.carla.builder import tags_of
@@ -45,11 +45,12 @@ class Task:
     scenario_type: str
     item: int  # the route's or clip's number in the run
     route: BenchmarkRoute | None  # None for a clip
+    variant: Variant
 
     def labelled(self, row: Row, files: RunFiles, record: dict[str, Any] | None, drive: Drive | None) -> Row:
         """The whole row. A route also gets its official record saved, which by default is a crash's."""
         keys = {"policy": self.policy, "mode": self.mode, "scenario_id": self.episode, "seed": self.seed}
-        keys |= {"item": self.item, "tags": ";".join(tags_of(self.scenario_type))}
+        keys |= {"item": self.item, "tags": ";".join(tags_of(self.scenario_type)), **self.variant}
         if self.route is None:
             return keys | row
         record = record or unscored_record(self.route, SIMULATION_CRASHED)
@@ -152,7 +153,9 @@ class ServerDriver:
 
     def _env_arguments(self, name: str, mode: str) -> dict[str, Any]:
         of_policy = self._policy.env_settings
-        arguments = {**vars(self.options.env), **vars(self.job.env_settings(mode, of_policy)), **of_policy}
+        (variant,) = self.job.variants(mode, of_policy)
+        settings = self.job.env_settings(mode, of_policy, variant)
+        arguments = {**vars(self.options.env), **vars(settings), **of_policy}
         arguments |= {
             "scenarios": self.job.scenarios,
             "server": self.place.server,
