@@ -12,8 +12,6 @@ _FEW_SCENES = 30
 _BLIND_CONTROL = "route_follower"
 # Runs may differ in these settings without changing what an episode scores.
 _HARMLESS = {"policies", "modes", "scenarios", "limit", "metrics", "seeds", "batch_size"}
-# What an older run did, which had no such settings.
-_FORMERLY_FIXED = {REPLAN_EVERY: [DT], "latency": 0.0, "controller": "default"}
 
 
 def caveats(analysis: Analysis) -> Iterator[str]:
@@ -21,8 +19,9 @@ def caveats(analysis: Analysis) -> Iterator[str]:
     table = analysis.table
     episodes = table.all_episodes
     if len(failed := episodes["policy"][episodes["status"] != "ok"]):
+        names = failed.unique()
         yield (
-            f"{len(failed):,} of {count(len(episodes), 'episode')} failed to run, of {quoted(failed.unique())}. "
+            f"{len(failed):,} of {count(len(episodes), 'episode')} failed to run, of {quoted(names)}. "
             "Means cover the episodes that have a value; rankings leave out the scenes that any policy lost."
         )
     if unreadable := sum(len(run.info["unreadable"]) for run in analysis.runs):
@@ -54,7 +53,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
 
 
 def _settings(analysis: Analysis) -> Iterator[str]:
-    settings = [_FORMERLY_FIXED | run.info["settings"] for run in analysis.runs]
+    settings = [run.info["settings"] for run in analysis.runs]
     if analysis.table.closed_modes and (sentences := execution(analysis.table, settings)):
         yield " ".join(sentences)
     if has_several(analysis.table.all_episodes, REPLAN_EVERY):
@@ -62,7 +61,7 @@ def _settings(analysis: Analysis) -> Iterator[str]:
             "The Replanning section compares the values of `replan_every`. Every other figure, test, "
             "failure and video is of each policy's shortest."
         )
-    settings = [own | {REPLAN_EVERY: own[REPLAN_EVERY][0]} for own in settings]
+    settings = [own | {REPLAN_EVERY: own.get(REPLAN_EVERY, [DT])[0]} for own in settings]
     if any(own.get("stop_on_failure") for own in settings):
         yield "Drives were stopped at their first failure, so failing early can improve a mean such as `ade`."
     if any(own.get("scenarios") != settings[0].get("scenarios") for own in settings):

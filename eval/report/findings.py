@@ -242,7 +242,8 @@ def _replanning(analysis: Analysis) -> Iterator[Finding]:
     )
     if row["difference"] * analysis.table.direction(score) < 0:
         loss = gap(abs(row["difference"]), analysis.table.metrics[score])
-        text += f" The largest loss is {loss}, for `{row['policy']}` at {row['first']:g} s against {row['second']:g} s."
+        times = f"{row['first']:g} s against {row['second']:g} s"
+        text += f" The largest loss is {loss}, for `{row['policy']}` at {times}."
     titles = "It matters how often a plan is renewed", "Replanning less often is not shown to do harm"
     yield _tested(len(worse), *titles, text, "replanning")
 

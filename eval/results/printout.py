@@ -61,8 +61,8 @@ def _replanning(table: SceneTable, shown: list[str]) -> Iterator[str]:
         for row in means[means["mode"] == mode].to_dict("records"):
             cells.setdefault(f"{row[REPLAN_EVERY]:g} s", {})[row["policy"]] = _cell(row, table.metrics[name])
         frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=REPLAN_EVERY)
-        heading = _heading(table.metrics[name])
-        yield f"{terminal.table(frame)}\n{_paragraph(f'This is {heading} in {mode}, by the time between plans.')}"
+        caption = f"This is {_heading(table.metrics[name])} in {mode}, by the time between plans."
+        yield f"{terminal.table(frame)}\n{_paragraph(caption)}"
 
 
 def _paragraph(text: str) -> str:

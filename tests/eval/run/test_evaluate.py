@@ -117,7 +117,7 @@ def test_users_metrics_are_columns_and_their_faults_are_counted(own_metrics, tmp
     np.testing.assert_allclose(results.episodes["end_x"], [40, np.nan, 56], atol=0.05)
     assert results.episodes["status"].tolist() == ["ok", "metric_error", "ok"]
     assert results.metrics["end_x"] == select(["mine"])[0]
-    assert list(run([], road(0), metrics="end_x, ade").episodes)[8:] == ["end_x", "ade"]
+    assert list(run([], road(0), metrics="end_x, ade").episodes)[9:] == ["end_x", "ade"]
 
 
 def test_the_csv_matches_the_table_and_holds_no_formula(tmp_path):
