@@ -124,7 +124,7 @@ def score_plans(
         dense = _dense_plans(name, poses, plan_dt, lever, rear_axle)
         if count is not None and len(dense) not in (1, count):
             raise SettingsError(f"{name} holds {len(dense)} plans, where there is room for {count}.")
-        return _simulate_plans(scene, scene.log, np.full(len(dense), start), dense)
+        return simulate_plans(scene, scene.log, np.full(len(dense), start), dense)
 
     candidates = tracked("plans", plans, step)
     count = len(candidates.findings)
@@ -134,8 +134,8 @@ def score_plans(
     gentle = np.full(count, math.nan)
     if previous is not None:
         before = tracked("previous", previous, step - PLAN_EVERY, count).traces
-        gentle = _extended_comfort(candidates.traces, np.broadcast_to(before, candidates.traces.shape).copy())
-    return _weigh(scene, np.full(count, step), candidates, planner, human if human_filter else None, gentle)
+        gentle = extended_comfort(candidates.traces, np.broadcast_to(before, candidates.traces.shape).copy())
+    return weigh(scene, np.full(count, step), candidates, planner, human if human_filter else None, gentle)
 
 
 def _dense_plans(name: str, poses: ArrayLike, plan_dt: float, lever: float, rear_axle: bool) -> Array:
@@ -167,22 +167,27 @@ def _shift(plans: Array, forward: float) -> None:
     plans[..., 1] += forward * np.sin(plans[..., 2])
 
 
-def _simulate_plans(scene: Scene, ego: Array, steps: Array, plans: Array) -> Tracked:
-    """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`."""
+def simulate_plans(
+    scene: Scene, ego: Array, steps: Array, plans: Array, logged: Scene | None = None
+) -> Tracked:
+    """Simulate and check (K, 40, 3) float32 ego-frame plans, which start from `ego[steps]`.
+
+    `logged` is the scene as it was logged, if `scene` is a copy with other traffic or another ego.
+    """
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
-    connectors, parks, _ = _known(scene)
+    connectors, parks, _ = _known(logged or scene)
     checks.check_plans(scene, workspace(), ego, steps, plans, connectors, parks, _FILTERS, *out)
     return out
 
 
-def _extended_comfort(now: Array, before: Array) -> Array:
+def extended_comfort(now: Array, before: Array) -> Array:
     """0 or 1 for each pair of traces of plans made half a second apart."""
     gentle = np.empty(len(now))
     changes_gently(workspace(), now, before, PLAN_EVERY, CHANGE_FILTERS, gentle)
     return gentle
 
 
-def _weigh(
+def weigh(
     scene: Scene, steps: Array, plans: Tracked, planner: Array, human: Array | None, gentle: Array
 ) -> PlanScores:
     """Combine checks into scores. `planner` and `human` hold the checks of the PDM planner and the log."""
@@ -212,7 +217,7 @@ def _weigh(
     return PlanScores(values, tracked, scene.scenario, steps, findings)
 
 
-def _in_first_frame(paths: Array) -> Array:
+def in_first_frame(paths: Array) -> Array:
     """(K, 1 + n) STATE paths as (K, n, 3) float32 plans, each in the frame of its first state."""
     start, rest = paths[:, :1], paths[:, 1:]
     dx, dy = rest["x"] - start["x"], rest["y"] - start["y"]
@@ -257,16 +262,16 @@ def _reference_checks(scene: Scene, steps: Array) -> tuple[Array, Array]:
     if key not in known:
         plans = np.empty((2, len(steps), HORIZON, 3), np.float32)
         for step, plan in zip(steps.tolist(), plans[0], strict=True):
-            _plan_reference(scene, step, plan)
-        plans[1] = _in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
-        values = _simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
+            plan_reference(scene, step, plan)
+        plans[1] = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
+        values = simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
             "value"
         ]
         known[key] = values[: len(steps)].copy(), values[len(steps) :].copy()
     return known[key]
 
 
-def _plan_reference(scene: Scene, step: int, plan: Array) -> None:
+def plan_reference(scene: Scene, step: int, plan: Array) -> None:
     """PDM-Closed cruises at the lane's limit, and heeds red lights but no signs."""
     arc = float(scene.log_arcs[step])
     limit = float(scene.route["speed_limit"][min(max(int(arc), 0), len(scene.route) - 1)])
@@ -335,11 +340,11 @@ def episode_scores(drive: Drive) -> PlanScores | None:
     if not count:
         return None
     steps, paths = made.starts[:count], made.states[:count, HISTORY : HISTORY + HORIZON + 1]
-    plans = _simulate_plans(scene, drive.ego, steps, _in_first_frame(paths))
+    plans = simulate_plans(scene, drive.ego, steps, in_first_frame(paths))
     earlier = np.searchsorted(steps, steps - PLAN_EVERY)
-    gentle = _extended_comfort(plans.traces, plans.traces[earlier])
+    gentle = extended_comfort(plans.traces, plans.traces[earlier])
     gentle[steps[earlier] != steps - PLAN_EVERY] = math.nan
-    return _weigh(scene, steps, plans, *_reference_checks(scene, steps), gentle)
+    return weigh(scene, steps, plans, *_reference_checks(scene, steps), gentle)
 
 
 def _worst_faults(scores: PlanScores, score: str) -> list[Fault]:
