@@ -31,8 +31,9 @@ def policy(**declared: Any) -> Callable[[Target], Target]:
     """Decorate a function or class with what it needs.
 
     Args:
-        declared: `action`, `observation`, `plan_steps` and `plan_dt`, as for an env. `batched=True` promises
-            that it takes a batch of observations, and keeps nothing between calls but `predict`'s `state`.
+        declared: `action`, `observation`, `plan_steps`, `plan_dt`, `candidates`, `headings` and
+            `rear_axle`, as for an env. `batched=True` promises that it takes a batch of observations, and
+            keeps nothing between calls but `predict`'s `state`.
     """
     _check_declarations(declared)
 

@@ -1,13 +1,23 @@
 """Find out which env settings a user's policy needs, from its attributes and its spaces."""
 
+import functools
+from types import FunctionType
 from typing import Any
 
 from gymnasium import spaces
 
+from olcl_gym.engine.scene_observation import SceneObservation
 from olcl_gym.engine.settings import POLICY_SETTINGS
 
 DECLARATIONS = (*POLICY_SETTINGS, "batched")
-_TYPES = {"action": str, "observation": str, "plan_steps": int, "plan_dt": float | int, "batched": bool}
+_TYPES = {
+    "action": str,
+    "observation": str | SceneObservation | FunctionType | functools.partial,
+    "plan_steps": int,
+    "plan_dt": float | int,
+    "candidates": int,
+    **dict.fromkeys(("headings", "rear_axle", "batched"), bool),
+}
 
 
 def declared_settings(spec: Any) -> dict[str, Any]:
@@ -31,11 +41,16 @@ def _space_settings(spec: Any) -> dict[str, Any]:
     observations, actions = getattr(spec, "observation_space", None), getattr(spec, "action_space", None)
     settings: dict[str, Any] = {}
     if isinstance(observations, spaces.Dict):
-        settings["observation"] = "dict"
+        settings["observation"] = "scene" if "ego_history" in observations.spaces else "dict"
     elif isinstance(observations, spaces.Box) and len(observations.shape) == 3:
         settings["observation"] = "bev"
     if isinstance(actions, spaces.Discrete):
         settings["action"] = "discrete"
-    elif isinstance(actions, spaces.Box) and len(actions.shape) == 2:
-        settings |= {"action": "trajectory", "plan_steps": actions.shape[0]}
+    elif isinstance(actions, spaces.Box) and len(actions.shape) in (2, 3):
+        *candidates, steps, columns = actions.shape
+        settings |= {"action": "trajectory", "plan_steps": steps}
+        if candidates:
+            settings["candidates"] = candidates[0]
+        if columns - len(candidates) == 2:  # the last column of a candidate is its score
+            settings["headings"] = False
     return settings

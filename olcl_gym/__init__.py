@@ -25,6 +25,8 @@ _LAZY = {
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",
     "Scenario": "olcl_gym.scenarios",
+    "SceneObservation": "olcl_gym.engine.scene_observation",
+    "with_scores": "olcl_gym.engine.actions",
 }
 
 

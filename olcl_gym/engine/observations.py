@@ -14,6 +14,7 @@ class ObservationKind:
     """The flat vector that the step kernel writes. Other kinds reshape or replace it."""
 
     uses_vector = True
+    uses_history = False  # it shows earlier frames of traffic, so the world must record them
 
     def __init__(self) -> None:
         self.space: spaces.Space = spaces.Box(-BOUND, BOUND, (SIZE,), np.float32)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from olcl_gym.backends import BACKENDS
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.observations import NamedObservation, NoObservation, ObservationKind
+from olcl_gym.engine.scene_observation import as_scene_observation
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.actions import ACTIONS
@@ -19,6 +20,7 @@ OBSERVATIONS = {
     "bev": BevObservation,
     "none": NoObservation,
 }
+_SCENE_VIEW = "olcl_gym.engine.scene_view:SceneView"  # imported only by those who use it
 
 
 def make_simulator(
@@ -46,7 +48,10 @@ def make_simulator(
     )
     actions, observations = ACTIONS | made.own_actions(), OBSERVATIONS | made.own_observations()
     check_choice("action", settings.action, actions)
-    check_choice("observation", settings.observation, observations)
-    return Simulator(
-        made, actions[settings.action](settings), observations[settings.observation](), threads, record
-    )
+    if (view := as_scene_observation(settings.observation)) is not None:
+        observation = pkgutil.resolve_name(_SCENE_VIEW)(view, num_envs, settings.rear_axle)
+    else:
+        check_choice("observation", settings.observation, [*observations, "scene"])
+        observation = observations[settings.observation]()
+    action = actions[settings.action](settings)
+    return Simulator(made, action, observation, threads, record or observation.uses_history)

@@ -1,0 +1,52 @@
+"""The stage that fills a batch of planner's views."""
+
+import numpy as np
+
+from olcl_gym.kernels.bundle import bundle_at
+from olcl_gym.kernels.geometry import from_frame, rotate_into
+from olcl_gym.kernels.jit import kernel, wide
+from olcl_gym.kernels.records import STATE
+from olcl_gym.kernels.routes import route_point
+from olcl_gym.sim.contacts import AXLE_SHARE
+from olcl_gym.sim.view.arrays import BUCKETS, Viewer, Views
+from olcl_gym.sim.view.guide import Guide
+from olcl_gym.sim.view.objects import past_frame, view_ego, view_objects, view_statics
+from olcl_gym.sim.view.roads import driving_command, measure_shapes, view_map, view_route, view_stops
+from olcl_gym.sim.world import ENDED, RUNNING, World, scene_of
+
+_views_at, _viewer_at, _guide_at = bundle_at(Views), bundle_at(Viewer), bundle_at(Guide)
+
+
+@kernel
+def fill_views(world: World, address: int, first: int, end: int) -> int:
+    """View envs `first` to `end` into the world's output, a packed `Views`. `address` is a `Viewer`'s.
+
+    The rows of envs that hold no episode are left as they are.
+    """
+    views, viewer, origin = _views_at(world.output[0]), _viewer_at(address), np.empty(1, STATE)
+    for index in range(first, end):
+        env = world.envs[index]
+        if env.status != RUNNING and env.status != ENDED:
+            continue
+        scene, guide = scene_of(world, index), _guide_at((viewer.guides[index, 0], viewer.guides[index, 1]))
+        room = max(len(guide.owners), len(guide.ids), len(scene.stop_lines)) + BUCKETS + 2
+        work = np.empty(room, np.float32), np.empty(room, np.uint32), np.empty(room, np.uint32)
+
+        ego, arc = world.ego[index, env.step], wide(world.events[index].arc)
+        lever = AXLE_SHARE * ego.length if viewer.rear_axle else 0.0
+        origin[0] = ego
+        pose = origin[0]
+        pose.x, pose.y = from_frame(ego, -lever, 0.0)
+        arc -= lever * rotate_into(route_point(scene.route, arc), ego.cos, ego.sin)[0]
+
+        view_ego(views, index, scene, world.ego[index][: env.step + 1], pose, lever, viewer.stride)
+        view_objects(views, viewer, world, index, scene, guide, pose, work)
+        view_statics(views, viewer, index, past_frame(world, index, scene, env.step), guide, pose, work)
+        view_stops(views, viewer, index, scene, scene.light_states[env.step], pose, work)
+        view_route(views, viewer, index, scene.route, arc, pose)
+        measure_shapes(scene, guide, pose, work[0], work[1])
+        view_map(views, viewer, index, scene.light_states[env.step], guide, pose, work)
+        command = driving_command(guide, scene.route, arc, pose, work[0])
+        for place in range(views.command.shape[1]):
+            views.command[index, place] = place == command
+    return 0
