@@ -40,9 +40,15 @@ def follow_plan(work: Workspace, plan: Array, speed: float, acceleration: float)
         plan: (HORIZON or more, 3) poses of the box centre in the ego frame, from one step ahead on.
         speed, acceleration: Along the heading, at the start. As in NAVSIM, the wheels start straight.
     """
+    place_axles(work.rows, HORIZON, plan, AXLE_SHARE * work.path[0].length)
+    follow_reference(work, speed, acceleration)
+
+
+@kernel
+def follow_reference(work: Workspace, speed: float, acceleration: float) -> None:
+    """`follow_plan`, for poses that are in `work.rows` already. The first need not be the ego's own."""
     reference, motion, start = work.rows, work.motion, work.path[0]
     lever, wheelbase = AXLE_SHARE * start.length, WHEELBASE_SHARE * start.length
-    place_axles(reference, HORIZON, plan, lever)
     _fit_speeds(reference)
     fit_curvatures(reference, HORIZON)
     car, yaw_rate = Bicycle(-lever, 0.0, 0.0, 1.0, 0.0, wide(speed), wide(acceleration), 0.0, 0.0), 0.0
