@@ -24,6 +24,7 @@ _LAZY = {
     "load_run": "olcl_gym.eval.results.finished_run",
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",
+    "protocol_settings": "olcl_gym.engine.protocols",
     "Scenario": "olcl_gym.scenarios",
     "SceneObservation": "olcl_gym.engine.scene_observation",
     "with_scores": "olcl_gym.engine.actions",
