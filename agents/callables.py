@@ -57,6 +57,13 @@ class PlainPolicy(Policy):
                 )
         return self
 
+    def fork(self, state: Any, real: Simulator, imagined: Simulator) -> tuple[Policy, Any]:
+        """All that an episode remembers is in `state`, but for the generators of a batched policy."""
+        twin = copy.copy(self)
+        if isinstance(self, BatchedPolicy) and _generators(self.wrapped):
+            twin.wrapped = copy.deepcopy(self.wrapped)
+        return twin.attach(imagined), copy.deepcopy(state)
+
     def predict(
         self,
         observation: Any,
@@ -204,8 +211,13 @@ def check_plan_timing(policy: Policy, simulator: Simulator, plans: Array) -> Non
     settings, world = simulator.settings, simulator.world
     if settings.action != "trajectory" or settings.plan_dt != DT or "plan_dt" in policy.env_settings:
         return
-    if plans.shape != (simulator.num_envs, settings.plan_steps, 3) or plans.dtype.kind not in "fiu":
+    if (
+        plans.shape != (simulator.num_envs, *(simulator.action.space.shape or ()))
+        or plans.dtype.kind not in "fiu"
+    ):
         return  # the env says what is wrong with these
+    if settings.candidates:
+        plans = plans[np.arange(len(plans)), plans[:, :, 0, -1].argmax(axis=1), :, :-1]
     running = np.flatnonzero((world.envs["status"] == RUNNING) & np.isfinite(plans).all(axis=(1, 2)))
     ego = world.ego[running, world.envs["step"][running]]
     speeds, times = np.hypot(ego["vx"], ego["vy"]), DT * np.arange(1, settings.plan_steps + 1)
@@ -229,7 +241,7 @@ def wrong_shape(action: Array, shape: tuple[int, ...], wanted: str) -> ActionErr
     got = "None" if action.dtype == object and not action.ndim and action.item() is None else action.shape
     return ActionError(
         f"The policy returned {got}, but a {wanted} has shape {shape}. "
-        "Declare another kind with @policy(action=..., plan_steps=...)."
+        "Declare another kind with @policy(action=..., plan_steps=..., headings=..., candidates=...)."
     )
 
 

@@ -36,12 +36,11 @@ class HeldOut:
                 simulator = make_simulator(
                     Settings(mode=mode, terminate_on=(), **policy.env_settings), len(self.scenes)
                 )
-                drive_to_end(simulator, policy, self.scenes, seed=0)
-                drives = map(simulator.drive, range(len(self.scenes)))
+                drives = list(drive_to_end(simulator, policy, self.scenes, seed=0))
                 results[mode] = record_means(
                     logger, mode, [measure(drive, self._metrics) for drive in drives]
                 )
-                shown.append(simulator.drive(0))
+                shown.append(drives[0])
         for name in results[OPEN_LOOP].keys() & results[self.mode].keys():
             if METRICS[name].headline:
                 logger.record(f"gap/{name}", results[self.mode][name] - results[OPEN_LOOP][name])

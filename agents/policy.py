@@ -1,5 +1,6 @@
 """The one interface that every policy has inside the package."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -8,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from olcl_gym.conventions import Array
+from olcl_gym.engine.actions import Trajectory
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 
@@ -23,6 +25,10 @@ class Policy(ABC):
     def attach(self, env: Any) -> Self:
         """Learn which env or `Simulator` the observations will come from. Most policies do not care."""
         return self
+
+    def fork(self, state: Any, real: Simulator, imagined: Simulator) -> tuple["Policy", Any]:
+        """A policy and a state that go on from these in another simulator, and leave these as they are."""
+        return copy.deepcopy((self, state), {id(real): imagined})
 
     @abstractmethod
     def predict(
@@ -76,6 +82,6 @@ def empty_plans(simulator: Simulator) -> Array:
 
 
 def as_actions(simulator: Simulator, plans: Array) -> Array:
-    """Thin 10 Hz plans out to the env's `plan_dt`."""
-    stride = plans.shape[1] // simulator.settings.plan_steps
-    return plans[:, stride - 1 :: stride]
+    """The env's trajectory actions that stand for these 10 Hz plans."""
+    assert isinstance(simulator.action, Trajectory)
+    return simulator.action.encode(simulator.world, plans)

@@ -1,10 +1,13 @@
 """The one episode loop: take a policy through a batch of episodes, and say what went wrong if it fails."""
 
 import contextlib
+import copy
+import dataclasses
 import errno
 import hashlib
 import random
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -12,15 +15,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from olcl_gym.agents.callables import ActionError, wrong_shape
+from olcl_gym.agents.imagination import Imagination, can_imagine
 from olcl_gym.agents.policy import Policy
-from olcl_gym.conventions import Array
+from olcl_gym.conventions import PLAN_EVERY, Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import OlclError, describe
+from olcl_gym.sim.drive import LONGEST_TRACE, Drive
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.world import RUNNING
 
 POLICY_ERROR, INVALID_ACTION, SIMULATOR_ERROR = "policy_error", "invalid_action", "simulator_error"
 UNTIMED: AbstractContextManager = contextlib.nullcontext()
+SAME_ACTION = 1e-4  # two calls of a network on a GPU may differ by this much
 
 
 class Step(NamedTuple):
@@ -37,6 +43,10 @@ class Failure(OlclError):
     def __init__(self, status: str, error: str) -> None:
         super().__init__(error)
         self.status, self.error = status, error
+
+
+class CannotFork(OlclError):
+    """A control policy cannot be rolled forward on the side. The message says why."""
 
 
 def episode_seed(scenario_id: str, seed: int) -> int:
@@ -57,6 +67,73 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
     return simulator.reset()
 
 
+class Driver:
+    """A policy part of the way through a batch of episodes. `timer` is entered around each of its calls."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        policy: Policy,
+        scenes: Sequence[Scene],
+        seed: int,
+        deterministic: bool,
+        timer: AbstractContextManager,
+    ) -> None:
+        self.simulator, self.policy, self.deterministic, self.timer = simulator, policy, deterministic, timer
+        self.state, self.starts, self.running = None, np.ones(simulator.num_envs, bool), len(scenes)
+        status = SIMULATOR_ERROR
+        try:
+            self.observations = start(simulator, scenes, seed)
+            status = POLICY_ERROR
+            policy.attach(simulator)
+        except (Exception, SystemExit) as error:
+            raise blame(status, error) from error
+
+    def step(self) -> Step:
+        """Ask the policy, and apply its actions. Raises `Failure` if either goes wrong."""
+        simulator, status = self.simulator, POLICY_ERROR
+        try:
+            with self.timer:
+                returned, self.state = self.policy.predict(
+                    self.observations, self.state, self.starts, self.deterministic
+                )
+            status, self.starts = SIMULATOR_ERROR, np.zeros(simulator.num_envs, bool)
+            actions = _as_actions(simulator, returned, self.running)
+            try:
+                step = Step(self.observations, actions, simulator.step(actions))
+            except ValueError:
+                _check_actions(simulator, actions)
+                raise
+        except ActionError as error:
+            raise Failure(INVALID_ACTION, str(error)) from error
+        except (Exception, SystemExit) as error:
+            raise blame(status, error) from error
+        self.observations, self.running = step.next_observations, self.running - simulator.ended
+        return step
+
+    def plan_and_step(self, imagination: Imagination) -> Array:
+        """Roll a copy of the policy forward from the present, take one real step, and return the plans.
+
+        The copy's first action must be the one that the policy then takes. Otherwise the policy remembers
+        something outside of what was copied, and this raises `CannotFork`.
+        """
+        imagination.branch_off()
+        twin = copy.copy(self)
+        twin.simulator, twin.observations = imagination.simulator, copy.deepcopy(self.observations)
+        try:
+            twin.policy, twin.state = self.policy.fork(self.state, self.simulator, twin.simulator)
+        except Exception as error:
+            raise CannotFork(f"its state cannot be copied ({describe(error)})") from error
+        with keeping_random_state():
+            first = twin.step().actions.copy()
+            for _ in range(imagination.steps - 1):
+                if twin.running:
+                    twin.step()
+        if not np.allclose(first, self.step().actions, rtol=0, atol=SAME_ACTION):
+            raise CannotFork("it acts differently after a copy of it has driven, so the two share some state")
+        return imagination.plans()
+
+
 def steps(
     simulator: Simulator,
     policy: Policy,
@@ -65,33 +142,10 @@ def steps(
     deterministic: bool = True,
     timer: AbstractContextManager = UNTIMED,
 ) -> Iterator[Step]:
-    """Run one episode in each scene, step by step. Raises `Failure` if any goes wrong.
-
-    `timer` is entered around each call of the policy.
-    """
-    status, state, running = SIMULATOR_ERROR, None, len(scenes)
-    starts = np.ones(simulator.num_envs, bool)
-    try:
-        observations = start(simulator, scenes, seed)
-        status = POLICY_ERROR
-        policy.attach(simulator)
-        while running:
-            status = POLICY_ERROR
-            with timer:
-                returned, state = policy.predict(observations, state, starts, deterministic)
-            status, starts = SIMULATOR_ERROR, np.zeros(simulator.num_envs, bool)
-            actions = _as_actions(simulator, returned, running)
-            try:
-                step = Step(observations, actions, simulator.step(actions))
-            except ValueError:
-                _check_actions(simulator, actions)
-                raise
-            observations, running = step.next_observations, running - simulator.ended
-            yield step
-    except ActionError as error:
-        raise Failure(INVALID_ACTION, str(error)) from error
-    except (Exception, SystemExit) as error:
-        raise blame(status, error) from error
+    """Run one episode in each scene, step by step. Raises `Failure` if any goes wrong."""
+    driver = Driver(simulator, policy, scenes, seed, deterministic, timer)
+    while driver.running:
+        yield driver.step()
 
 
 def drive_to_end(
@@ -101,10 +155,70 @@ def drive_to_end(
     seed: int,
     deterministic: bool = True,
     timer: AbstractContextManager = UNTIMED,
-) -> None:
-    """Take all of those `steps`, and leave the finished episodes in the simulator."""
-    for _ in steps(simulator, policy, scenes, seed, deterministic, timer):
+    rollouts: bool = True,
+) -> Iterator[Drive]:
+    """Take all of those `steps`. The drives are copied out of the simulator as they are asked for.
+
+    In open loop, a control policy's plans are rolled out. They trace its commands instead if `rollouts` is
+    off, if it cannot be forked, or if it is privileged, since a forecast has no log for it to read.
+    """
+    arguments = simulator, policy, scenes, seed, deterministic, timer
+    if rollouts and not policy.privileged and can_imagine(simulator):
+        try:
+            return _with_rollouts(Driver(*arguments))
+        except CannotFork as reason:
+            warnings.warn(
+                f"A control policy's open-loop plans are traced without feedback, since {reason}. Keep what "
+                "it remembers in an object that can be copied, or in the state that `predict` returns.",
+                stacklevel=2,
+            )
+    for _ in steps(*arguments):
         pass
+    return map(simulator.drive, range(len(scenes)))
+
+
+def _with_rollouts(driver: Driver) -> Iterator[Drive]:
+    simulator, count, plans = driver.simulator, driver.running, []
+    imagination = Imagination(simulator, count, LONGEST_TRACE)
+    while driver.running:
+        plans.append(driver.plan_and_step(imagination))
+        for _ in range(PLAN_EVERY - 1):
+            if driver.running:
+                driver.step()
+
+    def with_plans(index: int) -> Drive:
+        drive = simulator.drive(index)
+        made = plans[: len(range(drive.start_step, drive.last_step, PLAN_EVERY))]
+        return dataclasses.replace(drive, planned=np.array([each[index] for each in made]), rolled_out=True)
+
+    return map(with_plans, range(count))
+
+
+def first_plans(
+    simulator: Simulator,
+    policy: Policy,
+    scenes: Sequence[Scene],
+    seed: int,
+    length: int,
+    deterministic: bool = True,
+    timer: AbstractContextManager = UNTIMED,
+) -> Array:
+    """The plan that a policy makes at the start of each scene of an open loop, in the ego's frame.
+
+    Returns:
+        (scenes, H, 3) poses of the box centre at 10 Hz. H is `length`, unless the policy's plans are shorter.
+
+    Raises:
+        CannotFork: If a control policy's plan cannot be rolled out.
+    """
+    driver = Driver(simulator, policy, scenes, seed, deterministic, timer)
+    if simulator.action.follows_plans:
+        driver.step()
+        records = (simulator.action.record(simulator.world, index) for index in range(len(scenes)))
+        return np.array([record["planned"][0, :length] for record in records])
+    if policy.privileged or not can_imagine(simulator):
+        raise CannotFork("it needs more than a forecast can give it")
+    return driver.plan_and_step(Imagination(simulator, len(scenes), length))
 
 
 def blame(status: str, error: BaseException) -> Failure:

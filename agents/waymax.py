@@ -1,5 +1,6 @@
 """JAX functions as policies, and telling them and Waymax actors from other objects."""
 
+import copy
 import sys
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 from olcl_gym.agents.callables import check_plan_timing
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
+from olcl_gym.engine.simulator import Simulator
 from olcl_gym.waymax_state.installation import configure_jax
 
 
@@ -49,6 +51,9 @@ class JaxPolicy(Policy):
         self._call = self._for_batch if hasattr(env, "num_envs") else self._for_one
         self._simulator = getattr(env, "simulator", env)
         return self
+
+    def fork(self, state: Any, real: Simulator, imagined: Simulator) -> tuple[Policy, Any]:
+        return copy.copy(self).attach(imagined), None
 
     def predict(
         self,

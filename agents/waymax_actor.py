@@ -1,12 +1,13 @@
 """A Waymax actor as a policy."""
 
+import copy
 import zlib
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from olcl_gym.agents.policy import Planner
+from olcl_gym.agents.policy import Planner, Policy
 from olcl_gym.conventions import Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
@@ -38,6 +39,11 @@ class ActorPolicy(Planner):
         self._actor = CompiledActor(actor, params, dynamics, privileged)
         self.env_settings = MappingProxyType({"action": self._actor.kind, "observation": "none"})
         self._episodes: dict[int, tuple[Array, Any]] = {}  # by env: slots by track, and what JAX carries
+
+    def fork(self, state: Any, real: Simulator, imagined: Simulator) -> tuple[Policy, Any]:
+        twin = copy.copy(self).attach(imagined)
+        twin._episodes = dict(self._episodes)
+        return twin, None
 
     def act(self, simulator: Simulator) -> Array:
         world, actions = simulator.world, {}

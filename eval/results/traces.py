@@ -50,6 +50,7 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
         "horizon": drive.horizon,
         "live": drive.live,
         "traced": drive.traced,
+        "rolled_out": drive.rolled_out,
     }
     arrays = {"commands": series.compress(drive.commands)}
     arrays["ego_differs"], arrays["ego"] = _differences(drive.ego, np.arange(steps + 1), log)
@@ -65,6 +66,9 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
             "plan_starts": starts.astype("<i4"),
             "plans": series.compress(drive.planned.reshape(-1, 3)),
         }
+    if drive.candidates is not None and drive.candidate_scores is not None:
+        arrays["candidates"] = series.compress(drive.candidates.reshape(-1, 3))
+        arrays["candidate_scores"] = drive.candidate_scores.astype("<f4")
     if drive.scene.light_states.tobytes() != drive.scenario.lights.states.tobytes():
         arrays["light_states"] = drive.scene.light_states  # a live simulator wrote its own
     if scenario:
@@ -93,10 +97,14 @@ def replay(trace: bytes, scenario: Scenario) -> Drive:
     if (sizes := arrays.get("frame_sizes")) is not None:
         frame_starts, at_steps = np.append(0, np.cumsum(sizes)), np.repeat(np.arange(len(sizes)), sizes)
         states = _states(arrays["tracks"], at_steps, arrays["others_differ"], arrays["others"], log)
-    planned = plan_starts = None
+    planned = plan_starts = candidates = None
     if shape := head.get("plans"):
         planned = series.expand(arrays["plans"], shape[0] * shape[1], 3).reshape(shape)
         plan_starts = arrays["plan_starts"].astype(np.int64)
+    if (scores := arrays.get("candidate_scores")) is not None:
+        candidates = series.expand(arrays["candidates"], scores.size * shape[1], 3).reshape(
+            *scores.shape, shape[1], 3
+        )
     return Drive(
         scene,
         head["mode"],
@@ -108,6 +116,9 @@ def replay(trace: bytes, scenario: Scenario) -> Drive:
         head["horizon"],
         traced=head["traced"],
         plan_starts=plan_starts,
+        rolled_out=head.get("rolled_out", False),
+        candidates=candidates,
+        candidate_scores=scores,
     )
 
 

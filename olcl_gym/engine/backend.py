@@ -22,6 +22,7 @@ class Backend(ABC):
     """
 
     restorable = True  # all of an episode's state is in the world, so that it can be saved and restored
+    moves_ego = False  # with a vehicle model of its own, so that only the default controller can drive it
 
     def __init__(self, settings: Settings, num_envs: int) -> None:
         self.settings = settings

@@ -11,6 +11,7 @@ from olcl_gym.engine.drawing import Drawing
 from olcl_gym.engine.threads import Threads, useful_threads
 from olcl_gym.kernels.jit import announce_compiling
 from olcl_gym.sim.draws import Draws, draw_scenes
+from olcl_gym.sim.execution import track_perfectly
 from olcl_gym.sim.expert import EXPERT_STEPS
 from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.scene import Scene
@@ -20,6 +21,7 @@ from olcl_gym.sim.traffic import advance_traffic
 from olcl_gym.sim.world import DRAWING, EMPTY, FAITHFUL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC, STARTING, World
 
 NO_VECTORS = np.empty((0, SIZE), np.float32)
+CONTROLLER_STAGES = {"perfect": track_perfectly}
 
 
 class Batch:
@@ -42,9 +44,10 @@ class Batch:
             follows_plans=action.follows_plans,
             ends_on_collision="at_fault_collision" in settings.terminate_on,
             ends_offroad="offroad" in settings.terminate_on,
-            most_steps=settings.max_episode_steps or 2**31,
+            most_steps=(settings.max_episode_steps or 2**31) * settings.steps_per_action,
             records=record,
         )
+        action.make_room(self.world)
         self.drawing: Drawing | None = None  # set this before any env is to `draw`
         self._scoring: Callable[[World], Sequence[Stage]] | None = None
         self._scenes: dict[int, tuple[int, Scene]] = {}  # by env: the item that it drew or -1, and its scene
@@ -155,20 +158,25 @@ class Batch:
     def _table(self, phases: int) -> Array:
         table = self._tables.get(phases)
         if table is None:
-            stages = [Stage(advance, phases)]
-            if phases & MOVE and self.world.traffic_kind in (FAITHFUL_TRAFFIC, IDM_TRAFFIC):
-                moving = DECIDE | MOVE
-                stages = [
-                    Stage(advance, phases & moving),
-                    Stage(advance_traffic),
-                    Stage(advance, phases & ~moving),
-                ]
+            stages = self._step_stages(phases)
             if phases & START and self._draws is not None:
                 stages.insert(0, Stage(draw_scenes, self._draws.address))
             if phases & JUDGE and self._scoring is not None:
                 stages += self._scoring(self.world)
             table = self._tables[phases] = stage_table(stages)
         return table
+
+    def _step_stages(self, phases: int) -> list[Stage]:
+        """The step's own kernel, cut in two where a controller or the traffic has to come between."""
+        stages, movers = self.action.stages() if phases & DECIDE else [], []
+        early, controller = phases & (DECIDE | MOVE), CONTROLLER_STAGES.get(self.settings.controller)
+        if phases & MOVE and controller and not self.world.open_loop:
+            movers, early = [Stage(controller, self.action.execution.address)], phases & DECIDE
+        if phases & MOVE and self.world.traffic_kind in (FAITHFUL_TRAFFIC, IDM_TRAFFIC):
+            movers.append(Stage(advance_traffic))
+        if not movers:
+            return [*stages, Stage(advance, phases)]
+        return [*stages, Stage(advance, early), *movers, Stage(advance, phases & ~(DECIDE | MOVE))]
 
     def _point(self, index: int, scene: Scene) -> None:
         env = self.world.envs[index]
@@ -177,4 +185,5 @@ class Batch:
     def _replace_world(self, world: World) -> None:
         if world is not self.world:
             self.world = world
+            self.action.make_room(world)
             self._tables.clear()

@@ -1,5 +1,6 @@
 """A batch of envs with a backend and an observation. The Gymnasium envs and the runner use it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,23 @@ from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.batch import NO_VECTORS, Batch
 from olcl_gym.engine.observations import ObservationKind
+from olcl_gym.engine.settings import Settings
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import OBSERVE, START
 from olcl_gym.sim.traffic import retrace_traffic
-from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC, RUNNING
+from olcl_gym.sim.world import (
+    DRAWING,
+    EMPTY,
+    ENDED,
+    EXTERNAL_TRAFFIC,
+    IDM_TRAFFIC,
+    LOG_TRAFFIC,
+    RUNNING,
+    STARTING,
+)
 
 
 class Simulator(Batch):
@@ -29,8 +40,14 @@ class Simulator(Batch):
     def __init__(
         self, backend: Backend, action: ActionKind, observation: ObservationKind, threads: int, record: bool
     ) -> None:
+        if backend.moves_ego and action.settings.controller != Settings.controller:
+            raise SettingsError(
+                f"This backend moves the ego with its own vehicle model, so controller="
+                f"{action.settings.controller!r} cannot drive it. Use the built-in backend."
+            )
         super().__init__(action, backend.num_envs, backend.traffic_kind, threads, record)
         self.backend, self.observation = backend, observation
+        self.holds_plans = self.settings.steps_per_action > 1  # so that an action lasts several steps
         self.ended = 0  # episodes that the latest step ended
 
     def reset(self) -> Any:
@@ -48,10 +65,37 @@ class Simulator(Batch):
 
     def step(self, actions: Array) -> Any:
         """Apply a batch of actions, start the scenes that were loaded, and return the observations."""
+        if self.holds_plans:
+            for _ in self.follow(actions):
+                pass
+            return self.reset()
         self.action.apply(self.world, actions)
         vectors = self._new_vectors()
         self.ended = self.backend.step(self, vectors)
         return self.observation.observe(self, vectors)
+
+    def follow(self, actions: Array) -> Iterator[Array]:
+        """Take the steps of 0.1 s that a batch of actions lasts, and after each yield which envs it moved.
+
+        Nothing is started or observed until the next `reset`. In the end, `ended` and the world's flags
+        cover all of those steps.
+        """
+        self.action.apply(self.world, actions)
+        # Episodes must all start together with an action, so those that wait are hidden meanwhile.
+        waiting = np.flatnonzero((self._status == STARTING) | (self._status == DRAWING))
+        statuses, flags, ended = self._status[waiting], np.zeros_like(self.world.flags), 0
+        self._status[waiting] = EMPTY
+        try:
+            for _ in range(self.settings.steps_per_action):
+                if not (moved := self._status == RUNNING).any():
+                    break
+                self.ended = self.backend.step(self, NO_VECTORS)
+                yield moved
+                ended += self.ended
+                np.maximum(flags, self.world.flags, out=flags)
+        finally:
+            self._status[waiting] = statuses
+        self.ended, self.world.flags[...] = ended, flags
 
     def drive(self, index: int) -> Drive:
         """A copy of one env's episode so far."""
@@ -61,18 +105,15 @@ class Simulator(Batch):
         scene, step = self.scene(index), int(env["step"])
         ego, commands = world.ego[index, : step + 1].copy(), world.commands[index, :step].copy()
         commands[: scene.start] = 0
-        planned = self.action.planned(world, index)
         return Drive(
             scene,
             self.settings.mode,
             ego,
             *self._frames(index, scene, ego),
             commands,
-            planned,
-            round(self.settings.horizon / DT),
-            self.backend.extras(index),
-            traced=planned is not None and not self.action.follows_plans,
-            plan_starts=self.action.plan_starts(),
+            horizon=round(self.settings.horizon / DT),
+            extras=self.backend.extras(index),
+            **self.action.record(world, index),
         )
 
     def _frames(self, index: int, scene: Scene, ego: Array) -> tuple[Array, Array]:

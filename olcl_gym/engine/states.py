@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from olcl_gym.conventions import PLAN_EVERY, Array
+from olcl_gym.conventions import Array
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.sim.scene import Scene
@@ -87,9 +87,8 @@ def _rows(simulator: Simulator, index: int, scene: Scene) -> list[Array]:
         world.events[index : index + 1],
         world.ego[index, : step + 1],
         world.commands[index, scene.start : step],
+        *simulator.action.state_rows(world, index),
     ]
-    if world.follows_plans:
-        rows.append(world.plans[index, : len(range(scene.start, step, PLAN_EVERY))])
     if _saves_frames(world):
         rows += [world.traffic[index, :end], world.frame_ends[index, : step + 1]]
     elif world.traffic_kind != LOG_TRAFFIC:
@@ -105,6 +104,10 @@ def _fits(simulator: Simulator, scene: Scene) -> tuple:
         _saves_frames(world),
         world.follows_plans,
         world.plan.shape[1],
+        simulator.action.execution.kept.shape[2],
+        simulator.settings.steps_per_action,
+        simulator.settings.latency_steps,
+        simulator.settings.controller,
     )
     return (
         *of_env,

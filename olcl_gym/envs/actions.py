@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from olcl_gym.conventions import Array
-from olcl_gym.engine.actions import ActionKind, Trajectory, logged_actions
+from olcl_gym.engine.actions import ActionKind, Trajectory
 from olcl_gym.engine.settings import Settings
 from olcl_gym.kernels.geometry import clip
 from olcl_gym.kernels.jit import kernel
@@ -32,8 +32,8 @@ class Control(ActionKind):
         if not _scale_controls(np.array(self._batch(world, actions), np.float32, order="C"), world.command):
             raise ValueError("Actions must be finite, and one holds NaN or infinity.")
 
-    def expert(self, world: World) -> Array:
-        return logged_actions(world, world.expert_plan.shape[1])[1] / CONTROL_SCALE
+    def encode(self, world: World, plans: Array, commands: Array) -> Array:
+        return commands / CONTROL_SCALE
 
 
 class Discrete(ActionKind):
@@ -49,8 +49,7 @@ class Discrete(ActionKind):
             raise ValueError(f"Discrete actions are integers from 0 to {len(DISCRETE_COMMANDS) - 1}.")
         world.command[:, :2] = DISCRETE_COMMANDS[actions]
 
-    def expert(self, world: World) -> Array:
-        commands = logged_actions(world, world.expert_plan.shape[1])[1]
+    def encode(self, world: World, plans: Array, commands: Array) -> Array:
         acceleration = np.abs(commands[:, :1] - _ACCELERATIONS).argmin(axis=1)
         return acceleration * len(_CURVATURES) + np.abs(commands[:, 1:] - _CURVATURES).argmin(axis=1)
 

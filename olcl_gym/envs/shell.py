@@ -16,7 +16,7 @@ from olcl_gym.envs.factory import BackendSpec, make_simulator
 from olcl_gym.envs.interop import pass_text_through_conversions
 from olcl_gym.errors import SettingsError, check_choice
 from olcl_gym.metrics import Metric, select
-from olcl_gym.metrics.rewards import Formula, make_reward
+from olcl_gym.metrics.rewards import Formula, Terms, make_reward
 from olcl_gym.metrics.scorer import Scorer, is_compiled
 from olcl_gym.sim.world import EXTERNAL_TRAFFIC
 
@@ -40,6 +40,8 @@ class Shell:
         cache_mb: Memory for prepared scenes. Those that a packed store holds ready take none of it.
         settings: The fields of `Settings`.
     """
+
+    metadata: dict[str, Any] = METADATA
 
     def __init__(
         self,
@@ -115,6 +117,13 @@ class Shell:
             raise SettingsError("This backend chooses among its own episodes, so they cannot be weighted.")
         self.simulator.reweigh(weights)
 
+    def scored_step(self, actions: Array) -> tuple[Any, Array, Terms | None, dict[str, Array]]:
+        """Apply a batch of actions. Returns the observations, rewards, their terms, and the step metrics."""
+        if not self.simulator.holds_plans:
+            return self.simulator.step(actions), *self.scorer.finish_step()
+        scored = self.scorer.follow(actions)
+        return self.simulator.reset(), *scored
+
     def episode_metrics(self, index: int) -> dict[str, float | str]:
         """The chosen metrics of one env's episode so far."""
         return self.scorer.episode_metrics(index)
@@ -188,6 +197,11 @@ class Shell:
         """Connect a new simulator to the pool and the metrics."""
         if self.pool is not None:
             self.simulator.drawing = Drawing(self.pool, self.settings, self.simulator.num_envs)
+        steps = self.settings.steps_per_action
+        self.metadata = {
+            **self.metadata,
+            "render_fps": METADATA["render_fps"] if steps == 1 else 1 / (steps * DT),
+        }
         self.needs_reset = True
         self._score()
 

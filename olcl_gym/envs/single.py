@@ -9,15 +9,13 @@ from olcl_gym.conventions import Array
 from olcl_gym.engine.observations import observation_of
 from olcl_gym.engine.states import EpisodeState
 from olcl_gym.envs.interop import is_recorded_by_minari, limit_given_to_make
-from olcl_gym.envs.shell import METADATA, Shell, check_options
+from olcl_gym.envs.shell import Shell, check_options
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.world import ENDED, INFO_FLAGS
 
 
 class DriveEnv(Shell, gym.Env):
     """Drive the ego through one logged scene per episode. It takes the arguments of `Shell`."""
-
-    metadata = METADATA
 
     def __init__(self, scenarios: Any = "builtin", render_mode: str | None = None, **arguments: Any) -> None:
         defaults: dict[str, Any] = {"record": True, "max_episode_steps": limit_given_to_make(type(self))}
@@ -41,15 +39,17 @@ class DriveEnv(Shell, gym.Env):
         return self._finish(observations), self._info() | self.scorer.at_start()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Drive for 0.1 s."""
+        """Drive for 0.1 s, or until the next plan is due."""
         if self.needs_reset:
             raise gym.error.ResetNeeded("Call reset() first: the episode has ended, or has not begun.")
-        simulator = self.simulator
-        observation = self._finish(simulator.step(np.asarray(action)[None]))
-        world, info = simulator.world, self._info()
-        rewards = world.rewards
-        if self.scorer.has_step_work:
-            rewards, terms, values = self.scorer.finish_step()
+        simulator, actions = self.simulator, np.asarray(action)[None]
+        terms, values = None, dict[str, Array]()
+        if simulator.holds_plans or self.scorer.has_step_work:
+            observations, rewards, terms, values = self.scored_step(actions)
+        else:
+            observations, rewards = simulator.step(actions), simulator.world.rewards
+        observation, world, info = self._finish(observations), simulator.world, self._info()
+        if values or terms is not None:
             info |= _items(values) if terms is None else _items(values) | {"reward_terms": _items(terms)}
         if not simulator.ended:
             return observation, rewards.item(), False, False, info

@@ -37,7 +37,7 @@ class DriveVectorEnv(Shell, VectorEnv):
     ) -> None:
         Shell.__init__(self, num_envs, **arguments)
         self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
-        self.metadata = {**METADATA, "autoreset_mode": self.autoreset_mode}
+        self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_action_space = self.simulator.action.space
         self.single_observation_space = self.simulator.observation.space
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -76,15 +76,14 @@ class DriveVectorEnv(Shell, VectorEnv):
         return observations, self._info(self._before_any_step())
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
-        """Drive every env for 0.1 s, starting new episodes as `autoreset_mode` says."""
+        """Drive every env for 0.1 s or until the next plan, and start episodes as `autoreset_mode` says."""
         simulator, restarting = self.simulator, self._waiting
         if self.needs_reset or (len(restarting) and self.autoreset_mode == AutoresetMode.DISABLED):
             raise gym.error.ResetNeeded("Call reset() first: an episode has ended, or has not begun.")
         if len(restarting):
             simulator.draw(restarting)
-        observations = simulator.step(actions)
+        observations, rewards, terms, values = self.scored_step(actions)
         self._note_restarts()
-        rewards, terms, values = self.scorer.finish_step()
         info = self._info(values if terms is None else values | {"reward_terms": self._masked(terms)})
         terminated, truncated = simulator.world.terminated.copy(), simulator.world.truncated.copy()
         if simulator.ended:

@@ -76,6 +76,43 @@ def _plan_errors(drive: Drive) -> dict[str, float]:
     return values
 
 
+@declare(
+    Metric(
+        "min_ade",
+        "plan",
+        "m",
+        "lower",
+        "Mean distance from the log of the closest candidate plan. With one plan, this is `ade`.",
+        (OPEN_LOOP,),
+    ),
+    Metric(
+        "min_fde",
+        "plan",
+        "m",
+        "lower",
+        "Distance from the log of the candidate plan that ends closest to it. With one plan, this is `fde`.",
+        (OPEN_LOOP,),
+    ),
+)
+def _closest_candidates(drive: Drive) -> dict[str, float]:
+    scored = drive.shared(scored_paths)
+    count, steps = scored.signals.shape
+    if not scored.signals.size:
+        return {}
+    if drive.candidates is None:
+        errors = scored.signals["ade"][:, None]
+    else:
+        log = drive.scene.log[scored.starts[:, None] + np.arange(steps + 1)]
+        places = log["x"] + 1j * log["y"]
+        logged = (places[:, 1:] - places[:, :1]) * (log["cos"] - 1j * log["sin"])[:, :1]
+        plans = drive.candidates[:count, :, :steps]
+        errors = np.abs(plans[..., 0] + 1j * plans[..., 1] - logged[:, None])
+    return {
+        "min_ade": float(errors.mean(axis=2, dtype=float).min(axis=1).mean()),
+        "min_fde": float(errors[..., -1].min(axis=1).mean(dtype=float)),
+    }
+
+
 @kernel
 def _distances_from_log(scene: Scene, paths: Array, starts: Array, aheads: Array, last_step: int) -> Array:
     """(P, A) each plan's distance from the log, this many steps on."""
@@ -124,7 +161,7 @@ def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
 def _action_error(drive: Drive) -> dict[str, float]:
     if drive.traced or drive.last_step == drive.start_step:
         return {}
-    plan = np.empty((0 if drive.planned is None else EXPERT_STEPS, 3), np.float32)
+    plan = np.empty((EXPERT_STEPS if drive.plan_source == "trajectory" else 0, 3), np.float32)
     return {"action_error": _mean_command_error(drive.scene, drive.commands, plan)}
 
 

@@ -144,6 +144,21 @@ class Scorer:
             reported,
         )
 
+    def follow(self, actions: Array) -> tuple[Array, Terms | None, dict[str, Array]]:
+        """Take the steps that a held plan lasts, and return what `finish_step` does, over all of them."""
+        count = self._simulator.num_envs
+        total, sums = np.zeros(count), {name: np.zeros(count) for name in self.term_names()}
+        steps: dict[str, list[Array]] = {name: [np.full(count, np.nan)] for name in self._step_metrics}
+        for moved in self._simulator.follow(actions):
+            rewards, terms, values = self.finish_step()
+            total += np.where(moved, rewards, 0.0)
+            for name, term in (terms or {}).items():
+                sums[name] += np.where(moved, term, 0.0)
+            for name, value in values.items():
+                steps[name].append(np.where(moved, value, np.nan))
+        reported = {name: _over_steps(np.array(values), _reduction(name)) for name, values in steps.items()}
+        return total, None if self._reward is None else sums, reported
+
     def term_names(self) -> Sequence[str]:
         """The names of the reward's terms. A formula is asked, with every value missing."""
         if isinstance(self._reward, Formula):
@@ -250,6 +265,17 @@ def _reduction(name: str) -> Reduce | None:
         name in STEPWISE and is_compiled(METRICS[name]) and STEPWISE[name][1:3]
     )
     return entry[1] if entry else None
+
+
+def _over_steps(values: Array, reduce: Reduce | None) -> Array:
+    """Reduce a step metric's values, (steps, B), as its episode's value is. NaN marks those to leave out."""
+    known = ~np.isnan(values)
+    if reduce in (Reduce.MAX, Reduce.MIN):
+        return (np.fmax if reduce == Reduce.MAX else np.fmin).reduce(values)
+    if reduce == Reduce.LAST:
+        return values[-1 - known[::-1].argmax(axis=0), np.arange(values.shape[1])]
+    divisor = known.sum(axis=0) if reduce == Reduce.MEAN else 1
+    return np.nansum(values, axis=0) / np.where(known.any(axis=0), divisor, np.nan)
 
 
 def _is_step_number(name: str) -> bool:

@@ -29,6 +29,7 @@ class Moment:
     """A drive at one step."""
 
     plan: Array  # STATE, from its start on. Empty if there is none to show
+    alternatives: Array  # (K, n) complex m: the paths of the candidates that the plan was chosen from
     ghost_step: int | None  # the step at which to outline the logged ego: now, or at the plan's end
     incidents: list[Incident]  # of the drive so far, or in open loop of this plan
     touched: int  # the track that the ego overlaps, or -1
@@ -52,10 +53,12 @@ def _closed_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
         "least TTC": _amount(signals["min_ttc"].min() if len(signals) else math.nan, "s"),
     }
     # A control policy's plan is the drive itself.
-    plan = drive.ego[:0] if drive.planned is None else _plan_at(drive, step)[1]
+    index, plan = (-1, drive.ego[:0]) if drive.planned is None else _plan_at(drive, step)
     incidents = [each for each in drive.shared(_incidents)[0] if each.step <= step]
     touched = int(signals["other"][-1]) if len(signals) else -1
-    return Moment(plan, step if logged else None, incidents, touched, readings)
+    return Moment(
+        plan, _candidates(drive, index, plan), step if logged else None, incidents, touched, readings
+    )
 
 
 def _open_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
@@ -69,18 +72,27 @@ def _open_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
         "failed plans": f"{np.count_nonzero(so_far['failure'].any(axis=1))} of {len(so_far)}",
     }
     incidents = drive.shared(_incidents)[index] if 0 <= index < len(scored.starts) else []
-    return Moment(plan, ghost_step, incidents, -1, readings)
+    return Moment(plan, _candidates(drive, index, plan), ghost_step, incidents, -1, readings)
 
 
 def _plan_at(drive: Drive, step: int) -> tuple[int, Array]:
-    """The latest plan and its index. Commands trace a plan only once its horizon has been driven."""
+    """The latest plan and its index. A control policy has one only where a whole horizon follows."""
     plans = drive.plans
     made = int(np.searchsorted(plans.starts, step, side="right"))
-    if drive.planned is None:
+    if drive.planned is None or drive.rolled_out:
         made = min(made, max(int(np.count_nonzero(plans.lengths >= drive.horizon)), 1))
     if not made:
         return -1, drive.ego[:0]
     return made - 1, plans.states[made - 1, HISTORY:][: min(plans.lengths[made - 1], drive.horizon) + 1]
+
+
+def _candidates(drive: Drive, index: int, plan: Array) -> Array:
+    """The paths of all of a plan's candidates, as long as the plan is shown."""
+    if drive.candidates is None or not len(plan):
+        return np.empty((0, 0), complex)
+    poses = drive.candidates[index, :, : len(plan) - 1]
+    ahead = np.pad(poses[..., 0] + 1j * poses[..., 1], [(0, 0), (1, 0)])
+    return points_of(plan[0]) + ahead * directions_of(plan[0])
 
 
 def _incidents(drive: Drive) -> list[list[Incident]]:

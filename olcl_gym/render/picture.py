@@ -127,7 +127,7 @@ class Painter:
         return bars
 
     def _paths(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:
-        """The log's path, the ego's trail and the plan."""
+        """The log's path, the ego's trail, and the plan among its candidates."""
         scene, stroke = drive.scene, self._stroke
         yield discs(
             points_of(scene.log[scene.start : scene.log_end + 1 : 2]), 1.3 * stroke, theme.GHOST, alpha=0.7
@@ -135,6 +135,9 @@ class Painter:
         yield line(
             points_of(drive.ego[max(step - TRAIL, drive.start_step) : step + 1]), 1.2 * stroke, theme.EGO
         )
+        for path in moment.alternatives:
+            yield line(path, 0.7 * stroke, theme.CANDIDATE)
+            yield discs(path[-1], 2.2 * stroke, theme.CANDIDATE)
         if len(moment.plan):
             plan = points_of(moment.plan)
             yield line(plan, 1.6 * stroke, theme.PLAN)

@@ -12,7 +12,7 @@ GROUND, PAVEMENT, ROAD, KERB = map(_rgb, ("12161d", "1b212a", "2d3440", "76808f"
 LANE, BIKE_LANE, ROUTE = map(_rgb, ("3a4351", "35524a", "2b4766"))
 WHITE_PAINT, YELLOW_PAINT, ZEBRA = map(_rgb, ("a9b1bd", "c2a24a", "687180"))
 
-EGO, GHOST, PLAN = map(_rgb, ("38bdf8", "f1f5f9", "5eead4"))
+EGO, GHOST, PLAN, CANDIDATE = map(_rgb, ("38bdf8", "f1f5f9", "5eead4", "3f9d92"))
 VEHICLE, REACTING, PEDESTRIAN, CYCLIST, OBSTACLE = map(
     _rgb, ("97a3b6", "e9c46a", "f9a8d4", "b79cff", "fb923c")
 )

@@ -14,16 +14,19 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import follow_ground, move_ego
 
-LONGEST_TRACE = 80  # steps for which a control policy's commands are traced
+LONGEST_TRACE = 80  # steps for which a control policy's commands are traced or rolled out
 
 Value = TypeVar("Value")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plans:
-    """P plans, made every half second from the start, as states in the scene's frame."""
+    """P plans, as states in the scene's frame.
 
-    source: str  # "trajectory" if the policy returned them, "control" if they trace its commands
+    One is kept every half second, unless they are made less often.
+    """
+
+    source: str  # as `Drive.plan_source`
     starts: Array  # (P,) int64: the step at which each was made
     lengths: Array  # (P,) int64: how many steps each looks ahead
     states: Array  # (P, 11 + H) STATE: a second of history, the start at column 10, then the plan
@@ -39,11 +42,14 @@ class Drive:
     states: Array  # STATE of the other objects, frame after frame
     frame_starts: Array  # (last_step + 2,) int64: frame t is states[frame_starts[t]:frame_starts[t + 1]]
     commands: Array  # (last_step, 3) float32: acceleration and curvature asked for from the start on
-    planned: Array | None = None  # (P, H, 3) float32 ego-frame plans at 10 Hz, of a trajectory policy
+    planned: Array | None = None  # (P, H, 3) float32 ego-frame plans at 10 Hz, returned or rolled out
     horizon: int = 40  # steps over which open loop scores a plan
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # what only one backend knows
     traced: bool = False  # `planned` and `commands` come from a backend's own kind of one-step action
     plan_starts: Array | None = None  # (P,) int64: the steps of `planned`, if not every half second
+    rolled_out: bool = False  # `planned` holds the paths that a control policy drove in a forecast
+    candidates: Array | None = None  # (P, K, H, 3) float32: all the plans of which `planned` has the best
+    candidate_scores: Array | None = None  # (P, K) float32
     _shared: dict[Callable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -67,6 +73,17 @@ class Drive:
         return len(self.ego) - 1
 
     @property
+    def plan_source(self) -> str:
+        """Where the plans come from.
+
+        "trajectory" if the policy returned them, "rollout" if it drove them in a forecast from the present,
+        and "control" if they trace its commands without feedback.
+        """
+        if self.rolled_out:
+            return "rollout"
+        return "control" if self.planned is None or self.traced else "trajectory"
+
+    @property
     def plans(self) -> Plans:
         """The policy's plans, in any mode."""
         return self.shared(_plans)
@@ -86,17 +103,18 @@ def _plans(episode: Drive) -> Plans:
     starts = episode.plan_starts
     if starts is None:
         starts = np.arange(episode.start_step, episode.last_step, PLAN_EVERY)
-    if episode.planned is None:
+    if episode.planned is None or episode.rolled_out:
         lengths = np.minimum(episode.last_step - starts, LONGEST_TRACE)
     else:
         lengths = np.full(len(starts), episode.planned.shape[1])
-    states = np.zeros((len(starts), HISTORY + 1 + lengths.max(initial=0)), STATE)
+    width = lengths.max(initial=0) if episode.planned is None else episode.planned.shape[1]
+    states = np.zeros((len(starts), HISTORY + 1 + width), STATE)
     states[:, : HISTORY + 1] = episode.ego[starts[:, None] + np.arange(-HISTORY, 1)]
     if episode.planned is None:
         _trace_commands(episode.scene, episode.commands, starts, lengths, states)
-        return Plans("control", starts, lengths, states)
-    place_plans(episode.scene, episode.planned[: len(starts)], states)
-    return Plans("control" if episode.traced else "trajectory", starts, lengths, states)
+    else:
+        place_plans(episode.scene, episode.planned[: len(starts)], states)
+    return Plans(episode.plan_source, starts, lengths, states)
 
 
 @kernel

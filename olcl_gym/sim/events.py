@@ -51,7 +51,7 @@ def update_events(
     previous = events.arc
     events.arc, events.offset = follow_route(scene.route, wide(previous), ego)
     _update_progress(scene, events, ego, first)
-    _note_stop(scene, events, events.arc if first else previous, speed_of(ego), first)
+    note_stop(scene, events, events.arc if first else previous, speed_of(ego), first)
     update_rules(scene, events, before, ego, step, first)
 
 
@@ -107,7 +107,7 @@ def _judge_other_lane(scene: Scene, events: Record, ego: Record, apart: float, f
 
 
 @inline
-def _note_stop(scene: Scene, events: Record, previous: float, speed: float, first: bool) -> None:
+def note_stop(scene: Scene, events: Record, previous: float, speed: float, first: bool) -> None:
     """Keep `has_stopped` for the policies that see it."""
     at_sign = False
     for index in range(len(scene.stops)):

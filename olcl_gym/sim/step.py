@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from olcl_gym.conventions import DT, PLAN_EVERY, Array, Record
+from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import from_frame, norm, set_heading, speed_of, to_frame
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.memory import pointer, prefetch
@@ -156,16 +156,7 @@ def _decide(world: World, index: int, scene: Scene) -> None:
     step, command = world.envs[index].step, world.command[index]
     ego = world.ego[index, step]
     if world.follows_plans:
-        plan = world.plan[index]
-        command[0], command[1] = track_plan(plan, ego_speed(scene, ego))
-        if (step - scene.start) % PLAN_EVERY == 0:
-            kept = world.plans[index, (step - scene.start) // PLAN_EVERY]
-            for ahead in range(len(plan)):
-                kept[ahead, 0], kept[ahead, 1], kept[ahead, 2] = (
-                    plan[ahead, 0],
-                    plan[ahead, 1],
-                    plan[ahead, 2],
-                )
+        command[0], command[1] = track_plan(world.plan[index], ego_speed(scene, ego))
     for part in range(3):
         world.commands[index, step, part] = command[part]
     if world.open_loop:

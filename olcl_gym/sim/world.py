@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from olcl_gym.conventions import PLAN_EVERY, Array, Record
+from olcl_gym.conventions import Array, Record
 from olcl_gym.kernels.bundle import array_field, bundle_at, integer_field
 from olcl_gym.kernels.jit import inline
 from olcl_gym.kernels.records import STATE, record
@@ -58,12 +58,11 @@ class World(UsesScratch):
     flags: Array = array_field("f8", 2)  # (INFO_FLAGS, B) 0 or 1
     output: Array = array_field("i8")  # (1,) the address of the array that this call observes into, or 0
     command: Array = array_field("f4", 2)  # (B, 3) m/s² and 1/m, unless the backend has its own action kind
-    plan: Array = array_field("f4", 3)  # (B, H, 3) the latest plan: ego-frame x, y and heading at 10 Hz
+    plan: Array = array_field("f4", 3)  # (B, H, 3) the plan in force: ego-frame x, y and heading at 10 Hz
     expert_plan: Array = array_field("f4", 3)  # (B, H, 3) working space
 
     ego: Array = array_field(STATE, 2)  # (B, T)
     commands: Array = array_field("f4", 3)  # (B, T, 3) the command given at each step
-    plans: Array = array_field("f4", 4)  # (B, P, H, 3) the plans of every half second from the start
     traffic: Array = array_field(STATE, 2)  # the frames after the start, or only the latest two
     frame_ends: Array = array_field("i8", 2)  # (B, T) where each step's frame ends in `traffic`
     drivers: Array = array_field(DRIVER, 2)  # (B, N)
@@ -83,7 +82,7 @@ class World(UsesScratch):
             command=np.zeros((count, 3), np.float32),
             plan=np.zeros(plans, np.float32),
             expert_plan=np.zeros(plans, np.float32),
-            **_episode_arrays(count, 0, 0, plan_steps, flags),
+            **_episode_arrays(count, 0, 0, flags),
             **flags,
         )
 
@@ -92,20 +91,18 @@ class World(UsesScratch):
         if steps <= self.ego.shape[1] and tracks <= self.drivers.shape[1]:
             return self
         steps, tracks = max(steps, self.ego.shape[1]), max(-(-tracks // 64) * 64, self.drivers.shape[1])
-        arrays = _episode_arrays(len(self.envs), steps, tracks, self.plan.shape[1], vars(self))
+        arrays = _episode_arrays(len(self.envs), steps, tracks, vars(self))
         for name, array in arrays.items():
             old = getattr(self, name)
             array[:, : old.shape[1]] = old
         return dataclasses.replace(self, **arrays)
 
 
-def _episode_arrays(count: int, steps: int, tracks: int, plan_steps: int, flags: dict) -> dict:
+def _episode_arrays(count: int, steps: int, tracks: int, flags: dict) -> dict:
     frames = 0 if flags["traffic_kind"] == LOG_TRAFFIC else steps if flags["records"] else 3
-    plans = steps // PLAN_EVERY if flags["follows_plans"] else 0
     return {
         "ego": np.zeros((count, steps), STATE),
         "commands": np.zeros((count, steps, 3), np.float32),
-        "plans": np.zeros((count, plans, plan_steps, 3), np.float32),
         "traffic": np.zeros((count, frames * tracks), STATE),
         "frame_ends": np.zeros((count, steps), np.int64),
         "drivers": np.zeros((count, tracks), DRIVER),

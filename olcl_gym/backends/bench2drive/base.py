@@ -76,6 +76,7 @@ class Bench2DriveBackend(Backend):
     """A backend for one env, whose episodes are routes or clips."""
 
     restorable = False
+    moves_ego = True
     between_steps = False  # the latest step was a 20 Hz tick that the 10 Hz world does not see
 
     def __init__(self, settings: Settings, options: Options) -> None:

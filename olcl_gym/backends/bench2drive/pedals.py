@@ -28,6 +28,8 @@ STANDING = 0.1  # m/s
 class Pedals(ActionKind):
     """CARLA's throttle, steer (positive to the right) and brake. Reverse and hand brake flags may follow."""
 
+    can_be_delayed = False
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._low = np.array([0, -1, 0, 0, 0], np.float32)

@@ -25,14 +25,14 @@ class OptionalTrajectory(Trajectory):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.made: dict[int, Array] = {}  # this episode's (H, 3) plans at 10 Hz, by step
+        self.is_new = False  # the coming step takes in a plan
 
     def apply(self, world: World, actions: Array) -> None:
-        step = int(world.envs["step"][0])
-        if step == START_STEP:
-            self.made, world.plan[...] = {}, 0
-        if not np.isnan(self._batch(world, actions)).all():
+        if world.envs["step"][0] == START_STEP:
+            self.made, self.execution.given[...] = {}, 0
+        self.is_new = not np.isnan(self._batch(world, actions)).all()
+        if self.is_new:
             super().apply(world, actions)
-            self.made[step] = world.plan[0].copy()
 
     def plan_starts(self) -> Array:
         """The steps of the plans that our own metrics score: each is at least 0.5 s after the one before."""
@@ -42,10 +42,12 @@ class OptionalTrajectory(Trajectory):
                 steps.append(step)
         return np.array(steps, np.int64)
 
-    def planned(self, world: World, index: int) -> Array:
-        return np.array([self.made[step] for step in self.plan_starts()], np.float32).reshape(
+    def record(self, world: World, index: int) -> dict[str, Any]:
+        starts = self.plan_starts()
+        planned = np.array([self.made[step] for step in starts], np.float32).reshape(
             -1, *world.plan.shape[1:]
         )
+        return {"planned": planned, "plan_starts": starts}
 
 
 class ReplayBackend(Bench2DriveBackend):
@@ -90,8 +92,11 @@ class ReplayBackend(Bench2DriveBackend):
         """The reward is a plan's error, so a frame at which the policy made no plan pays nothing."""
         if isinstance(action := batch.action, OptionalTrajectory):
             self._extras["plans_by_step"] = action.made
-            if batch.world.envs["step"][0] not in action.made:
+            if action.is_new:
+                action.made[int(batch.world.envs["step"][0])] = batch.world.plan[0].copy()
+            else:
                 batch.world.rewards[0] = 0
+            action.is_new = False
         return super().judge(batch, vectors)
 
     def extras(self, index: int) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Action kinds that only Waymax's dynamics offer. Both keep a step's displacement in `world.command`."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
@@ -17,6 +19,7 @@ class Delta(ActionKind):
     """Waymax's `DeltaLocal`: the next pose in the ego frame, in [-1, 1] for ±6 m, ±6 m and ±π."""
 
     size = 3
+    can_be_delayed = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -28,7 +31,7 @@ class Delta(ActionKind):
     def expert(self, world: World) -> Array:
         return (_logged_poses(world)[:, 0] / SCALE[:3]).clip(-1, 1)
 
-    def planned(self, world: World, index: int) -> Array:
+    def record(self, world: World, index: int) -> dict[str, Any]:
         """The paths that the commands trace. They stand still where the episode has no more."""
         last, horizon = int(world.envs["step"][index]), round(self.settings.horizon / DT)
         steps = np.arange(world.envs["start"][index], last, PLAN_EVERY)[:, None] + np.arange(horizon)
@@ -37,7 +40,8 @@ class Delta(ActionKind):
         places = ((moves[..., 0] + 1j * moves[..., 1]) * np.exp(1j * (headings - moves[..., 2]))).cumsum(
             axis=1
         )
-        return np.stack([places.real, places.imag, headings], axis=-1).astype(np.float32)
+        planned = np.stack([places.real, places.imag, headings], axis=-1).astype(np.float32)
+        return {"planned": planned, "traced": True}
 
     def errors(self, world: World) -> Array:
         """(B,) the metres between the commanded and the logged next position."""

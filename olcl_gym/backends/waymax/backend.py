@@ -23,6 +23,8 @@ class WaymaxBackend(Backend):
     The `traffic` setting is "faithful", "stock", a dict of `IDMRoutePolicy` arguments, or a `TrafficPolicy`.
     """
 
+    moves_ego = True
+
     def __init__(self, settings: Settings, num_envs: int) -> None:
         super().__init__(settings, num_envs)
         # The other kinds all reach Waymax as bicycle commands, so they share one compilation.
