@@ -11,7 +11,7 @@ from olcl_gym.engine.drawing import Drawing
 from olcl_gym.engine.threads import Threads, useful_threads
 from olcl_gym.kernels.jit import announce_compiling
 from olcl_gym.sim.draws import Draws, draw_scenes
-from olcl_gym.sim.execution import track_perfectly
+from olcl_gym.sim.execution import track_by_lqr, track_perfectly
 from olcl_gym.sim.expert import EXPERT_STEPS
 from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.scene import Scene
@@ -21,7 +21,7 @@ from olcl_gym.sim.traffic import advance_traffic
 from olcl_gym.sim.world import DRAWING, EMPTY, FAITHFUL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC, STARTING, World
 
 NO_VECTORS = np.empty((0, SIZE), np.float32)
-CONTROLLER_STAGES = {"perfect": track_perfectly}
+CONTROLLER_STAGES = {"lqr": track_by_lqr, "perfect": track_perfectly}
 
 
 class Batch:
@@ -44,7 +44,7 @@ class Batch:
             follows_plans=action.follows_plans,
             ends_on_collision="at_fault_collision" in settings.terminate_on,
             ends_offroad="offroad" in settings.terminate_on,
-            most_steps=(settings.max_episode_steps or 2**31) * settings.steps_per_action,
+            most_steps=settings.most_steps,
             records=record,
         )
         action.make_room(self.world)

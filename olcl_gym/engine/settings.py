@@ -15,6 +15,7 @@ FAILURES = ("at_fault_collision", "offroad")
 LONGEST_PLAN = 200  # steps
 LONGEST_HOLD = 4.0  # s between plans
 LONGEST_LATENCY = 2.0  # s
+LONGEST_DURATION = 3600.0  # s
 MOST_CANDIDATES = 256
 CONTROLLERS = ("default", "lqr", "perfect")
 # The settings that a policy chooses.
@@ -43,6 +44,7 @@ class Settings:
         controller: What follows a plan: our "default" tracker, nuPlan's "lqr", or "perfect" tracking.
         start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
         max_episode_steps: Steps after which an episode is truncated, if its log has not ended by then.
+        duration: The same in seconds, whatever `replan_every` is.
         start_step: The log step at which the policy takes over. By default, the scenario's own.
         episodes_per_scene: How many episodes in a row an env drives in each scene that it draws.
     """
@@ -65,6 +67,7 @@ class Settings:
     replan_every: float = DT
     latency: float = 0.0
     controller: str = "default"
+    duration: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
@@ -78,6 +81,8 @@ class Settings:
         check_start_step(self.start_step)
         check_count("episodes_per_scene", self.episodes_per_scene, optional=False)
         check_count("max_episode_steps", self.max_episode_steps)
+        if self.duration is not None:
+            _check_seconds("duration", self.duration, DT, LONGEST_DURATION)
         if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
             raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
         self._check_execution()
@@ -109,6 +114,12 @@ class Settings:
         return math.gcd(steps, PLAN_EVERY) if self.mode == OPEN_LOOP else steps
 
     @property
+    def most_steps(self) -> int:
+        """Steps of 0.1 s after which an episode is truncated."""
+        by_time = 2**31 if self.duration is None else round(self.duration / DT)
+        return min(by_time, (self.max_episode_steps or 2**31) * self.steps_per_action)
+
+    @property
     def latency_steps(self) -> int:
         """Steps of 0.1 s after which an action takes effect. Open loop scores actions as they are given."""
         return 0 if self.mode == OPEN_LOOP else round(self.latency / DT)
@@ -138,9 +149,11 @@ def _check_seconds(name: str, seconds: Any, least: float, most: float) -> None:
 
 def names_in(argument: str, names: Any) -> tuple[str, ...]:
     """The names in an argument that takes one, several or None."""
-    if names and not isinstance(names, Iterable):
+    if names is None or names is False:
+        return ()
+    if not isinstance(names, Iterable):
         raise SettingsError(f"{argument} takes a name or a list of names, not {names!r}.")
-    return (names,) if isinstance(names, str) else tuple(names or ())
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def check_start_step(step: Any) -> None:

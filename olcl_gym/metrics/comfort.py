@@ -14,13 +14,13 @@ from olcl_gym.conventions import DT, HISTORY, Array, Record
 from olcl_gym.kernels.geometry import norm, signed_speed, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.metrics.stepwise import LANE, MOTION, Reduce, stepwise
+from olcl_gym.sim.contacts import WHEELBASE_SHARE
 
 # nuPlan's bounds, drawn from its expert drives.
 MOST_BRAKING, MOST_ACCELERATION, MOST_LATERAL = 4.05, 2.40, 4.89  # m/s²
 MOST_LONGITUDINAL_JERK, MOST_JERK = 4.13, 8.37  # m/s³
 MOST_YAW_RATE, MOST_YAW_ACCELERATION = 0.95, 1.93  # rad/s, rad/s²
 
-WHEELBASE_SHARE = 3.089 / 5.176  # of the ego's length, as on nuPlan's car
 STEERING_SPEED = 2.0  # m/s: at lower speeds, yaw says little about the wheel
 MARKED_ACCELERATION, MARKED_STEERING = 0.5, 0.05  # m/s² and rad/s
 

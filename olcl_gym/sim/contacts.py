@@ -23,6 +23,7 @@ from olcl_gym.sim.types import CONTACTS_KEPT
 
 STANDING = 0.05  # m/s: nuPlan's limit for being stopped in a collision
 AXLE_SHARE = REAR_AXLE / 5.176  # the rear axle is this share of the length behind the centre
+WHEELBASE_SHARE = 3.089 / 5.176  # of the ego's length, as on nuPlan's car
 BEHIND = math.cos(math.radians(150))
 TOUCHING = 0.02  # m between the ego's front edge and a box that it has only just met
 PARTED_STEPS = 10  # after so many steps apart, a new touch is a new collision

@@ -13,6 +13,7 @@ from olcl_gym.kernels.bundle import Bundle, array_field, bundle_at, integer_fiel
 from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, speed_of, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.contacts import AXLE_SHARE
+from olcl_gym.sim.lqr import follow_by_lqr, start_actuators
 from olcl_gym.sim.vehicle import MAX_CURVATURE, ego_speed, follow_ground
 from olcl_gym.sim.world import RUNNING, World, scene_of
 
@@ -74,7 +75,7 @@ def take_plans(world: World, address: int, first: int, end: int) -> int:
             _coast(_curvature(ego, env.step), ego_speed(scene_of(world, index), ego[env.step]), queue[-1])
         if driven % execution.every == 0:
             _take_action(execution, index, driven, ego[env.step])
-        plan, age = plan_in_force(execution, index, driven)
+        plan, age = _in_force(execution, index, driven)
         _remainder(plan, ego[env.step - age], age, ego[env.step], world.plan[index])
     return 0
 
@@ -90,14 +91,14 @@ def delay_commands(world: World, address: int, first: int, end: int) -> int:
         driven = env.step - env.start
         if driven == 0:
             queue[-1, 0, 0], queue[-1, 0, 1] = 0.0, _curvature(world.ego[index], env.step)
-        newest, in_force = queue[driven % len(queue), 0], plan_in_force(execution, index, driven)[0][0]
+        newest, in_force = queue[driven % len(queue), 0], _in_force(execution, index, driven)[0][0]
         newest[0], newest[1] = command[0], command[1]
         command[0], command[1] = in_force[0], in_force[1]
     return 0
 
 
 @inline
-def plan_in_force(execution: Execution, index: int, driven: int) -> tuple[Array, int]:
+def _in_force(execution: Execution, index: int, driven: int) -> tuple[Array, int]:
     """The latest action that has taken effect, and its age in steps. Before the first, the ego coasts."""
     number, queue = max((driven - execution.latency) // execution.every, -1), execution.queue[index]
     return queue[number % len(queue)], driven - max(number, 0) * execution.every
@@ -176,6 +177,25 @@ def _coast(curvature: float, speed: float, plan: Array) -> None:
 
 
 @kernel
+def track_by_lqr(world: World, address: int, first: int, end: int) -> int:
+    """The stage that moves each ego with nuPlan's controller."""
+    execution = execution_at(address)
+    for index in range(first, end):
+        env, ego, actuators = world.envs[index], world.ego[index], execution.actuators[index]
+        if env.status != RUNNING:
+            continue
+        step, command = env.step, world.commands[index, env.step]
+        if step == env.start:
+            start_actuators(ego[step - 1], ego[step], actuators)
+        plan, age = _in_force(execution, index, step - env.start)
+        ego[step + 1] = ego[step]
+        command[0], command[1] = follow_by_lqr(
+            scene_of(world, index), plan, ego[step - age], age, ego[step], actuators, ego[step + 1]
+        )
+    return 0
+
+
+@kernel
 def track_perfectly(world: World, unused: int, first: int, end: int) -> int:
     """The stage that puts each ego on its plan's next pose, whether or not a car could get there."""
     for index in range(first, end):
@@ -191,7 +211,7 @@ def track_perfectly(world: World, unused: int, first: int, end: int) -> int:
         x, y = _towards(now, plan[span - 1], span * LONGEST_STRIDE)
         after.vx, after.vy = (x - now.x) / (span * DT), (y - now.y) / (span * DT)
         follow_ground(scene_of(world, index), now, after)
-        note_command(world, index)
+        _note_command(now, after, world.commands[index, env.step])
     return 0
 
 
@@ -203,10 +223,8 @@ def _towards(ego: Record, pose: Array, reach: float) -> tuple[float, float]:
 
 
 @inline
-def note_command(world: World, index: int) -> None:
-    """Record the acceleration and curvature with which another controller has just moved an ego."""
-    step = world.envs[index].step
-    now, after, command = world.ego[index, step], world.ego[index, step + 1], world.commands[index, step]
+def _note_command(now: Record, after: Record, command: Array) -> None:
+    """Record the acceleration and curvature of a step that no command caused."""
     speed = 0.5 * (speed_of(now) + speed_of(after))
     command[0] = (speed_of(after) - speed_of(now)) / DT
     command[1] = wrap_angle(after.heading - now.heading) / (speed * DT) if speed >= LEAST_SPEED else 0.0

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from olcl_gym.agents.adapters import as_policy
-from olcl_gym.agents.idm import IDMPlanner
+from olcl_gym.agents.idm import IDMPlanner, _plan_all
 from olcl_gym.agents.policy import Planner, Policy
 from olcl_gym.agents.rollout import Failure, drive_to_end, first_plans, seed_everything
 from olcl_gym.engine.settings import Settings
@@ -76,10 +76,8 @@ class CommandingIDM(Planner):
     env_settings = {"action": "control", "observation": "none"}  # noqa: RUF012
 
     def act(self, simulator):
-        from olcl_gym.agents.idm import plan_by_idm
-
         plans, world = np.zeros((simulator.num_envs, 80, 3), np.float32), simulator.world
-        plan_by_idm(world, plans)
+        _plan_all(world, plans)
         ego = world.ego[np.arange(len(plans)), world.envs["step"]]
         speeds = np.hypot(ego["vx"], ego["vy"]).tolist()
         return np.array(list(map(track_plan, plans, speeds))) / CONTROL_SCALE
@@ -96,11 +94,11 @@ def test_where_the_forecast_comes_true_the_first_plan_is_the_closed_loop_drive()
 
 
 def test_a_steady_correction_no_longer_adds_up_to_a_failure():
-    beside = [scene(ego=Track.straight(0, 1.0, 8))]
+    beside = [scene(ego=Track.straight(0, 2.0, 8))]
     rolled, traced = (measure(drives(feedback, beside, rollouts=on)[0], METRICS) for on in (True, False))
     assert traced["failure"] == 1 and rolled["failure"] == 0
     assert (
-        rolled["ade"] < 1 < traced["ade"] and rolled["pdms"] > traced["pdms"] and rolled["nuplan_ols"] > 0.5
+        rolled["ade"] < 2 < traced["ade"] and rolled["pdms"] > traced["pdms"] and rolled["nuplan_ols"] > 0.5
     )
     assert rolled["action_error"] == traced["action_error"] > 0
 

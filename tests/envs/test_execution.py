@@ -132,6 +132,7 @@ def test_a_batch_that_holds_plans_gives_what_single_envs_give(autoreset):
 def test_max_episode_steps_counts_plans():
     _, drive = planning(straight(), replan_every=0.5, max_episode_steps=3)
     assert drive.last_step == 25
+    assert planning(straight(), replan_every=0.5, duration=1.2)[1].last_step == 22
 
 
 @pytest.mark.parametrize("latency", [0.0, 0.1, 0.7])
@@ -174,6 +175,15 @@ def test_perfect_tracking_puts_the_ego_on_its_plan():
     metrics, drive = run(bend(), expert, action="trajectory", controller="perfect", replan_every=1.0)
     assert metrics["ade"] < 1e-4 and metrics["speed_error"] < 0.01
     np.testing.assert_allclose(drive.commands[10:80, 1], 1 / RADIUS, rtol=0.01)
+
+
+@pytest.mark.parametrize("mode", ["nonreactive", "reactive"])
+def test_the_lqr_controller_follows_a_bend_and_lags_behind_a_sudden_stop(mode):
+    metrics, _ = run(bend(), expert, action="trajectory", controller="lqr", replan_every=0.5, mode=mode)
+    assert 0.01 < metrics["ade"] < 0.6
+    _, drive = planning(straight(0.0), controller="lqr", mode=mode)
+    # It asks for 10/11 of the speed's error each second, and the brakes give a third of that at first.
+    assert drive.commands[10, 0] == pytest.approx(-10 * 10 / 11 / 3, abs=1e-3)
 
 
 def test_perfect_tracking_earns_nothing_by_jumping_off_the_map():
@@ -236,7 +246,7 @@ def test_the_closest_candidate_is_found_in_a_turned_frame():
     assert metrics["min_ade"] < 1e-3 and metrics["min_fde"] < 1e-3 and metrics["miss_rate"] == 1
 
 
-@pytest.mark.parametrize("controller", ["default", "perfect"])
+@pytest.mark.parametrize("controller", ["default", "lqr", "perfect"])
 def test_a_saved_state_holds_the_plans_that_are_on_their_way(controller):
     settings = {"action": "trajectory", "latency": 0.8, "replan_every": 0.3, "controller": controller}
     env, other = (gym.make("olcl/Drive-v0", scenarios=scene(), **settings).unwrapped for _ in range(2))
