@@ -111,6 +111,12 @@ class Driver:
         self.observations, self.running = step.next_observations, self.running - simulator.ended
         return step
 
+    def take(self, count: int) -> None:
+        """Take this many steps, or as many as the episodes have left."""
+        for _ in range(count):
+            if self.running:
+                self.step()
+
     def plan_and_step(self, imagination: Imagination) -> Array:
         """Roll a copy of the policy forward from the present, take one real step, and return the plans.
 
@@ -126,9 +132,7 @@ class Driver:
             raise CannotFork(f"its state cannot be copied ({describe(error)})") from error
         with keeping_random_state():
             first = twin.step().actions.copy()
-            for _ in range(imagination.steps - 1):
-                if twin.running:
-                    twin.step()
+            twin.take(imagination.steps - 1)
         if not np.allclose(first, self.step().actions, rtol=0, atol=SAME_ACTION):
             raise CannotFork("it acts differently after a copy of it has driven, so the two share some state")
         return imagination.plans()
@@ -182,9 +186,7 @@ def _with_rollouts(driver: Driver) -> Iterator[Drive]:
     imagination = Imagination(simulator, count, LONGEST_TRACE)
     while driver.running:
         plans.append(driver.plan_and_step(imagination))
-        for _ in range(PLAN_EVERY - 1):
-            if driver.running:
-                driver.step()
+        driver.take(PLAN_EVERY - 1)
 
     def with_plans(index: int) -> Drive:
         drive = simulator.drive(index)
@@ -209,7 +211,7 @@ def first_plans(
         (scenes, H, 3) poses of the box centre at 10 Hz. H is `length`, unless the policy's plans are shorter.
 
     Raises:
-        CannotFork: If a control policy's plan cannot be rolled out.
+        CannotFork: If a control policy is privileged, or needs its backend's own actions or observations.
     """
     driver = Driver(simulator, policy, scenes, seed, deterministic, timer)
     if simulator.action.follows_plans:
@@ -218,7 +220,12 @@ def first_plans(
         return np.array([record["planned"][0, :length] for record in records])
     if policy.privileged or not can_imagine(simulator):
         raise CannotFork("it needs more than a forecast can give it")
-    return driver.plan_and_step(Imagination(simulator, len(scenes), length))
+    # The real episodes go no further, so the policy itself can drive the forecast.
+    imagination = Imagination(simulator, len(scenes), length)
+    driver.simulator, driver.policy = imagination.simulator, policy.attach(imagination.simulator)
+    imagination.branch_off()
+    driver.take(length)
+    return imagination.plans()
 
 
 def blame(status: str, error: BaseException) -> Failure:

@@ -46,6 +46,7 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
         "start_step": drive.start_step,
         "track": _EGO_TRACK,
         "last_step": drive.last_step,
+        "end_step": int(drive.scene.last_step),
         "mode": drive.mode,
         "horizon": drive.horizon,
         "live": drive.live,
@@ -89,6 +90,7 @@ def replay(trace: bytes, scenario: Scenario) -> Drive:
         scenario.tracks,
         head["last_step"] + 1,
     )
+    scene = scene.ending_at(head.get("end_step", scene.last_step))
     if "light_states" in arrays:
         scene.light_states[...] = arrays["light_states"]
     ego_tracks = np.full(steps, head["track"])
@@ -97,14 +99,13 @@ def replay(trace: bytes, scenario: Scenario) -> Drive:
     if (sizes := arrays.get("frame_sizes")) is not None:
         frame_starts, at_steps = np.append(0, np.cumsum(sizes)), np.repeat(np.arange(len(sizes)), sizes)
         states = _states(arrays["tracks"], at_steps, arrays["others_differ"], arrays["others"], log)
-    planned = plan_starts = candidates = None
+    planned = plan_starts = candidates = scores = None
     if shape := head.get("plans"):
         planned = series.expand(arrays["plans"], shape[0] * shape[1], 3).reshape(shape)
         plan_starts = arrays["plan_starts"].astype(np.int64)
-    if (scores := arrays.get("candidate_scores")) is not None:
-        candidates = series.expand(arrays["candidates"], scores.size * shape[1], 3).reshape(
-            *scores.shape, shape[1], 3
-        )
+        if (scores := arrays.get("candidate_scores")) is not None:
+            poses = series.expand(arrays["candidates"], scores.size * shape[1], 3)
+            candidates = poses.reshape(*scores.shape, shape[1], 3)
     return Drive(
         scene,
         head["mode"],

@@ -11,7 +11,8 @@ from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE, START
-from olcl_gym.sim.world import EXTERNAL_TRAFFIC, LOG_TRAFFIC
+from olcl_gym.sim.traffic import retrace_traffic
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC
 
 
 class Backend(ABC):
@@ -66,6 +67,14 @@ class Backend(ABC):
     def judge(self, batch: Batch, vectors: Array) -> int:
         """Observe the moved world, write its rewards, endings and successes, and count the endings."""
         return batch.advance(JUDGE | START | OBSERVE, vectors)
+
+    def own_state(self, batch: Batch, index: int) -> list[Array]:
+        """Arrays of the backend's that are part of one env's state. They are saved, and restored in place."""
+        return []
+
+    def retrace(self, scene: Scene, ego: Array, states: Array, frame_starts: Array) -> None:
+        """Work out compiled traffic again from the ego's path, as `retrace_traffic` does."""
+        retrace_traffic(scene, self.traffic_kind == IDM_TRAFFIC, ego, states, frame_starts)
 
     def abandon(self, index: int) -> None:  # noqa: B027
         """End an episode that `begin` started, because its policy has failed."""

@@ -44,7 +44,7 @@ class Settings:
         controller: What follows a plan: our "default" tracker, nuPlan's "lqr", or "perfect" tracking.
         start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
         max_episode_steps: Steps after which an episode is truncated, if its log has not ended by then.
-        duration: The same in seconds, whatever `replan_every` is.
+        duration: Seconds of the log to drive, at most. Progress is then judged against that part of the log.
         start_step: The log step at which the policy takes over. By default, the scenario's own.
         episodes_per_scene: How many episodes in a row an env drives in each scene that it draws.
     """
@@ -114,10 +114,14 @@ class Settings:
         return math.gcd(steps, PLAN_EVERY) if self.mode == OPEN_LOOP else steps
 
     @property
+    def duration_steps(self) -> int:
+        """`duration` in steps of 0.1 s, or more than any log has."""
+        return 2**31 if self.duration is None else round(self.duration / DT)
+
+    @property
     def most_steps(self) -> int:
         """Steps of 0.1 s after which an episode is truncated."""
-        by_time = 2**31 if self.duration is None else round(self.duration / DT)
-        return min(by_time, (self.max_episode_steps or 2**31) * self.steps_per_action)
+        return min(self.duration_steps, (self.max_episode_steps or 2**31) * self.steps_per_action)
 
     @property
     def latency_steps(self) -> int:

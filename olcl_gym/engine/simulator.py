@@ -16,13 +16,11 @@ from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import OBSERVE, START
-from olcl_gym.sim.traffic import retrace_traffic
 from olcl_gym.sim.world import (
     DRAWING,
     EMPTY,
     ENDED,
     EXTERNAL_TRAFFIC,
-    IDM_TRAFFIC,
     LOG_TRAFFIC,
     RUNNING,
     STARTING,
@@ -105,6 +103,8 @@ class Simulator(Batch):
         scene, step = self.scene(index), int(env["step"])
         ego, commands = world.ego[index, : step + 1].copy(), world.commands[index, :step].copy()
         commands[: scene.start] = 0
+        if self.settings.duration is not None and not world.open_loop:
+            scene = scene.ending_at(scene.start + self.settings.duration_steps)
         return Drive(
             scene,
             self.settings.mode,
@@ -135,7 +135,7 @@ class Simulator(Batch):
         if is_recorded:
             states[history[-1] :].view("u1")[:] = world.traffic[index, : room - history[-1]].view("u1")
         else:
-            retrace_traffic(scene, world.traffic_kind == IDM_TRAFFIC, ego, states, frame_starts)
+            self.backend.retrace(scene, ego, states, frame_starts)
         return states[: frame_starts[-1]], frame_starts
 
     def close(self) -> None:

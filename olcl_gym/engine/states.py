@@ -88,6 +88,7 @@ def _rows(simulator: Simulator, index: int, scene: Scene) -> list[Array]:
         world.ego[index, : step + 1],
         world.commands[index, scene.start : step],
         *simulator.action.state_rows(world, index),
+        *simulator.backend.own_state(simulator, index),
     ]
     if _saves_frames(world):
         rows += [world.traffic[index, :end], world.frame_ends[index, : step + 1]]

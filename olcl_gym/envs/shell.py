@@ -216,7 +216,8 @@ class Shell:
         measured = [*self.metrics, *(self.reward.metrics if isinstance(self.reward, Formula) else ())]
         if self.settings.mode == OPEN_LOOP or not measured:
             return False
-        return self.simulator.world.traffic_kind == EXTERNAL_TRAFFIC or not all(map(is_compiled, measured))
+        is_external = self.simulator.world.traffic_kind == EXTERNAL_TRAFFIC
+        return is_external or self.settings.duration is not None or not all(map(is_compiled, measured))
 
 
 def check_options(options: dict[str, Any] | None, *others: str) -> dict[str, Any]:

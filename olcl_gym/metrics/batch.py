@@ -31,6 +31,7 @@ class Scores(Bundle):
 
     groups: int = integer_field()  # of signals
     preset: int = integer_field()  # its number, or -1
+    duration: int = integer_field()  # steps of the log against which progress is judged, at most
     endings: Array = array_field(ENDING)
     memories: Array = array_field(MEMORY)  # (B,)
     latest: Array = array_field(SIGNALS)  # (B,) of the latest step, for envs that took one
@@ -70,7 +71,7 @@ def score_steps(world: World, address: int, first: int, end: int) -> int:
             continue
         scene, out, ahead = scene_of(world, index), scores.latest[index], env.step - env.start - 1
         if ahead == 0:
-            begin_signals(scene, memory, env.start, scene.last_step)
+            begin_signals(scene, memory, env.start, min(scene.last_step, env.start + scores.duration))
         path, frame = world.ego[index][: env.step + 1], current_frame(world, index, scene)
         crowds = gather(
             scene, path[env.step], frame if scores.groups & (NEAR_MISSES | NEIGHBOURS) else frame[:0]

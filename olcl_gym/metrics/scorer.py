@@ -81,7 +81,7 @@ class Scorer:
 
         at_end = (
             []
-            if self._open_loop
+            if self._open_loop or settings.duration is not None  # those are measured from their `Drive`
             else [each.name for each in (*self.metrics, *self._paid_at_end) if is_compiled(each)]
         )
         each_step = [*self._paid_each_step, *self._step_metrics, *endings]
@@ -93,6 +93,7 @@ class Scorer:
         self._scores = Scores(
             groups=groups,
             preset=reward.number if isinstance(reward, Preset) else -1,
+            duration=settings.duration_steps,
             endings=np.array(
                 [
                     (SIGNAL_NAMES.index(name), _bad_value(name))

@@ -105,6 +105,14 @@ class Scene(UsesScratch):
             )
         return dataclasses.replace(self, start=int(step))
 
+    def ending_at(self, step: int) -> "Scene":
+        """The same scene, as if the ego's log ended at this step, unless it ends sooner."""
+        if step >= self.last_step or self.live:
+            return self
+        return dataclasses.replace(
+            self, mission=dataclasses.replace(self.mission, log_end=step, last_step=step)
+        )
+
 
 class Segment(NamedTuple):
     """A straight piece of a road edge, a lane or a crosswalk, in metres."""

@@ -16,7 +16,7 @@ from olcl_gym.sim.types import DRIVER, EVENTS
 # next scene, or has drawn one that Python must first prepare.
 EMPTY, STARTING, RUNNING, ENDED, DRAWING, UNPREPARED = range(6)
 # Who moves the other road users.
-LOG_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, EXTERNAL_TRAFFIC = range(4)
+LOG_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, EXTERNAL_TRAFFIC, NUPLAN_TRAFFIC = range(5)
 # The events that every step's info holds.
 INFO_FLAGS = ("collision", "at_fault_collision", "offroad", "off_route")
 

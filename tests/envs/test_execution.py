@@ -132,7 +132,18 @@ def test_a_batch_that_holds_plans_gives_what_single_envs_give(autoreset):
 def test_max_episode_steps_counts_plans():
     _, drive = planning(straight(), replan_every=0.5, max_episode_steps=3)
     assert drive.last_step == 25
-    assert planning(straight(), replan_every=0.5, duration=1.2)[1].last_step == 22
+
+
+def test_a_shorter_duration_is_judged_against_that_part_of_the_log():
+    metrics, drive = planning(straight(), replan_every=0.5, duration=3.2)
+    assert drive.last_step == 42 and metrics["progress"] == pytest.approx(1, abs=1e-3)
+    assert metrics["termination_reason"] == "log_end"
+    assert planning(straight(5.0), duration=3.2, controller="perfect")[0]["progress"] == pytest.approx(
+        0.5, abs=1e-3
+    )
+    env = gym.make("olcl/Drive-v0", scenarios=scene(), duration=2.0, step_metrics="progress")
+    env.reset()
+    assert env.step(np.zeros(2))[4]["progress"] == pytest.approx(1 / 20, abs=1e-4)
 
 
 @pytest.mark.parametrize("latency", [0.0, 0.1, 0.7])
