@@ -58,10 +58,9 @@ def start(simulator: Simulator, scenes: Sequence[Scene], seed: int) -> Any:
     """Load the scenes into the first envs, empty the rest, and return the first observations."""
     settings = simulator.settings
     for index, scene in enumerate(scenes):
-        offset = None
-        if settings.shifts_start:
-            offset = settings.start_offset(np.random.default_rng(episode_seed(scene.scenario.id, seed)))
-        simulator.load(index, scene.starting_at(settings.start_step), offset)
+        own_seed = episode_seed(scene.scenario.id, seed)
+        offset = settings.start_offset(np.random.default_rng(own_seed)) if settings.shifts_start else None
+        simulator.load(index, scene.starting_at(settings.start_step), offset, own_seed)
     for index in range(len(scenes), simulator.num_envs):
         simulator.unload(index)
     return simulator.reset()

@@ -74,15 +74,17 @@ class Batch:
         self._draws: Draws | None = None
         self._tables: dict[int, Array] = {}  # of stages, by phases
 
-    def load(self, index: int, scene: Scene, start_offset: Array | None = None) -> None:
+    def load(self, index: int, scene: Scene, start_offset: Array | None = None, seed: int = 0) -> None:
         """Give one env its next scene. `start_offset` shifts the ego's start, as in `start_noise`."""
         self._scenes[index] = -1, scene
         if self.drawing:
             drawer = self.drawing.drawers[index]
-            drawer["item"], drawer["uses_left"] = -1, 0
+            seed += drawer["seed"]
+            drawer["item"], drawer["uses_left"], drawer["seed"] = -1, 0, drawer["seed"] + 1
         self._replace_world(self.world.with_room(len(scene.log), len(scene.state_at)))
         self._point(index, scene)
         env = self.world.envs[index]
+        env["seed"] = seed
         env["status"], env["start_offset"] = STARTING, 0 if start_offset is None else start_offset
 
     def draw(self, indices: Any) -> None:

@@ -1,6 +1,7 @@
 """The Python side of drawing scenes: each env's random generator, and scenes that kernels found unready."""
 
 import ctypes
+import hashlib
 import warnings
 from typing import Any
 
@@ -32,7 +33,9 @@ class Drawing:
         generators, self.generators = self.generators, [None] * len(self.generators)
         for index, generator in enumerate(generators):
             if generator is not None:
+                seed = self.drawers["seed"][index]
                 self.use_generator(index, generator)
+                self.drawers["seed"][index] = seed
 
     def use_generator(self, index: int, generator: np.random.Generator) -> None:
         """Have one env draw with this generator from now on."""
@@ -40,6 +43,10 @@ class Drawing:
             interface, drawer = generator.bit_generator.ctypes, self.drawers[index]
             drawer["next_double"] = ctypes.cast(interface.next_double, ctypes.c_void_p).value
             drawer["state"], self.generators[index] = interface.state_address, generator
+            # This draws nothing, so the same scenes come up with and without errors of perception.
+            drawer["seed"] = int.from_bytes(
+                hashlib.sha256(str(generator.bit_generator.state).encode()).digest()[:7]
+            )
 
     def find(self, scenario_id: str) -> Scene:
         """The pool's scene with this id."""

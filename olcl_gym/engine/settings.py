@@ -42,6 +42,10 @@ class Settings:
         replan_every: Seconds for which a plan is followed. One step of the env lasts that long.
         latency: Seconds after which an action takes effect, in closed loop.
         controller: What follows a plan: our "default" tracker, nuPlan's "lqr", or "perfect" tracking.
+        perception_noise: Standard deviations of the errors in what observations show of other objects:
+            m along each axis, rad, and m/s along each axis.
+        drop_objects: The chance that an object is missing from the observation of a step.
+        occlusion: Whether observations leave out objects that vehicles hide from the ego.
         start_noise: Largest random shift of the ego's start: m sideways, rad, and m/s.
         max_episode_steps: Steps after which an episode is truncated, if its log has not ended by then.
         duration: Seconds of the log to drive, at most. Progress is then judged against that part of the log.
@@ -67,6 +71,9 @@ class Settings:
     replan_every: float = DT
     latency: float = 0.0
     controller: str = "default"
+    perception_noise: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    drop_objects: float = 0.0
+    occlusion: bool = False
     duration: float | None = None
 
     def __post_init__(self) -> None:
@@ -83,8 +90,12 @@ class Settings:
         check_count("max_episode_steps", self.max_episode_steps)
         if self.duration is not None:
             _check_seconds("duration", self.duration, DT, LONGEST_DURATION)
-        if np.shape(self.start_noise) != (3,) or not all(0 <= bound <= 10 for bound in self.start_noise):
-            raise SettingsError("start_noise must be three numbers from 0 to 10: m sideways, rad, and m/s.")
+        for name, first in ("start_noise", "m sideways"), ("perception_noise", "m"):
+            noise = getattr(self, name)
+            if np.shape(noise) != (3,) or not all(_is_within(each, 0, 10) for each in noise):
+                raise SettingsError(f"{name} must be three numbers from 0 to 10: {first}, rad, and m/s.")
+        if not _is_within(self.drop_objects, 0, 1):
+            raise SettingsError(f"drop_objects must be a chance from 0 to 1, not {self.drop_objects!r}.")
         self._check_execution()
 
     def _check_execution(self) -> None:
@@ -94,7 +105,7 @@ class Settings:
         check_count("candidates", self.candidates)
         if (self.candidates or 1) > MOST_CANDIDATES:
             raise SettingsError(f"candidates must be at most {MOST_CANDIDATES}, not {self.candidates}.")
-        for name in "headings", "rear_axle":
+        for name in "headings", "rear_axle", "occlusion":
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise SettingsError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if self.action != "trajectory":
@@ -134,6 +145,11 @@ class Settings:
         return round(self.plan_steps * self.plan_dt / DT)
 
     @property
+    def degrades_perception(self) -> bool:
+        """Whether observations show other objects otherwise than they are."""
+        return bool(any(self.perception_noise) or self.drop_objects or self.occlusion)
+
+    @property
     def shifts_start(self) -> bool:
         """Whether episodes start off the log. In open loop they never do."""
         return any(self.start_noise) and self.mode != OPEN_LOOP
@@ -143,9 +159,12 @@ class Settings:
         return rng.uniform(-1, 1, 3) * self.start_noise
 
 
+def _is_within(value: Any, least: float, most: float) -> bool:
+    return isinstance(value, Real) and least <= float(value) <= most
+
+
 def _check_seconds(name: str, seconds: Any, least: float, most: float) -> None:
-    is_in_range = isinstance(seconds, Real) and least - 1e-6 <= float(seconds) <= most + 1e-6
-    if not is_in_range or abs(seconds / DT - round(seconds / DT)) > 1e-6:
+    if not _is_within(seconds, least - 1e-6, most + 1e-6) or abs(seconds / DT - round(seconds / DT)) > 1e-6:
         raise SettingsError(
             f"{name} must be a multiple of {DT} s from {least:g} to {most:g}, not {seconds!r}."
         )

@@ -56,7 +56,7 @@ class Simulator(Batch):
 
     def restart(self, observations: Any) -> Any:
         """As `reset`, but cheaper: it may write the new starts into the latest step's `observations`."""
-        if self.settings.observation != "vector":
+        if type(self.observation) is not ObservationKind:
             return self.reset()
         self.advance(START, observations)
         return observations

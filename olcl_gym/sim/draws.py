@@ -26,6 +26,7 @@ DRAWER = record(
     item="i8",  # the scene that it drew last, or -1
     uses_left="i8",  # further episodes in that scene
     start_step="i8",  # of its next episode, or -1 for the scenario's own
+    seed="i8",  # of its next episode
 )
 
 
@@ -64,6 +65,7 @@ def draw_scenes(world: World, address: int, first: int, end: int) -> int:
             env.status, draws.unprepared[0] = UNPREPARED, True
             continue
         env.status, drawer.start_step = STARTING, draws.start_step
+        env.seed, drawer.seed = drawer.seed, drawer.seed + 1
         for part in range(3):
             env.start_offset[part] = 0.0
         for part in range(len(draws.start_noise)):

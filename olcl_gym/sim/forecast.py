@@ -40,7 +40,7 @@ def branch_off(world: World, imagined: World, known: Array, steps: int) -> None:
         if env.status != RUNNING:
             twin.status = EMPTY
             continue
-        twin.status, twin.step, twin.failed = RUNNING, env.step, False
+        twin.status, twin.step, twin.seed, twin.failed = RUNNING, env.step, env.seed, False
         imagined.events[index] = world.events[index]
         scene, blank = scene_of(world, index), scene_of(imagined, index)
         for step in range(known[index], min(env.step + steps + 1, len(scene.log))):

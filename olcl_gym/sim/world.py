@@ -24,6 +24,7 @@ ENV = record(
     shared="i8",  # the addresses of its scene's two parts
     mission="i8",
     start="i8",  # the log step at which its episode began
+    seed="i8",  # of its episode's errors of perception
     status="i8",
     step="i8",
     frame_start="i8",  # the latest frame is traffic[env, frame_start:frame_end]
