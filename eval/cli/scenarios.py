@@ -16,14 +16,19 @@ app = typer.Typer(help="List scenes, or pack them for fast reading.", no_args_is
 Sources = Annotated[
     list[str],
     typer.Argument(
-        metavar="PATH...", help='Files, folders, globs, URLs, "builtin[:train]" or "viewpoints:PATH".'
+        metavar="PATH...",
+        help='Files, folders, globs, URLs, "builtin[:train]", "navsim:PATH" or "viewpoints:PATH".',
     ),
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes that read. Default: one for each core.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="Only scenes with this tag. May be repeated.")]
 Ids = Annotated[
     Path | None,
-    typer.Option("--ids", metavar="FILE", help="Only scenes whose ids this text or CSV file lists."),
+    typer.Option(
+        "--ids",
+        metavar="FILE",
+        help="Only the scenes that this list, CSV table, or nuPlan or NAVSIM filter names.",
+    ),
 ]
 
 
@@ -42,12 +47,10 @@ def list_scenes(
     from olcl_gym.errors import ScenarioError
     from olcl_gym.scenarios import choose, open_scenarios
     from olcl_gym.scenarios.scanning import scan
-    from olcl_gym.scenarios.store import Store
 
     source = open_scenarios(scenarios)
-    # Only a store knows its tags without reading. Other scenes are chosen below, so that --limit stops early.
-    is_packed = all(isinstance(part, Store) for part in source.parts)
-    source = choose(source, tags if is_packed else None, ids)
+    # Tags that take reading the scenes are looked for below, so that --limit stops early.
+    source = choose(source, list(filter(source.indexes, tags or ())), ids)
     id_counts: Counter[str] = Counter()
     tag_counts: Counter[str] = Counter()
     rows, unreadable = [], 0

@@ -12,12 +12,13 @@ from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.argoverse_files import ArgoverseScenes, is_argoverse, one_file_per_scene
 from olcl_gym.scenarios.locations import File, expand
+from olcl_gym.scenarios.nuplan_files import LOG_NAME, LogOpener, NuPlanScenes, is_database_of_frames
 from olcl_gym.scenarios.readers.formats import HEAD_BYTES, Format, format_of, reading, unknown_format
 from olcl_gym.scenarios.readers.gpudrive import read_gpudrive
 from olcl_gym.scenarios.readers.scenarionet import read_scenarionet
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.shards import Shard
-from olcl_gym.scenarios.source import Part
+from olcl_gym.scenarios.source import Part, ScenarioSource
 from olcl_gym.scenarios.store import Store
 
 _INDEXES = ("dataset_summary.pkl", "dataset_mapping.pkl", "valid_files.json")  # ScenarioNet's and Nocturne's
@@ -53,6 +54,10 @@ class SceneFiles(Part):
             is_gzip = head.startswith(_GZIP)
             found = format_of(_unzipped(file, HEAD_BYTES) if is_gzip else head)
             if found not in (Format.PICKLE, Format.JSON):
+                if found is Format.NAVSIM and not is_gzip:
+                    raise ScenarioError(
+                        "this is a NAVSIM log; in so large a folder it must keep the log's name"
+                    )
                 if is_gzip or found is Format.OTHER:
                     raise unknown_format(head)
                 raise ScenarioError("the file holds several scenes; end its name in .tfrecord or .olcl")
@@ -87,8 +92,8 @@ class SceneFiles(Part):
         return "\n".join(file.stamp() for file in self.files)
 
 
-def file_parts(location: str) -> list[Part]:
-    """The parts that read the scenes at a path, glob or URL."""
+def file_parts(location: str, navsim: bool = False) -> list[Part]:
+    """The parts that read the scenes at a path, glob or URL. `navsim` cuts nuPlan's logs as NAVSIM does."""
     files, is_named = expand(location)
     if is_named and files[0].name in _INDEXES:
         raise ScenarioError(f"{location}: this is only a list of scenes; give the folder that holds it")
@@ -96,15 +101,31 @@ def file_parts(location: str) -> list[Part]:
     look_inside = len(files) <= _LOOK_INSIDE_UP_TO
     readers = [(_reader(file, is_named, look_inside), file) for file in files]
     parts: list[Part] = []
+    log_of = LogOpener(navsim)
     for reader, group in itertools.groupby((pair for pair in readers if pair[0]), lambda pair: pair[0]):
         members = [file for _, file in group]
-        parts += [reader(members)] if reader in (SceneFiles, ArgoverseScenes) else map(reader, members)
+        if reader is NuPlanScenes:
+            parts += [NuPlanScenes([log_of(file)]) for file in members]
+        else:
+            parts += [reader(members)] if reader in (SceneFiles, ArgoverseScenes) else map(reader, members)
     if not parts:
         raise ScenarioError(
             f"{location}: there are no scenario files here (TFRecord, ScenarioNet pickle, GPUDrive JSON, "
-            "Argoverse 2 scene or packed store)"
+            "Argoverse 2 scene, nuPlan or NAVSIM log, or packed store)"
         )
     return parts
+
+
+def log_parts(location: str, navsim: bool, token: str | None) -> list[Part]:
+    """The parts that read nuPlan's or NAVSIM's logs, or the one scene that a token names in one log."""
+    parts = [part for part in file_parts(location, navsim) if isinstance(part, NuPlanScenes)]
+    if not parts:
+        raise ScenarioError(f"{location}: there are no nuPlan databases or NAVSIM logs here")
+    if token is None:
+        return list(parts)
+    if len(parts) == 1:
+        return [NuPlanScenes.of_frame(parts[0].logs[0], token)]
+    return list(ScenarioSource(parts).filter(ids=token).parts)
 
 
 def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
@@ -117,6 +138,8 @@ def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
         return SceneFiles
     if is_argoverse(file):
         return ArgoverseScenes
+    if LOG_NAME.fullmatch(name):
+        return NuPlanScenes
     unpacked = name.removesuffix(".gz")
     if not is_named and (unpacked in _INDEXES or unpacked.endswith(_NEVER_SCENES)):
         return None
@@ -128,6 +151,10 @@ def _reader(file: File, is_named: bool, look_inside: bool) -> type[Part] | None:
         return SceneFiles
     if found in (Format.TFRECORD, Format.STORE):
         return Shard if found is Format.TFRECORD else Store
+    if found is Format.NAVSIM:
+        return NuPlanScenes
+    if found is Format.SQLITE:
+        return NuPlanScenes if is_named or is_database_of_frames(file) else None
     is_expected = is_named or name.endswith(_ARCHIVES) or _SCENE_SUFFIX.search(name)
     return SceneFiles if is_expected or found is not Format.OTHER else None
 

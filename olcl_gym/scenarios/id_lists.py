@@ -10,16 +10,23 @@ import orjson
 
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.readers.formats import reading
+from olcl_gym.scenarios.source import Cut
 
 _ID_COLUMNS = ("scenario_id", "scene_id", "id", "scenario_ids", "ids", "token", "tokens", "scenario_tokens")
 _SEPARATORS = ",;\t|"
 # A quoted id, a comment, or an id that ends at a space, a separator or a bracket.
 _WORD = re.compile(r""""([^"]*)"|'([^']*)'|“([^”]*)”|(?:#|//|```).*|([^\s,;|\[\]]+)""")
 _BULLETS = ("-", "*", "•", "---")
+_YAML_KEY = re.compile(r"^(\w+) *:", re.MULTILINE)
+# The key of a filter's tokens, and the keys by which such a filter is known.
+_FILTERS = (
+    ("tokens", {"num_history_frames", "has_route"}, Cut.NAVSIM),
+    ("scenario_tokens", {"_target_", "scenario_types", "timestamp_threshold_s"}, Cut.NUPLAN),
+)
 
 
-def read_ids(path: str | os.PathLike) -> list[str]:
-    """The ids in a UTF-8 text file, as text.
+def read_id_list(path: str | os.PathLike) -> tuple[list[str], Cut | None]:
+    """The ids in a UTF-8 text file, as text, and whose benchmark it is if it is nuPlan's or NAVSIM's filter.
 
     They may be separated by lines, spaces, commas or semicolons, with quotes, bullets and # comments, which
     covers JSON and YAML lists. A CSV table needs a column named `scenario_id` or `id`, and JSON lines a key.
@@ -29,6 +36,8 @@ def read_ids(path: str | os.PathLike) -> list[str]:
             text = Path(path).expanduser().read_text("utf-8-sig")
         except UnicodeDecodeError:
             raise ScenarioError("this is not UTF-8 text; save the ids as a UTF-8 text or CSV file") from None
+        if benchmark := _from_filter(text):
+            return benchmark
         if text.lstrip().startswith("{"):
             ids = _from_json_lines(text)
         elif (column := _from_table(text)) is not None:
@@ -37,7 +46,23 @@ def read_ids(path: str | os.PathLike) -> list[str]:
             ids = _from_words(text)
         if not ids:
             raise ScenarioError("there are no ids in this file; write one on each line")
-        return ids
+        return ids, None
+
+
+def _from_filter(text: str) -> tuple[list[str], Cut] | None:
+    """The tokens in a scenario filter. They are taken as words, since YAML would read some as numbers."""
+    _, *sections = _YAML_KEY.split(text)
+    settings = dict(zip(sections[::2], sections[1::2], strict=True))
+    for key, companions, cut in _FILTERS:
+        if settings.keys() & companions:
+            tokens = [word for word in _from_words(settings.get(key, "")) if word not in ("null", "~")]
+            if not tokens:
+                raise ScenarioError(
+                    f"this filter lists no {key}, so its scenes depend on how the devkit samples. "
+                    "List the tokens that the devkit chooses, or choose scenario types with --tag"
+                )
+            return tokens, cut
+    return None
 
 
 def _column(names: list[str]) -> int | None:

@@ -9,6 +9,7 @@ from olcl_gym.files import walk
 
 CLIP_MARK = "anno"  # a folder that holds this one is a Bench2Drive clip, and counts as one file
 ARGOVERSE_POSES = "city_SE3_egovehicle.feather"  # a folder that holds this file is an Argoverse 2 sensor log
+NUPLAN_VERSIONS = "nuplan-maps-v1.0.json"  # a folder that holds this file holds nuPlan's maps
 
 
 class File(NamedTuple):
@@ -74,7 +75,9 @@ def expand(location: str) -> tuple[list[File], bool]:
         paths = dict.fromkeys(walk(map(os.path.abspath, matches), _is_not_searched))
     except OSError as error:
         raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
-    return [File(found, is_clip=is_clip_folder(found)) for found in paths if not _holds_sensors(found)], False
+    return [
+        File(found, is_clip=is_clip_folder(found)) for found in paths if not _holds_no_scenes(found)
+    ], False
 
 
 def is_clip_folder(path: str) -> bool:
@@ -82,15 +85,15 @@ def is_clip_folder(path: str) -> bool:
     return os.path.isdir(os.path.join(path, CLIP_MARK))
 
 
-def _holds_sensors(path: str) -> bool:
-    """Whether a folder holds the thousands of pictures and lidar sweeps of an Argoverse 2 log."""
-    return path.endswith(f"{os.sep}sensors") and os.path.isfile(
-        path.removesuffix("sensors") + ARGOVERSE_POSES
-    )
+def _holds_no_scenes(path: str) -> bool:
+    """Whether a folder holds nuPlan's maps, or the pictures and lidar sweeps of nuPlan or Argoverse 2."""
+    if path.endswith(f"{os.sep}sensors"):
+        return os.path.isfile(path.removesuffix("sensors") + ARGOVERSE_POSES)
+    return path.endswith(f"{os.sep}sensor_blobs") or os.path.isfile(os.path.join(path, NUPLAN_VERSIONS))
 
 
 def _is_not_searched(folder: str) -> bool:
-    return is_clip_folder(folder) or _holds_sensors(folder)
+    return is_clip_folder(folder) or _holds_no_scenes(folder)
 
 
 def _expand_url(url: str) -> tuple[list[File], bool]:

@@ -13,8 +13,8 @@ import numpy as np
 
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.check import check_scenario
-from olcl_gym.scenarios.files import file_parts
-from olcl_gym.scenarios.id_lists import read_ids
+from olcl_gym.scenarios.files import file_parts, log_parts
+from olcl_gym.scenarios.id_lists import read_id_list
 from olcl_gym.scenarios.readers.formats import reading
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.source import Part, ScenarioSource
@@ -26,6 +26,7 @@ Scenarios: TypeAlias = _One | Iterable[_One]
 BUILTIN_COUNTS = {"test": 200, "train": 2000}
 _BUILTIN = re.compile(r"builtin(?::(train|test)(?::([1-9]\d{0,8})(?::(\d{1,18}))?)?)?")
 _VIEWPOINTS = re.compile(r"viewpoints(?:@(\d{1,18}))?:(.*)", re.DOTALL)  # with @N, of scene N only
+_LOGS = re.compile(r"(nuplan|navsim)(?:@([0-9a-f]{16}))?:(.*)", re.DOTALL)  # with @TOKEN, that scene only
 
 
 def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
@@ -33,8 +34,8 @@ def open_scenarios(scenarios: Scenarios = "builtin") -> ScenarioSource:
 
     Args:
         scenarios: "builtin" or "builtin:SPLIT[:COUNT[:SEED]]", where the split is test or train; a file,
-            folder, glob or fsspec URL; any of those after "viewpoints:"; a `Scenario`; a `ScenarioSource`;
-            or a list of these.
+            folder, glob or fsspec URL; nuPlan's logs after "navsim:", to cut NAVSIM's scenes from them;
+            any of those after "viewpoints:"; a `Scenario`; a `ScenarioSource`; or a list of these.
 
     Raises:
         ScenarioError: if a path does not exist or holds no scenario files.
@@ -62,9 +63,9 @@ def choose(
     """Open scenes as a command's `--tag` and `--ids` ask: those with all the tags and an id in the file."""
     source = open_scenarios(scenarios)
     if ids_file is not None:
-        ids = read_ids(ids_file)
+        ids, cut = read_id_list(ids_file)
         with reading(os.fspath(ids_file)):
-            source = source.filter(ids=ids)
+            source = source.holding(ids, cut).filter(ids=ids)
     return source.filter(tags=tags or None)
 
 
@@ -78,6 +79,8 @@ def _parts(scenarios: Scenarios) -> Iterator[Part]:
     elif isinstance(scenarios, str) and (match := _VIEWPOINTS.fullmatch(scenarios)):
         source = open_scenarios(match[2])
         yield Viewpoints(source if match[1] is None else source[int(match[1]) : int(match[1]) + 1])
+    elif isinstance(scenarios, str) and (match := _LOGS.fullmatch(scenarios)):
+        yield from log_parts(match[3], match[1] == "navsim", match[2])
     elif isinstance(scenarios, str | os.PathLike):
         yield from file_parts(os.fspath(scenarios))
     elif isinstance(scenarios, Iterable) and not isinstance(scenarios, bytes | dict):

@@ -6,10 +6,11 @@ import hashlib
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
 from functools import cached_property
-from typing import Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
@@ -18,11 +19,15 @@ from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios.readers.formats import READER_VERSION
 from olcl_gym.scenarios.scenario import Scenario
 
-_COUNTING_THREADS = 16  # counting a shard's records waits on the disk or the network
+COUNTING_THREADS = 16  # counting a shard's records waits on the disk or the network
+
+Cut = Enum("Cut", "NUPLAN NAVSIM")  # how a benchmark cuts a scene from a log, around the frame that names it
 
 
 class Part(ABC):
     """Scenes that are stored in the same way. Making a part reads nothing, and parts can be pickled."""
+
+    searched = ""  # what `holding` looked through for ids, if that was more than the items
 
     @abstractmethod
     def __len__(self) -> int:
@@ -48,9 +53,21 @@ class Part(ABC):
         """One scene's id. Parts that can tell it without reading the whole scene do so."""
         return self.read(index).id
 
-    def read_tags(self, index: int) -> tuple[str, ...]:
-        """One scene's tags. Parts that have an index of tags use it."""
-        return self.read(index).tags
+    def indexes(self, tag: str) -> bool:
+        """Whether `indexed_tags` tells which scenes have this tag."""
+        return False
+
+    def indexed_tags(self, index: int) -> tuple[str, ...]:
+        """Those of a scene's tags that are known without reading it."""
+        return ()
+
+    @classmethod
+    def holding(cls, parts: Sequence[Any], ids: Collection[str], cut: Cut | None) -> Sequence["Part"]:
+        """The parts in which to look for these ids, in place of some of this class.
+
+        A long log lists only some of its scenes, and makes others when they are asked for.
+        """
+        return parts
 
     def likely(self, scenario_id: str) -> Sequence[int]:
         """The items that seem to have this id, as far as can be told without reading any."""
@@ -80,7 +97,7 @@ class ScenarioSource:
     def __len__(self) -> int:
         if self._count is None:
             if len(self.parts) > 1:
-                with ThreadPoolExecutor(_COUNTING_THREADS) as threads:
+                with ThreadPoolExecutor(COUNTING_THREADS) as threads:
                     list(threads.map(len, self.parts))
             self._count = self._start(len(self.parts))
         return self._count
@@ -146,20 +163,31 @@ class ScenarioSource:
         """
         if tags is None and ids is None:
             return self
-        indices: Sequence[int] = range(len(self)) if ids is None else self._with_ids(_texts("ids", ids))
+        source = self if ids is None else self.holding(ids := _texts("ids", ids))
+        indices: Sequence[int] = range(len(source)) if ids is None else source._with_ids(ids)
         if tags is not None:
-            indices = self._with_tags(indices, _texts("tags", tags))
-        return ScenarioSource([_Selection(self, indices)])
+            indices = source._with_tags(indices, _texts("tags", tags))
+        return ScenarioSource([_Selection(source, indices)])
+
+    def holding(self, ids: Collection[str], cut: Cut | None = None) -> "ScenarioSource":
+        """See `Part.holding`."""
+        groups = itertools.groupby(self.parts, type)
+        parts = tuple(part for kind, group in groups for part in kind.holding(list(group), ids, cut))
+        return self if parts == self.parts else ScenarioSource(parts)
+
+    def indexes(self, tag: str) -> bool:
+        """Whether the scenes with this tag can be told without reading any."""
+        return all(part.indexes(tag) for part in self.parts)
 
     def read_id(self, index: SupportsIndex) -> str:
         """One scene's id, without reading the scene where that is possible."""
         part, offset = self._place(index)
         return part.read_id(offset)
 
-    def read_tags(self, index: SupportsIndex) -> tuple[str, ...]:
-        """One scene's tags, without reading the scene where that is possible."""
+    def indexed_tags(self, index: SupportsIndex) -> tuple[str, ...]:
+        """See `Part.indexed_tags`."""
         part, offset = self._place(index)
-        return part.read_tags(offset)
+        return part.indexed_tags(offset)
 
     def locate(self, index: SupportsIndex) -> str:
         """The file and record of an item, for messages."""
@@ -208,9 +236,11 @@ class ScenarioSource:
             unreadable = (
                 f" {len(self) - len(found):,} scenes are unreadable." if len(found) < len(self) else ""
             )
+            searched = [part.searched for part in self.parts if part.searched]
+            listed = [f"these {len(self):,} scenes{example}"] * (len(searched) < len(self.parts))
             raise ScenarioError(
                 f"{len(missing):,} of the {len(wanted):,} ids, such as {', '.join(map(repr, missing[:3]))}, "
-                f"are not among these {len(self):,} scenes{example}.{unreadable} "
+                f"are not among {' or '.join(listed + searched)}.{unreadable} "
                 "Add those scenes, or take their ids off the list."
             )
         return sorted(index for index, name in found.items() if name in wanted)
@@ -218,9 +248,14 @@ class ScenarioSource:
     def _with_tags(self, indices: Sequence[int], tags: list[str]) -> list[int]:
         wanted, chosen = set(tags), []
         seen: set[tuple[str, ...]] = set()
+        indexed = {id(part): set(filter(part.indexes, wanted)) for part in self.parts}
         for index in indices:
+            part, offset = self._place(index)
             try:
-                seen.add(own := self.read_tags(index))
+                own = part.indexed_tags(offset) if (quick := indexed[id(part)]) else ()
+                if quick != wanted and quick.issubset(own):
+                    own = part.read(offset).tags
+                seen.add(own)
                 if wanted.issubset(own):
                     chosen.append(index)
             except ScenarioError:
@@ -265,8 +300,11 @@ class _Selection(Part):
     def read_id(self, index: int) -> str:
         return self.source.read_id(self.indices[index])
 
-    def read_tags(self, index: int) -> tuple[str, ...]:
-        return self.source.read_tags(self.indices[index])
+    def indexes(self, tag: str) -> bool:
+        return self.source.indexes(tag)
+
+    def indexed_tags(self, index: int) -> tuple[str, ...]:
+        return self.source.indexed_tags(self.indices[index])
 
     def read_block(self, index: int) -> Array | None:
         return self.source.read_block(self.indices[index])

@@ -110,10 +110,14 @@ class Store(Part):
         start, end = self.index.entries[index].item()[3:5]
         return self.index.ids[start:end].decode(errors="replace")
 
-    def read_tags(self, index: int) -> tuple[str, ...]:
-        if self.index.tag_sets is None:
-            return super().read_tags(index)
-        return self.index.tag_sets[self.index.entries["tag_set"][index]]
+    def indexes(self, tag: str) -> bool:
+        with contextlib.suppress(ScenarioError):  # a damaged index is reported when the store is read
+            return self.index.tag_sets is not None
+        return False
+
+    def indexed_tags(self, index: int) -> tuple[str, ...]:
+        tag_sets = self.index.tag_sets
+        return () if tag_sets is None else tag_sets[self.index.entries["tag_set"][index]]
 
     def read_block(self, index: int) -> Array | None:
         offset, size = self._blocks[index].tolist()

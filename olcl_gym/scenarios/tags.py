@@ -12,6 +12,11 @@ from olcl_gym.scenarios.scenario import Lights, RoadMap, Tracks
 # Uncompiled, the kernel takes arrays.
 _on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
 
+DERIVED_TAGS = (
+    "left_turn", "right_turn", "u_turn", "lane_change", "pedestrian_interaction", "cyclist_interaction",
+    "signalised", "stop_sign", "stationary_ego", "high_speed", "hard_braking", "dense_traffic",
+)  # fmt: skip
+
 _TURN, _U_TURN = np.radians(45), np.radians(140)
 _TURN_LENGTH = 30.0  # m in which a turn is made; a bend in the road takes longer
 _STATIONARY = 2.0  # m
@@ -49,7 +54,7 @@ def derive_tags(tracks: Tracks, road_map: RoadMap, lights: Lights, course: Cours
         "hard_braking": (speed[:-second] - speed[second:] > _HARD_BRAKING).any(),
         "dense_traffic": (is_around & (kinds == ObjectKind.VEHICLE)).sum() >= _DENSE_COUNT,
     }
-    return [tag for tag, applies in earned.items() if applies]
+    return [tag for tag in DERIVED_TAGS if earned[tag]]
 
 
 def _turns(path: Array, heading: Array) -> Array:

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import hashlib
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from olcl_gym.scenarios.index_cache import WORTH_CACHING, index_path, load_index
 from olcl_gym.scenarios.limits import MAX_TEXT
 from olcl_gym.scenarios.readers.formats import reading
 from olcl_gym.scenarios.scenario import Scenario
-from olcl_gym.scenarios.source import Part, ScenarioSource
+from olcl_gym.scenarios.source import Cut, Part, ScenarioSource
 
 _SCENE_TAGS = ("truncated",)  # tags that describe the whole scene; all others describe its ego
 _UNREADABLE = -1  # in place of a track
@@ -48,6 +49,10 @@ def _viewpoint_id(scenario: Scenario, track: int) -> str:
     if ids.count(ids[track]) > 1 or len(name) > MAX_TEXT:
         return f"{scenario.id[: MAX_TEXT - 6]}@#{track}"
     return name
+
+
+def _possible_parents(viewpoint_id: str) -> list[str]:
+    return [viewpoint_id[:at] for at, letter in enumerate(viewpoint_id) if letter == "@"]
 
 
 class Viewpoints(Part):
@@ -92,9 +97,15 @@ class Viewpoints(Part):
         return _viewpoint_id(*self._parent(index))
 
     def likely(self, scenario_id: str) -> list[int]:
-        parents = (scenario_id[:at] for at, letter in enumerate(scenario_id) if letter == "@")
-        scenes = [scene for parent in parents for scene in self.source.likely(parent)]
+        scenes = [scene for parent in _possible_parents(scenario_id) for scene in self.source.likely(parent)]
         return [index for scene in scenes for index in self._of_scene(scene)]
+
+    @classmethod
+    def holding(cls, parts: Sequence["Viewpoints"], ids: Collection[str], cut: Cut | None) -> Sequence[Part]:
+        parents = [parent for name in ids for parent in _possible_parents(name)]
+        sources = [part.source.holding(parents, cut) for part in parts]
+        pairs = zip(parts, sources, strict=True)
+        return [part if source is part.source or not len(source) else cls(source) for part, source in pairs]
 
     def locate(self, index: int) -> str:
         scene, track, first, _ = self._items[index].tolist()

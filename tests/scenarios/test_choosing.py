@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from olcl_gym.errors import ScenarioError
 from olcl_gym.eval.cli.scenarios import app
 from olcl_gym.scenarios import Track, choose, make_scenario, open_scenarios, pack_scenarios, store
-from olcl_gym.scenarios.id_lists import read_ids
+from olcl_gym.scenarios.id_lists import read_id_list
 from tests.scenarios.samples import FILES, write
 
 TAGS = {"a": ["rain"], "b": ["rain", "night"], "c": [], "d": ["night"]}
@@ -90,7 +90,7 @@ def test_unreadable_files_that_may_be_chosen_stay_in_the_choice(tmp_path):
     ],
 )
 def test_id_lists_as_people_write_them(tmp_path, text):
-    assert read_ids(write(tmp_path / "ids.txt", text.encode())) == ["007e12", "ab-1@2"]
+    assert read_id_list(write(tmp_path / "ids.txt", text.encode())) == (["007e12", "ab-1@2"], None)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
+from olcl_gym.scenarios.limits import MAX_VALUES
 from olcl_gym.scenarios.readers.pickle_scan import check_opcodes
 
 _PLAIN_TYPE = re.compile(r"b1|[iu][1248]|f[248]|U[1-9]\d?")
@@ -128,9 +129,9 @@ class _Unpickler(pickle.Unpickler):
         return _STAND_INS[known]
 
 
-def load_data(payload: bytes) -> Any:
+def load_data(payload: bytes, max_values: int = MAX_VALUES) -> Any:
     """The dicts, lists, strings, numbers and `PickledArray`s in a pickle."""
-    check_opcodes(payload)
+    check_opcodes(payload, max_values)
     try:
         return _Unpickler(io.BytesIO(payload)).load()
     except (pickle.UnpicklingError, EOFError) as error:

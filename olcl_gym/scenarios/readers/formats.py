@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import contextvars
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -21,8 +22,10 @@ HEAD_BYTES = 256  # enough to tell any format
 STORE_MAGIC = b"OLCLPACK"
 RECORD_HEADER = struct.Struct("<QI")  # of a TFRecord: the payload's length, and that length's checksum
 
-Format = Enum("Format", "TFRECORD STORE PICKLE JSON OTHER")
-_ANY_FORMAT = "a TFRecord, a ScenarioNet pickle, GPUDrive JSON or a packed store"
+Format = Enum("Format", "TFRECORD STORE PICKLE NAVSIM JSON SQLITE OTHER")
+_ANY_FORMAT = "a TFRecord, a ScenarioNet pickle, GPUDrive JSON, a nuPlan log or a packed store"
+# A pickled list whose first item is a dict with the key "token", as the frames of a NAVSIM log are.
+_FRAMES = re.compile(rb"\x80[\x02-\x05](\x95.{8})?\].{1,3}\}.*token", re.DOTALL)
 _HINTS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "this is a Git LFS pointer and not the data; run `git lfs pull`",
     b"\x1f\x8b": "the file is compressed with gzip; unpack it first",
@@ -73,7 +76,9 @@ def format_of(head: bytes) -> Format:
     if head.startswith(STORE_MAGIC):
         return Format.STORE
     if head.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        return Format.PICKLE
+        return Format.NAVSIM if _FRAMES.match(head) else Format.PICKLE
+    if head.startswith(b"SQLite format 3\0"):
+        return Format.SQLITE
     return Format.JSON if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else Format.OTHER
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.kernels.jit import kernel
-from olcl_gym.scenarios.limits import MAX_VALUES
 
 _MAX_TUPLE = 2048  # values in a tuple, counting those of the tuples in it
 _MAX_SHARED = 512  # bytes in a string that is used more than once
@@ -20,7 +19,7 @@ _FINE, _CUT, _DAMAGED, _MANY, _NESTED = range(5)
 _FAULTS = {
     _CUT: "the pickle is cut short, or claims more data than it holds; copy or download it again",
     _DAMAGED: "the pickle is damaged, or holds more than plain data",
-    _MANY: f"the pickle holds over {MAX_VALUES:,} values, which is the limit",
+    _MANY: "the pickle holds over {max_values:,} values, which is the limit",
     _NESTED: f"the pickle holds a tuple of over {_MAX_TUPLE:,} values, which is the limit",
 }
 # What an opcode does. One that takes -1 values takes everything down to the latest mark.
@@ -60,21 +59,21 @@ for _opcode in pickletools.opcodes:
     _TABLE[ord(_opcode.code)] = _OPCODES.get(_opcode.name, (_REFUSE, 0, 0))
 
 
-def check_opcodes(payload: bytes) -> None:
+def check_opcodes(payload: bytes, max_values: int) -> None:
     """Refuse a pickle whose loading would take more than time and memory in proportion to its size."""
-    room = min(len(payload), MAX_VALUES) + 1
+    room = min(len(payload), max_values) + 1
     fault = _scan(
         np.frombuffer(payload, np.uint8), _TABLE, np.empty(room, np.int64), np.empty(room, np.int64)
     )
     if fault != _FINE:
-        raise ScenarioError(_FAULTS[fault])
+        raise ScenarioError(_FAULTS[fault].format(max_values=max_values))
 
 
 @kernel
 def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
     """Follow the unpickler's stack and memo. Each value is represented by its weight, and a mark by 0."""
     at, top, stored = 0, 0, 0
-    for _ in range(MAX_VALUES):
+    for _ in range(len(stack) - 1):
         if at >= len(data) or at + table[data[at], 1] >= len(data):
             return _CUT
         action, width, takes = table[data[at], 0], table[data[at], 1], table[data[at], 2]

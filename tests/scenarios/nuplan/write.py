@@ -19,6 +19,7 @@ import numpy as np
 import shapely
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
+from scipy.spatial.transform import Rotation
 
 from olcl_gym.scenarios import LightState, ObjectKind, StaticKind, open_scenarios, with_details
 from tests.scenarios.nuplan.write_map import City, Roads
@@ -96,6 +97,8 @@ class Log:
     roadblocks: list
     tags: dict  # frame: scenario types
     scene_starts: tuple = (0, RATE, LEAD_IN, LEAD_IN + SPAN + 6 * RATE, LEAD_IN + SPAN + 7 * RATE)
+    tilt: tuple = (0, 0)  # the ego's pitch and roll
+    indexed: bool = True  # whether the database has indexes on the frames of boxes, lights and tags
 
     def frame_token(self, frame):
         return token(self.name, "frame", frame)
@@ -179,15 +182,34 @@ def _box_frames(tracks, steps, pace):
     return boxes
 
 
-def write_database(log, path, indexed=True):
-    """The devkit looks rows up by their frame, so those columns have indexes unless `indexed` is false."""
+def roughen(log, number):
+    """Add what real logs have: uneven times, a tilted and sliding ego, lost boxes, and a faulty route."""
+    rng, ego, boxes, route = np.random.default_rng(number), log.ego.copy(), log.boxes.copy(), log.roadblocks
+    ego[:, 5] = rng.normal(0, 0.05, len(ego))
+    boxes[..., 3:6] *= rng.uniform(0.95, 1.05, (*boxes.shape[:2], 1))
+    boxes[rng.random(boxes.shape[:2]) < 0.1] = np.nan
+    categories = [*log.categories[:-4], *_STATIC.values()][-len(boxes) :] if len(boxes) else []
+    faulty = [route[2:], route, route[:1] + route[2:], route[1:]][number % 4]
+    return dataclasses.replace(
+        log,
+        times=log.times + rng.integers(-300, 300, len(log.times)),
+        ego=ego,
+        boxes=boxes,
+        categories=categories,
+        roadblocks=faulty or route,
+        tilt=(0.06, -0.04),
+        indexed=number % 2 == 1,
+    )
+
+
+def write_database(log, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     db = sqlite3.connect(path)
     db.execute("PRAGMA synchronous = OFF")
     for table, rows in _tables(log).items():
         db.execute(f"CREATE TABLE {table} (token BLOB NOT NULL, {TABLES[table]}, PRIMARY KEY (token))")
         db.executemany(f"INSERT INTO {table} VALUES (?, ?{', ?' * TABLES[table].count(',')})", rows)
-        if indexed and "lidar_pc_token" in TABLES[table]:
+        if log.indexed and "lidar_pc_token" in TABLES[table]:
             db.execute(f"CREATE INDEX ix_{table}_lidar_pc_token ON {table} (lidar_pc_token)")
     db.commit()
     db.close()
@@ -220,7 +242,7 @@ def _tables(log):
                 x,
                 y,
                 z,
-                *_quaternion(yaw),
+                *_quaternion(yaw, log.tilt),
                 vx,
                 vy,
                 0,
@@ -264,8 +286,13 @@ def _tables(log):
     }
 
 
-def _quaternion(yaw):
-    return float(np.cos(yaw / 2)), 0.0, 0.0, float(np.sin(yaw / 2))
+def _rotation(yaw, tilt):
+    return Rotation.from_euler("ZYX", [yaw, *tilt])
+
+
+def _quaternion(yaw, tilt):
+    """As w, x, y, z."""
+    return _rotation(yaw, tilt).as_quat(scalar_first=True).tolist()
 
 
 def navsim_frames(log):
@@ -275,8 +302,7 @@ def navsim_frames(log):
 
 def _navsim_frame(log, frame):
     ego, present = log.ego[frame], np.flatnonzero(~np.isnan(log.boxes[:, frame, 0]))
-    cos, sin = np.cos(ego[3]), np.sin(ego[3])
-    to_ego, boxes = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]), log.boxes[present, frame]
+    to_ego, boxes = _rotation(ego[3], log.tilt).as_matrix(), log.boxes[present, frame]
     camera = {"sensor2lidar_rotation": np.eye(3), "sensor2lidar_translation": np.zeros(3)}
     camera |= {"cam_intrinsic": np.eye(3), "distortion": np.zeros(5)}
     return {
@@ -289,7 +315,7 @@ def _navsim_frame(log, frame):
         "roadblock_ids": list(map(str, log.roadblocks)),
         "lidar_path": f"{log.name}/{frame}.pcd",
         "ego2global_translation": ego[:3].copy(),
-        "ego2global_rotation": np.array(_quaternion(ego[3])),
+        "ego2global_rotation": np.array(_quaternion(ego[3], log.tilt)),
         "ego_dynamic_state": ego[4:8].tolist(),
         "traffic_lights": [
             (connector, colours[frame] == "red")
@@ -332,18 +358,15 @@ def write_log(folder, log):
     write_pickle(navsim_frames(log), folder / "navsim_logs" / "mini" / f"{log.name}.pkl")
 
 
-def write_dataset(folder, scenarios, pace=None):
-    """Write one log for each scenario into an empty folder, and return the logs."""
+def write_dataset(folder, scenarios, pace=None, change=lambda log, number: log):
+    """Write one log for each scenario into an empty folder, after any `change` to it, and return the logs."""
     cities, logs = {name: City(epsg) for name, (_, epsg, _) in CITIES.items()}, []
     for number, scenario in enumerate(map(with_details, scenarios)):
         place, city = number // len(CITIES), list(CITIES)[number % len(CITIES)]
         shift = np.add(CITIES[city][2], [_APART * (place % 8), _APART * (place // 8), 0])
         roads = Roads(cities[city], scenario, shift[:2])
-        logs.append(
-            make_log(
-                f"2021.06.06.00.00.00_veh-01_{number:05}_{number + 28:05}", city, scenario, roads, shift, pace
-            )
-        )
+        name = f"2021.06.06.00.00.00_veh-01_{number:05}_{number + 28:05}"
+        logs.append(change(make_log(name, city, scenario, roads, shift, pace), number))
         write_log(folder, logs[-1])
     write_maps(folder / "maps", cities)
     (folder / "nuplan.yaml").write_text(

@@ -1,0 +1,1 @@
+"""nuPlan's databases and maps, and NAVSIM's logs, read without the devkit."""
