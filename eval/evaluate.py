@@ -35,6 +35,7 @@ from olcl_gym.eval.run.job import (
     chosen_seeds,
     listed,
     named_policies,
+    under_protocol,
 )
 from olcl_gym.eval.run.logged_scenes import SceneWork
 from olcl_gym.files import Claim, claim
@@ -54,11 +55,17 @@ def evaluate(
     seeds: int | Iterable[int] = 1,
     out: str | os.PathLike | None = None,
     metrics: str | Iterable[str] | None = None,
-    traffic: Any = "faithful",
-    horizon: float = 4.0,
+    protocol: str | None = None,
+    traffic: Any = None,
+    horizon: float | None = None,
+    duration: float | None = None,
+    plan_source: str = "rollout",
     replan_every: float | Iterable[float] | str = DT,
     latency: float = 0.0,
-    controller: str = "default",
+    controller: str | None = None,
+    perception_noise: tuple[float, float, float] = (0.0, 0.0, 0.0),
+    drop_objects: float = 0.0,
+    occlusion: bool = False,
     stop_on_failure: bool = False,
     start_noise: tuple[float, float, float] = (0.0, 0.0, 0.0),
     deterministic: bool = True,
@@ -89,12 +96,19 @@ def evaluate(
         seeds: How many times to drive each scene, or the seeds themselves.
         out: The run folder. One that holds a run needs `resume` or `overwrite`. By default nothing is saved.
         metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
-        traffic: Who drives the others in `reactive`, as for an env.
-        horizon: Seconds over which open loop scores a plan.
+        protocol: "nuplan" sets the controller, traffic, horizon and duration of nuPlan's own episodes.
+        traffic: Who drives the others in `reactive`, as for an env. By default, "faithful".
+        horizon: Seconds over which open loop scores a plan. By default, 4.
+        duration: Seconds after which an episode ends, if its log has not ended by then.
+        plan_source: How open loop gets plans from a policy that returns commands. "rollout" lets it drive
+            in a forecast from the present, and "control" traces its commands without feedback.
         replan_every: Seconds for which closed loop follows a plan. With several values, each policy that
             returns plans drives at each. A policy that returns commands is asked at every step.
         latency: Seconds after which a plan or a command takes effect in closed loop.
-        controller: What follows plans in closed loop: "default", nuPlan's "lqr", or "perfect".
+        controller: What follows plans in closed loop: our "default", nuPlan's "lqr", or "perfect".
+        perception_noise: Standard deviations of the errors in observed objects: m, rad, and m/s.
+        drop_objects: The chance that an object is missing from one observation.
+        occlusion: Whether observations leave out objects that vehicles hide.
         stop_on_failure: End an episode at an at-fault collision or off the road, and not at the log's end.
         start_noise: Largest random shift of the ego's start in closed loop: m sideways, rad, and m/s.
         deterministic: What `predict` is told.
@@ -124,12 +138,13 @@ def evaluate(
         backend=backend,
         backend_options=dict(backend_options or {}),
         metrics=listed("metrics", "default" if metrics is None else metrics),
-        traffic=traffic,
-        horizon=horizon,
+        protocol=protocol,
+        plan_source=plan_source,
         replan_every=chosen_intervals(replan_every),
         latency=latency,
-        controller=controller,
-        stop_on_failure=stop_on_failure,
+        perception_noise=perception_noise,
+        drop_objects=drop_objects,
+        occlusion=occlusion,
         start_noise=start_noise,
         deterministic=deterministic,
         start_step=start_step,
@@ -139,6 +154,14 @@ def evaluate(
         batch_size=batch_size,
         timeout=timeout,
         gpus_per_worker=gpus_per_worker,
+        **under_protocol(
+            protocol,
+            traffic=traffic,
+            horizon=horizon,
+            duration=duration,
+            controller=controller,
+            stop_on_failure=stop_on_failure or None,
+        ),
     )
     work = _work_for(job, workers, ray)
     scratch = tempfile.TemporaryDirectory(prefix="olcl-run-") if out is None else None

@@ -53,14 +53,33 @@ def evaluate(
     imports: Annotated[
         list[str] | None, Option("--import", help="A module or .py file that declares metrics. Repeatable.")
     ] = None,
-    traffic: Annotated[str, Option(help="In reactive: faithful, idm, or module:name.")] = "faithful",
-    horizon: Annotated[float, Option(help="Seconds over which open loop scores a plan.")] = 4.0,
+    protocol: Annotated[
+        str | None, Option(help="nuplan: the controller, traffic, horizon and duration of its own episodes.")
+    ] = None,
+    traffic: Annotated[
+        str | None, Option(help="In reactive: faithful (the default), idm, nuplan, or module:name.")
+    ] = None,
+    horizon: Annotated[
+        float | None, Option(help="Seconds over which open loop scores a plan. By default, 4.")
+    ] = None,
+    duration: Annotated[float | None, Option(metavar="S", help="The longest that an episode lasts.")] = None,
+    plan_source: Annotated[
+        str, Option(help="A control policy's open-loop plans: rollout, or control to trace its commands.")
+    ] = "rollout",
     replan_every: Annotated[
         list[str] | None,
         Option(metavar="S[,S...]", help="Seconds between plans. Several give a curve. By default, 0.1."),
     ] = None,
     latency: Annotated[float, Option(metavar="S", help="Seconds until an action takes effect.")] = 0.0,
-    controller: Annotated[str, Option(help="What follows plans: default, lqr or perfect.")] = "default",
+    controller: Annotated[str | None, Option(help="What follows plans: default, lqr or perfect.")] = None,
+    perception_noise: Annotated[
+        tuple[float, float, float],
+        Option(metavar="M RAD M/S", help="Standard deviations of the errors in observed objects."),
+    ] = (0.0, 0.0, 0.0),
+    drop_objects: Annotated[
+        float, Option(metavar="P", help="The chance that an object is missing from an observation.")
+    ] = 0.0,
+    occlusion: Annotated[bool, Option("--occlusion", help="Hide the objects behind other vehicles.")] = False,
     stop_on_failure: Annotated[
         bool, Option("--stop-on-failure", help="End an episode at an at-fault collision or off the road.")
     ] = False,
@@ -118,10 +137,16 @@ def evaluate(
             seeds=range(seed, seed + seeds),
             out=out,
             metrics=metrics,
-            traffic=import_object(traffic) if ":" in traffic else traffic,
+            protocol=protocol,
+            traffic=import_object(traffic) if traffic and ":" in traffic else traffic,
+            duration=duration,
+            plan_source=plan_source,
             horizon=horizon,
             replan_every=",".join(replan_every) if replan_every else DT,
             latency=latency,
+            perception_noise=perception_noise,
+            drop_objects=drop_objects,
+            occlusion=occlusion,
             controller=controller,
             stop_on_failure=stop_on_failure,
             start_noise=start_noise,

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from olcl_gym.conventions import DT, OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.text import count, quoted
-from olcl_gym.eval.results.captions import UNLIKE_LOOPS, execution
+from olcl_gym.eval.results.captions import UNLIKE_LOOPS, execution, perception
 from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
+from olcl_gym.eval.terminal import listing
+from olcl_gym.kernels.averages import mean_known
 
 _FEW_SCENES = 30
 _BLIND_CONTROL = "route_follower"
@@ -31,13 +35,8 @@ def caveats(analysis: Analysis) -> Iterator[str]:
     yield from _modes(analysis)
     if len(table.scenes) < _FEW_SCENES:
         yield f"With only {count(len(table.scenes), 'scene')}, tests see little and intervals are rough."
-    sources = {name: source for name, source in table.plan_sources.items() if name != REFERENCE}
-    if len(set(sources.values())) > 1:
-        traced = [name for name, source in sources.items() if source == "control"]
-        yield (
-            f"The open-loop plans differ in kind. Those of {quoted(traced)} are traced from controls while "
-            "the policy goes on seeing the log; the other policies commit to a whole trajectory at once."
-        )
+    yield from _plan_sources(analysis)
+    yield from _two_stage(analysis)
     if REFERENCE in table.policies:
         yield f"`{REFERENCE}` sees the future. It is only a reference, in no ranking or correlation."
     if _BLIND_CONTROL in table.policies:
@@ -52,10 +51,50 @@ def caveats(analysis: Analysis) -> Iterator[str]:
         )
 
 
+def _plan_sources(analysis: Analysis) -> Iterator[str]:
+    sources = {name: source for name, source in analysis.table.plan_sources.items() if name != REFERENCE}
+    if rolled := [name for name, source in sources.items() if source == "rollout"]:
+        yield (
+            f"The open-loop plans of {quoted(rolled)} are rolled out: the policy drives on from the logged "
+            "state with its own feedback, among road users that keep their velocity, and sees no later log."
+        )
+    if traced := [name for name, source in sources.items() if source == "control"]:
+        unlike = "The open-loop plans differ in kind. " if len(traced) < len(sources) else ""
+        yield (
+            f"{unlike}The plans of {quoted(traced)} are traced from controls, with no feedback, while the "
+            "policy goes on seeing the log."
+        )
+
+
+def _two_stage(analysis: Analysis) -> Iterator[str]:
+    table = analysis.table
+    if "epdms_two_stage" not in table.metrics or OPEN_LOOP not in table.modes:
+        return
+    text = "`epdms_two_stage` uses olcl-gym's own second-stage starts, so it is not comparable with NAVSIM's."
+    if lacking := int(np.isnan(table.values(OPEN_LOOP, "epdms_two_stage")).all(axis=0).sum()):
+        text += (
+            f" It is missing in {lacking:,} of {count(len(table.scenes), 'scene')}: it needs 8 s of log, "
+            "road edges and 5 usable starts."
+        )
+    if table.has(OPEN_LOOP, "epdms_two_stage_fallback"):
+        shares = zip(
+            table.policies, mean_known(table.values(OPEN_LOOP, "epdms_two_stage_fallback")), strict=True
+        )
+        parts = listing((f"{share:.0%} for `{name}`" for name, share in shares if share >= 0), 8)
+        text += f" Where a plan ends far from every start, all starts weigh the same. That share is {parts}."
+    yield text
+
+
 def _settings(analysis: Analysis) -> Iterator[str]:
     settings = [run.info["settings"] for run in analysis.runs]
+    if protocols := sorted({own["protocol"] for own in settings if own.get("protocol")}):
+        yield (
+            f"The {quoted(protocols)} protocol set the controller, traffic, horizon and duration. "
+            "Figures compare with that benchmark's in kind, and in value only on its own scenes."
+        )
     if analysis.table.closed_modes and (sentences := execution(analysis.table, settings)):
         yield " ".join(sentences)
+    yield from perception(settings)
     if has_several(analysis.table.all_episodes, REPLAN_EVERY):
         yield (
             "The Replanning section compares the values of `replan_every`. Every other figure, test, "

@@ -14,7 +14,7 @@ from olcl_gym.kernels.averages import mean_known
 
 # The metrics that stand for driving as a whole, in order of preference. Only a reversal between these is a
 # disagreement about who drives better: a policy that leads in comfort and trails in progress has traded off.
-OPEN_SCORES = ("b2d_l2", "ade", "pdms", "nuplan_ols")
+OPEN_SCORES = ("b2d_l2", "ade", "pdms", "epdms_two_stage", "epdms_two_stage_own", "nuplan_ols")
 CLOSED_SCORES = ("carla_driving_score", "nuplan_cls", "driving_score", "failure")
 UNLIKE_LOOPS = (
     "A metric covers different stretches of driving in open and closed loop, so compare policies within a "
@@ -34,6 +34,8 @@ def coverage(table: SceneTable, mode: str, settings: Sequence[Mapping[str, Any]]
     if mode != OPEN_LOOP:
         stops = any(each.get("stop_on_failure") for each in settings)
         end = "its end or first failure" if stops else "its end"
+        if durations := sorted({each["duration"] for each in settings if each.get("duration")}):
+            end += f" and for at most {_either(durations)} s"
         traffic = "replayed" if mode == NONREACTIVE else "reactive"
         text = f"Each figure covers one drive through the scene, to {end}, among {traffic} traffic."
         return " ".join([text, *execution(table, settings)])
@@ -70,6 +72,22 @@ def execution(table: SceneTable, settings: Sequence[Mapping[str, Any]]) -> list[
     if any(latencies):
         sentences.append(f"Every action takes effect after {_either(latencies)} s.")
     return sentences
+
+
+def perception(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A sentence for each way in which these runs degraded observations."""
+    sentences = []
+    for each in settings:
+        noise, dropped = each.get("perception_noise", ()), each.get("drop_objects")
+        parts = ["have noise of {:g} m, {:g} rad and {:g} m/s".format(*noise)] if any(noise) else []
+        parts += [f"miss each object with a chance of {dropped:g}"] if dropped else []
+        parts += ["leave out hidden objects"] if each.get("occlusion") else []
+        if parts:
+            sentences.append(
+                f"Observations {listing(parts)}. Policies that read the simulator, as the baselines do, "
+                "still see the true scene."
+            )
+    return list(dict.fromkeys(sentences))
 
 
 def _either(values: Iterable[float]) -> str:

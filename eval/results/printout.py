@@ -16,6 +16,7 @@ from olcl_gym.eval.results.captions import (
     coverage,
     metric_notes,
     modes_with_values,
+    perception,
 )
 from olcl_gym.eval.stats.combine import Run
 from olcl_gym.eval.stats.summary import summarize_by
@@ -48,7 +49,7 @@ def printout(results: SummarizedRun) -> str:
     if has_several(episodes, REPLAN_EVERY):
         blocks += _replanning(table, summary["metric"].unique().tolist())
     notes = [UNLIKE_LOOPS] if OPEN_LOOP in table.modes and table.closed_modes else []
-    if notes := notes + metric_notes(summary["metric"]):
+    if notes := notes + perception([results.info["settings"]]) + metric_notes(summary["metric"]):
         blocks.append("\n".join(map(_paragraph, notes)))
     return "\n\n".join([*blocks, *_failures(episodes), *_unreadable(results.info)])
 

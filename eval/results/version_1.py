@@ -85,7 +85,7 @@ def _closest_of_baseline(head: dict[str, Any], scene: Scene, settings: Settings,
 def _from_baseline(name: str, scene: Scene, settings: Settings, seed: int) -> Drive:
     policy = baseline(name)
     simulator = make_simulator(dataclasses.replace(settings, **policy.env_settings))
-    drive_to_end(simulator, policy, [scene], seed)
+    drive_to_end(simulator, policy, [scene], seed, rollouts=False)
     return simulator.drive(0)
 
 

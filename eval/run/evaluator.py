@@ -1,19 +1,26 @@
 """Drive one batch of scenes with every policy in every mode, and turn any backend's episodes into rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import (
     UNTIMED,
+    CannotFork,
     Failure,
     blame,
     drive_to_end,
     episode_seed,
+    first_plans,
     random_state,
     seed_everything,
 )
+from olcl_gym.conventions import Array
+from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
@@ -21,6 +28,8 @@ from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.rows import OK, Outcome, Row
 from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.metrics import Metric, measure
+from olcl_gym.metrics.official import two_stage
+from olcl_gym.metrics.official.workspace import HORIZON
 from olcl_gym.processes import WorkerDied, WorkerTimedOut
 from olcl_gym.scenarios import ScenarioSource
 from olcl_gym.sim.drive import Drive
@@ -29,6 +38,8 @@ from olcl_gym.sim.scene import Scene
 from olcl_gym.watchdog import Watchdog
 
 METRIC_ERROR, CRASHED, TIMEOUT = "metric_error", "crashed", "timeout"
+
+Result = TypeVar("Result")
 
 
 class Case(NamedTuple):
@@ -44,10 +55,9 @@ def episode_row(result: Drive | Failure, metrics: Sequence[Metric], *, scenario:
     """An episode's status, trace and metrics. With `scenario`, the trace holds the scenario too."""
     if isinstance(result, Failure):
         return {"status": result.status, "error": result.error}
-    source = "control" if result.planned is None or result.traced else "trajectory"
     row = {
         "status": OK,
-        "plan_source": None if result.live else source,
+        "plan_source": None if result.live else result.plan_source,
         "trace": traces.record(result, scenario=scenario),
     }
     try:
@@ -107,11 +117,16 @@ class Evaluator:
             name, policy = case.policy, self.policies[case.policy]
             if policy.env_settings.get("observation") == "sensors":
                 raise SettingsError(f"{name} needs cameras, which only --backend bench2drive has.")
-            size = self.batch_size if self.job.drives_together(name, policy) else 1
-            try:
-                policy.attach(self._simulator(case, size))
-            except SettingsError as error:
-                raise SettingsError(f"Cannot run {name}: {error}") from error
+            for for_moments in (False, True) if self._asks_two_stages(case) else (False,):
+                try:
+                    policy.attach(self._simulator(case, self._size(case), for_moments))
+                except SettingsError as error:
+                    doing = (
+                        f"ask {name} for two-stage plans on the built-in engine"
+                        if for_moments
+                        else f"run {name}"
+                    )
+                    raise SettingsError(f"Cannot {doing}: {error}") from error
 
     def run(self, indices: range, elsewhere: Callable[[int, Case], Row] | None = None) -> Outcome:
         """The rows of these scenes: by scene, then policy, mode, variant and seed.
@@ -160,35 +175,83 @@ class Evaluator:
         rows[0]["origin"] = traces.record_origin(scenario, self.source.origin(index))
 
     def _results(self, case: Case, scenes: list[Scene]) -> Iterator[Row]:
-        return (episode_row(each, self._metrics[case.mode]) for each in self._drives(case, scenes))
+        results = self._each(case, scenes, self._drives)
+        if self._asks_two_stages(case):
+            results = map(_with_two_stages, self._two_stage_scores(case, scenes), results)
+        return (episode_row(each, self._metrics[case.mode]) for each in results)
 
-    def _drives(self, case: Case, scenes: list[Scene]) -> Iterator[Drive | Failure]:
-        """Drive the scenes as one batch. If it fails or draws random numbers, drive each again alone."""
+    def _each(
+        self, case: Case, scenes: list[Scene], drive: Callable[[Case, list[Scene], int], Iterable[Result]]
+    ) -> Iterator[Result | Failure]:
+        """`drive` the scenes as one batch. If it fails or draws random numbers, drive each again alone."""
         if scenes and self.job.drives_together(case.policy, self.policies[case.policy]):
-            simulator, before = self._simulator(case, self.batch_size), random_state()
-            if self._drive(simulator, case, scenes) is None and random_state() == before:
-                yield from map(simulator.drive, range(len(scenes)))
+            before, results = random_state(), None
+            with contextlib.suppress(Failure):
+                results = drive(case, scenes, self.batch_size)
+            if results is not None and random_state() == before:
+                yield from results
                 return
         for scene in scenes:
-            simulator = self._simulator(case, 1)
             seed_everything(episode_seed(scene.scenario.id, case.seed))
-            yield self._drive(simulator, case, [scene]) or simulator.drive(0)
+            try:
+                yield from drive(case, [scene], 1)
+            except Failure as failure:
+                yield failure
 
-    def _drive(self, simulator: Simulator, case: Case, scenes: list[Scene]) -> Failure | None:
-        ids = [scene.scenario.id for scene in scenes]
-        timer = policy_timer(self._watchdog, self.job, case.policy, case.mode, ids)
+    def _drives(self, case: Case, scenes: list[Scene], size: int) -> Iterator[Drive]:
+        job, simulator, timer = self.job, self._simulator(case, size), self._timer(case, scenes)
+        policy, rollouts = self.policies[case.policy], job.plan_source == "rollout"
+        return drive_to_end(simulator, policy, scenes, case.seed, job.deterministic, timer, rollouts)
+
+    def _first_plans(self, case: Case, scenes: list[Scene], size: int) -> Array:
+        simulator, timer = self._simulator(case, size, for_moments=True), self._timer(case, scenes)
+        policy = self.policies[case.policy]
+        return first_plans(simulator, policy, scenes, case.seed, HORIZON, self.job.deterministic, timer)
+
+    def _asks_two_stages(self, case: Case) -> bool:
+        return any(metric.family == two_stage.FAMILY for metric in self._metrics[case.mode])
+
+    def _two_stage_scores(self, case: Case, scenes: list[Scene]) -> Sequence[dict[str, float] | Exception]:
+        from olcl_gym.metrics.official.two_stage.trial import two_stage_scores
+
+        size = self._size(case)
+        simulator, nothing = self._simulator(case, size, for_moments=True), [dict[str, float]()] * len(scenes)
+        if simulator.action.follows_plans and simulator.settings.plan_length < HORIZON:
+            return nothing
         try:
-            drive_to_end(
-                simulator, self.policies[case.policy], scenes, case.seed, self.job.deterministic, timer
+            return two_stage_scores(
+                scenes, lambda moments: self._each(case, moments, self._first_plans), size
             )
-        except Failure as failure:
-            return failure
-        return None
+        except CannotFork as reason:
+            warnings.warn(f"{case.policy} gets no two-stage score, since {reason}.", stacklevel=2)
+            return nothing
 
-    def _simulator(self, case: Case, size: int) -> Simulator:
+    def _size(self, case: Case) -> int:
+        return self.batch_size if self.job.drives_together(case.policy, self.policies[case.policy]) else 1
+
+    def _timer(self, case: Case, scenes: list[Scene]) -> AbstractContextManager:
+        ids = list(dict.fromkeys(scene.scenario.id for scene in scenes))
+        return policy_timer(self._watchdog, self.job, case.policy, case.mode, ids)
+
+    def _simulator(self, case: Case, size: int, for_moments: bool = False) -> Simulator:
+        """`for_moments` is for the two-stage score, whose scenes only the built-in engine can show."""
         of_policy = self.policies[case.policy].env_settings
-        key = (case.mode, *case.variant.items(), size, repr(sorted(of_policy.items())))
+        key = (case.mode, *case.variant.items(), size, for_moments, repr(sorted(of_policy.items())))
         if key not in self._simulators:
-            settings = self.job.env_settings(case.mode, of_policy, case.variant)
-            self._simulators[key] = make_simulator(settings, size, self.job.backend)
+            settings, backend = self.job.env_settings(case.mode, of_policy, case.variant), self.job.backend
+            if for_moments:
+                settings = dataclasses.replace(
+                    settings, start_step=None, duration=None, traffic=Settings.traffic
+                )
+                backend = "builtin"
+            self._simulators[key] = make_simulator(settings, size, backend)
         return self._simulators[key]
+
+
+def _with_two_stages(scores: dict[str, float] | Exception, result: Drive | Failure) -> Drive | Failure:
+    """A drive with its two-stage scores. It has failed if the policy failed in either."""
+    if isinstance(result, Failure):
+        return result
+    if isinstance(scores, Failure):
+        return Failure(scores.status, f"In the two-stage score: {scores.error}")
+    return dataclasses.replace(result, extras=result.extras | {two_stage.FAMILY: scores})

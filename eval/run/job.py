@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from olcl_gym.agents.baselines import BASELINES
 from olcl_gym.conventions import DT, MODES, OPEN_LOOP, REFERENCE
+from olcl_gym.engine.protocols import protocol_settings
 from olcl_gym.engine.settings import FAILURES, LONGEST_PLAN, POLICY_SETTINGS, Settings, names_in
 from olcl_gym.errors import SettingsError, check_choice, check_count
 from olcl_gym.eval.results.rows import COLUMNS, Outcome
@@ -52,6 +53,12 @@ class Job:
     replan_every: tuple[float, ...] = (DT,)  # from the shortest
     latency: float = 0.0
     controller: str = "default"
+    duration: float | None = None
+    perception_noise: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    drop_objects: float = 0.0
+    occlusion: bool = False
+    protocol: str | None = None
+    plan_source: str = "rollout"
     start_step: int | None = None
     tags: tuple[str, ...] = ()
     ids: Any = None  # a file that lists them, or the ids themselves
@@ -64,6 +71,11 @@ class Job:
         for mode in MODES:
             for variant in self.variants(mode, _ANY_PLANNER):
                 self.env_settings(mode, _ANY_PLANNER, variant)
+        check_choice("plan_source", self.plan_source, ("rollout", "control"))
+        if self.protocol is not None and self.backend != "builtin":
+            raise SettingsError(
+                f"The {self.protocol} protocol needs the builtin backend, not {self.backend}."
+            )
         check_count("limit", self.limit)
         check_count("batch_size", self.batch_size)
         if self.timeout is not None and not _is_between(0, self.timeout, math.inf):
@@ -109,6 +121,10 @@ class Job:
             mode=mode,
             traffic=self.traffic,
             horizon=self.horizon,
+            duration=self.duration,
+            perception_noise=self.perception_noise,
+            drop_objects=self.drop_objects,
+            occlusion=self.occlusion,
             start_noise=self.start_noise,
             start_step=self.start_step,
             terminate_on=FAILURES if self.stop_on_failure else (),
@@ -199,6 +215,25 @@ def chosen_modes(modes: str | Iterable[str]) -> tuple[str, ...]:
     for mode in (modes := listed("modes", modes)):
         check_choice("mode", mode, MODES)
     return tuple(mode for mode in MODES if mode in modes)
+
+
+def under_protocol(protocol: str | None, **given: Any) -> dict[str, Any]:
+    """Fields of `Job`, with those that are None set by the protocol, or else to their defaults.
+
+    Raises:
+        SettingsError: If a value contradicts the protocol, which the run would then only claim to follow.
+    """
+    fixed = {} if protocol is None else protocol_settings(protocol)
+    if "terminate_on" in fixed:
+        fixed["stop_on_failure"] = bool(fixed.pop("terminate_on"))
+    for name, value in fixed.items():
+        if given[name] is not None and given[name] != value:
+            raise SettingsError(
+                f"The {protocol} protocol has {name}={value!r}, which contradicts {name}="
+                f"{plain_json(given[name])!r}. Leave out one of the two."
+            )
+    defaults = vars(Settings()) | {"stop_on_failure": False} | fixed
+    return {name: defaults[name] if value is None else value for name, value in given.items()}
 
 
 def chosen_intervals(replan_every: Any) -> tuple[float, ...]:

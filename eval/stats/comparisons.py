@@ -30,7 +30,7 @@ def compare_policies(
     Returns:
         Rows of mode, metric, first, second; the fields of `Paired`; q and q_mean (its two p-values,
         corrected); better (the policy with the better mean if a test shows it, else ""); and mixed_plans
-        (in open loop, whether one's plans are trajectories and the other's are traced from controls).
+        (in open loop, whether the plans of only one of them are traced from controls).
     """
     table = as_table(episodes)
     metrics = table.headlines if metrics is None else list(metrics)
@@ -177,7 +177,7 @@ def _sides(table: SceneTable, mode: str, name: str, pairs: list[tuple[str, str]]
 
 
 def _mixed_plans(table: SceneTable, pair: tuple[str, str]) -> bool:
-    return len({table.plan_sources[name] for name in pair if name in table.plan_sources}) > 1
+    return len({table.plan_sources[name] == "control" for name in pair if name in table.plan_sources}) > 1
 
 
 def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction, neither: Any = "") -> pd.DataFrame:

@@ -9,6 +9,7 @@ from olcl_gym.metrics import (  # noqa: F401
     waymax,
 )
 from olcl_gym.metrics.custom import declare_stepwise
+from olcl_gym.metrics.official import two_stage  # noqa: F401
 from olcl_gym.metrics.registry import METRIC_VERSION, METRICS, Metric, declare, measure, select
 
 FAMILIES = ("safety", "comfort", "progress", "realism")

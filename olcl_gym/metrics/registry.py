@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Raise this when a definition changes: runs with different versions are not comparable.
 METRIC_VERSION = 2
-OPT_IN_FAMILIES = ("wosac", "waymax", "carla")  # slow, or in need of outside software
+OPT_IN_FAMILIES = ("wosac", "waymax", "carla", "epdms_two_stage")  # slow, or in need of outside software
 
 Compute = Callable[["Drive"], Mapping[str, float | str]]
 

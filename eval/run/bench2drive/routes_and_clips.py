@@ -29,7 +29,7 @@ from olcl_gym.eval.run.job import Job, Work
 from olcl_gym.eval.run.workers import recipe
 from olcl_gym.metrics import Metric, select
 from olcl_gym.metrics import bench2drive as official
-from olcl_gym.metrics.official import driving_score
+from olcl_gym.metrics.official import driving_score, two_stage
 from olcl_gym.processes import LocalProcess, Pool, Worker, WorkerDied
 from olcl_gym.scenarios.readers.carla.clips import find_clips, scenario_type_of
 from olcl_gym.watchdog import Watchdog
@@ -162,6 +162,11 @@ class Bench2DriveWork(Work):
 
 def _metrics(job: Job) -> list[Metric]:
     """The official figures. Our own driving score, which imitates them, is left out unless it was named."""
+    if any(metric.family == two_stage.FAMILY for metric in job.chosen_metrics()):
+        raise SettingsError(
+            "The two-stage score moves the ego off its log, where a clip has no camera frames. For a policy "
+            "that needs none, evaluate the clips on the builtin backend."
+        )
     chosen = [
         metric
         for metric in job.chosen_metrics()

@@ -95,16 +95,17 @@ class ServerDriver:
         assert self.files
         env = self._open(task.policy, task.mode)
         for _ in range(1 + self.options.retries if task.route else 1):
-            failure = self._attempt(env, task)
-            if failure is None or failure.status != SIMULATOR_ERROR:
+            result = self._attempt(env, task)
+            if isinstance(result, Drive) or result.status != SIMULATOR_ERROR:
                 break
+            error = result.error
         else:
-            assert failure
             if task.route:
-                self._lost.append(failure.error)
-            return task.labelled(episode_row(failure, self.metrics), self.files, None, None)
-        self._lost, drive, outcome = [], env.drive(), env.backend.outcome(0)
-        row = {"error": outcome.get("warning")} | episode_row(failure or drive, self.metrics, scenario=True)
+                self._lost.append(error)
+            return task.labelled(episode_row(result, self.metrics), self.files, None, None)
+        drive = result if isinstance(result, Drive) else env.drive()
+        self._lost, outcome = [], env.backend.outcome(0)
+        row = {"error": outcome.get("warning")} | episode_row(result, self.metrics, scenario=True)
         return task.labelled(row, self.files, outcome.get("record"), drive)
 
     def raise_if_broken(self) -> None:
@@ -120,24 +121,27 @@ class ServerDriver:
         self._close_env(keep_policy=False)
         self.watchdog.close()
 
-    def _attempt(self, env: Bench2DriveEnv, task: Task) -> Failure | None:
+    def _attempt(self, env: Bench2DriveEnv, task: Task) -> Drive | Failure:
         try:
             scene = env.backend.begin(0, task.episode)
         except Exception as error:
             return blame(SIMULATOR_ERROR, error)
         seed_everything(episode_seed(task.episode, task.seed))
         timer = policy_timer(self.watchdog, self.job, task.policy, task.mode, [task.episode])
+        job, rollouts = self.job, self.job.plan_source == "rollout"
         try:
-            drive_to_end(env.simulator, self._policy, [scene], task.seed, self.job.deterministic, timer)
+            drives = drive_to_end(
+                env.simulator, self._policy, [scene], task.seed, job.deterministic, timer, rollouts
+            )
         except Failure as failure:
             if failure.status != SIMULATOR_ERROR:
                 env.abandon()
             return failure
         if crash := env.backend.outcome(0).get("failure"):
             return Failure(SIMULATOR_ERROR, crash)
-        if (plan_starts := env.simulator.action.plan_starts()) is not None and not len(plan_starts):
+        if env.backend.extras(0).get("plans_by_step") == {}:
             return Failure(INVALID_ACTION, "The policy made no plan at any frame.")
-        return None
+        return next(drives)
 
     def _open(self, name: str, mode: str) -> Bench2DriveEnv:
         if self._env and self._opened == (name, mode):

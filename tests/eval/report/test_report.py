@@ -109,7 +109,7 @@ def test_what_went_wrong_is_said(tmp_path):
         "3 of 480 episodes failed to run, of poor",
         "ZeroDivisionError: oops",
         "half.tfrecord",
-        "Those of mimic are traced from controls",
+        "The plans of mimic are traced from controls",
         "In 1 of 40 scenes the logged drive itself collides",
         "excused",
         "stopped at their first failure",
