@@ -24,8 +24,10 @@ BASELINES = {
     "ego_status": "olcl_gym.agents.baselines:EgoStatus",
     "route_follower": "olcl_gym.agents.baselines:RouteFollower",
     "idm": "olcl_gym.agents.idm:IDMPlanner",
+    "nuplan_idm": "olcl_gym.agents.nuplan_idm:NuPlanIDMPlanner",
     "pdm": "olcl_gym.agents.pdm:PDMPlanner",
 }
+DEFAULT_BASELINES = tuple(name for name in BASELINES if name != "nuplan_idm")  # if a run names no policy
 
 
 def baseline(name: str) -> Policy:

@@ -6,10 +6,11 @@ from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.traffic_policy import move_by_policy
 from olcl_gym.errors import check_choice
+from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import EVERYTHING, MOVE
-from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, FAITHFUL_TRAFFIC, IDM_TRAFFIC, NUPLAN_TRAFFIC
 
-TRAFFIC = {"faithful": FAITHFUL_TRAFFIC, "idm": IDM_TRAFFIC}
+TRAFFIC = {"faithful": FAITHFUL_TRAFFIC, "idm": IDM_TRAFFIC, "nuplan": NUPLAN_TRAFFIC}
 
 
 class BuiltinBackend(Backend):
@@ -21,13 +22,26 @@ class BuiltinBackend(Backend):
             check_choice("traffic", settings.traffic, TRAFFIC)
             if settings.mode == REACTIVE:
                 self.traffic_kind = TRAFFIC[str(settings.traffic)]
+        if self.traffic_kind == NUPLAN_TRAFFIC:
+            from olcl_gym.engine.fleets import NuPlanTraffic
+
+            self._nuplan = NuPlanTraffic(num_envs)
 
     def step(self, batch: Batch, vectors: Array) -> int:
         if self.traffic_kind == EXTERNAL_TRAFFIC:
             return super().step(batch, vectors)
+        if self.traffic_kind == NUPLAN_TRAFFIC:
+            self._nuplan.move(batch)
         return batch.advance(EVERYTHING, vectors)
 
     def move(self, batch: Batch) -> None:
         assert callable(self.settings.traffic)
         move_by_policy(batch, self.settings.traffic)
         batch.advance(MOVE)
+
+    def own_state(self, batch: Batch, index: int) -> list[Array]:
+        return [self._nuplan.riders(batch, index)] if self.traffic_kind == NUPLAN_TRAFFIC else []
+
+    def retrace(self, scene: Scene, ego: Array, states: Array, frame_starts: Array) -> None:
+        retrace = self._nuplan.retrace if self.traffic_kind == NUPLAN_TRAFFIC else super().retrace
+        retrace(scene, ego, states, frame_starts)

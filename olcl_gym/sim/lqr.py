@@ -11,11 +11,10 @@ import numpy as np
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import clip, from_frame, rotate_into, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.sim.contacts import AXLE_SHARE
+from olcl_gym.sim.contacts import AXLE_SHARE, WHEELBASE_SHARE
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import follow_ground
 
-WHEELBASE_SHARE = 3.089 / 5.176  # of the ego's length, as on nuPlan's car
 PREVIEW = 10  # steps
 SPEED_GAIN = 10 / 11  # 1/s
 STOPPING_SPEED, STOPPING_GAIN = 0.2, 0.5  # m/s, 1/s
