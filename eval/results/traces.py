@@ -148,8 +148,7 @@ def scenario_of(origin: bytes, scenario_id: str, scenarios: Any = None) -> Scena
     token = READING_AS.set(head.get("reader_version", 1))  # version 1 runs do not say
     try:
         if scenarios is not None:
-            source = open_scenarios(scenarios)
-            scenario = source[source.find(scenario_id)]
+            scenario = open_scenarios(scenarios).filter(ids=scenario_id)[0]
         elif "scenario" in arrays:
             scenario = codec.decode(scenario_id, arrays["scenario"].tobytes())
             check_scenario(scenario)

@@ -66,10 +66,6 @@ class ActionKind(ABC):
         """The fields of `Drive` that hold one env's plans. With none, its commands are traced."""
         return {}
 
-    def plan_starts(self) -> Array | None:
-        """The steps at which plans were made, for a kind with which a policy may make none."""
-        return None
-
     def state_rows(self, world: World, index: int) -> list[Array]:
         """The parts of `execution` that belong to one env's saved state."""
         execution, count = self.execution, self.execution.kept_count(world.envs[index])
