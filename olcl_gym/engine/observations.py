@@ -8,13 +8,14 @@ from gymnasium import spaces
 from olcl_gym.conventions import Array
 from olcl_gym.engine.batch import Batch
 from olcl_gym.sim.observe import BOUND, SHAPES, SIZE, SLICES
+from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, LOG_TRAFFIC, RUNNING
 
 
 class ObservationKind:
     """The flat vector that the step kernel writes. Other kinds reshape or replace it."""
 
     uses_vector = True
-    uses_history = False  # it shows earlier frames of traffic, so the world must record them
+    past_steps = 0  # of traffic that it shows besides the present, and that the world must then record
 
     def __init__(self) -> None:
         self.space: spaces.Space = spaces.Box(-BOUND, BOUND, (SIZE,), np.float32)
@@ -22,6 +23,24 @@ class ObservationKind:
     def observe(self, batch: Batch, vectors: Array) -> Any:
         """The batch of observations, given the (B, SIZE) vectors if this kind uses them."""
         return vectors
+
+    def recover_past(self, batch: Any) -> list[int]:
+        """Record the earlier frames of a `Simulator`'s restored envs, and return which envs needed that.
+
+        A saved state holds only the latest frame of the engine's own traffic, from which the rest follow.
+        """
+        world, envs = batch.world, batch.world.envs
+        if not self.past_steps or world.traffic_kind in (LOG_TRAFFIC, EXTERNAL_TRAFFIC):
+            return []
+        rows = [row for row in envs["restored"].nonzero()[0].tolist() if envs["status"][row] in (RUNNING, ENDED)]
+        for row in rows:
+            env, drive = envs[row], batch.drive(row)
+            starts = drive.frame_starts[env["start"] + 1 :]
+            ends = starts - starts[0]
+            world.traffic[row, : ends[-1]] = drive.states[starts[0] :]
+            world.frame_ends[row, env["start"] : env["step"] + 1] = ends
+            env["frame_start"], env["frame_end"], env["restored"] = ends[-2:][0], ends[-1], False
+        return rows
 
 
 class NamedObservation(ObservationKind):

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from olcl_gym.conventions import Array, FeatureKind, LightState, ObjectKind
+from olcl_gym.conventions import DT, Array, FeatureKind, LightState, ObjectKind
 from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.guides import Guides
 from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.engine.scene_observation import SceneObservation
-from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import SettingsError, describe
 from olcl_gym.kernels.memory import CACHE_LINE
 from olcl_gym.scenarios.limits import MAX_OBJECTS
@@ -23,7 +22,7 @@ from olcl_gym.sim.stages import Stage, stage_table
 from olcl_gym.sim.view.arrays import Viewer, Views
 from olcl_gym.sim.view.atlas import Resolution
 from olcl_gym.sim.view.stage import fill_views
-from olcl_gym.sim.world import ENDED, EXTERNAL_TRAFFIC, LOG_TRAFFIC, RUNNING
+from olcl_gym.sim.world import ENDED, RUNNING
 
 BOUND = 1e6  # no value of a scene within the limits on input lies further from zero
 MOST_BYTES = 8 * 2**30  # of one batch of views
@@ -89,10 +88,11 @@ class SceneView(ObservationKind):
         tracks: (B, objects) the scene's track in each row of the latest `objects`, or -1.
     """
 
-    uses_vector, uses_history = False, True
+    uses_vector = False
 
     def __init__(self, view: SceneObservation, num_envs: int, rear_axle: bool) -> None:
         self.view, self._arguments = view, (view, num_envs, rear_axle)
+        self.past_steps = round(view.history / DT) if view.objects else 0
         parts = part_spaces(view)
         shown = {name: space for name, space in parts.items() if space.shape[0]}
         self.space = spaces.Dict(shown) if view.function is None else view.space or _derive_space(view, shown)
@@ -118,8 +118,7 @@ class SceneView(ObservationKind):
 
     def observe(self, batch: Batch, vectors: Array) -> Any:
         self._guides.update(batch)
-        if batch.world.traffic_kind not in (LOG_TRAFFIC, EXTERNAL_TRAFFIC):
-            _recover_histories(batch)
+        self.recover_past(batch)
         block = np.empty(self._size, np.uint8)
         block[: len(self._table)] = self._table
         batch.run(self._stages, block)
@@ -149,20 +148,6 @@ def _lay_out(parts: dict[str, spaces.Box], num_envs: int) -> tuple[Array, dict[s
         )
     assert list(parts) == [field.name for field in dataclasses.fields(Views)]
     return np.array(words, np.int64).view(np.uint8), places, size
-
-
-def _recover_histories(batch: Batch) -> None:
-    """A saved state holds only the latest frame of the engine's own traffic. Work out the earlier ones."""
-    assert isinstance(batch, Simulator)
-    world = batch.world
-    for index in world.envs["restored"].nonzero()[0].tolist():
-        env = world.envs[index]
-        if env["status"] in (RUNNING, ENDED):
-            drive, start, step = batch.drive(index), env["start"], env["step"]
-            ends = drive.frame_starts[start + 1 :] - drive.frame_starts[start + 1]
-            world.traffic[index, : ends[-1]] = drive.states[drive.frame_starts[start + 1] :]
-            world.frame_ends[index, start : step + 1] = ends
-            env["frame_start"], env["frame_end"], env["restored"] = ends[-2:][0], ends[-1], False
 
 
 def _derive_space(view: SceneObservation, parts: dict[str, spaces.Box]) -> spaces.Space:

@@ -54,4 +54,4 @@ def make_simulator(
         check_choice("observation", settings.observation, [*observations, "scene"])
         observation = observations[settings.observation]()
     action = actions[settings.action](settings)
-    return Simulator(made, action, observation, threads, record or observation.uses_history)
+    return Simulator(made, action, observation, threads, record or observation.past_steps > 0)

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from olcl_gym.conventions import Array, ObjectKind
+from olcl_gym.conventions import LANES, Array, ObjectKind
 from olcl_gym.scenarios.check import check_scenario
 from olcl_gym.scenarios.drivable import derive_drivable_areas
-from olcl_gym.scenarios.lane_details import derive_lane_details
+from olcl_gym.scenarios.lane_details import LaneDetails, derive_lane_details
 from olcl_gym.scenarios.scenario import Polylines, RoadMap, Scenario, StaticKind, Tracks
 from olcl_gym.scenarios.simplify import simplify
 
@@ -30,6 +30,8 @@ def with_details(scenario: Scenario) -> Scenario:
 
 def with_lane_details(road_map: RoadMap) -> RoadMap:
     """A checked map with its borders, neighbours and junction lanes filled in."""
+    if _has_lane_details(road_map):
+        return road_map
     changes = {}
     # Deriving from the simplified map gives a scene the same details before and after it is packed.
     for name, derived in derive_lane_details(simplify(road_map))._asdict().items():
@@ -41,6 +43,14 @@ def with_lane_details(road_map: RoadMap) -> RoadMap:
                 [given[f] if len(given[f]) else derived[f] for f in range(len(given))]
             )
     return dataclasses.replace(road_map, **changes)
+
+
+def _has_lane_details(road_map: RoadMap) -> bool:
+    given = [getattr(road_map, name) for name in LaneDetails._fields]
+    if any(each is None for each in given):
+        return False
+    is_lane = np.isin(road_map.kinds, LANES)
+    return all(np.diff(each.starts)[is_lane].all() for each in given if isinstance(each, Polylines))
 
 
 def with_drivable_areas(road_map: RoadMap) -> RoadMap:

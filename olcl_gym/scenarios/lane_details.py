@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, EDGES, LANES, Array, FeatureKind
-from olcl_gym.kernels.jit import kernel
+from olcl_gym.kernels.jit import kernel, narrow
 from olcl_gym.scenarios.lanes import SAME_LEVEL, Lanes
 from olcl_gym.scenarios.scenario import Polylines, RoadMap
 from olcl_gym.scenarios.segments import segments_of
@@ -143,24 +143,33 @@ def _survey(
         beside: (S, 2) filled with the adjacent lane, if it goes the same way and both are for cars or bikes.
         crosses: (S,) filled with whether a car lane crosses this one within the next metre.
     """
-    nearby, gaps = np.empty(len(segments), np.int64), np.empty(2)
+    nearby, gaps = np.empty(len(segments) + 1, np.uint32), np.empty(2)
+    lengths = np.hypot(segments[:, 3] - segments[:, 0], segments[:, 4] - segments[:, 1])
+    boxes = np.empty((4, len(segments)), np.float32)  # as rows, for a vector loop
+    for axis in range(2):
+        boxes[axis] = np.minimum(segments[:, axis], segments[:, 3 + axis])
+        boxes[2 + axis] = np.maximum(segments[:, axis], segments[:, 3 + axis])
     first = 0
     while first < len(samples):
         end = first + 1
         while end < min(first + _BATCH, len(samples)) and features[end] == features[first]:
             end += 1
-        count = _segments_near(samples[first:end], segments, nearby)
+        count = _segments_near(samples[first:end], boxes, nearby)
         for sample in range(first, end):
             x, y, z, cos, sin, typical = samples[sample]
             gaps[0] = gaps[1] = _REACH  # to the nearest parallel lane
-            for segment in nearby[:count]:
-                owner = owners[segment]
-                x0, y0, z0, x1, y1, z1 = segments[segment]
+            for place in range(count):
+                segment = nearby[place]
+                x0, y0 = segments[segment, 0], segments[segment, 1]
+                x1, y1 = segments[segment, 3], segments[segment, 4]
                 ahead0, ahead1 = (x0 - x) * cos + (y0 - y) * sin, (x1 - x) * cos + (y1 - y) * sin
-                if owner == features[sample] or min(ahead0, ahead1) > 1 or max(ahead0, ahead1) < 0:
+                if ((ahead0 > 1) & (ahead1 > 1)) | ((ahead0 < 0) & (ahead1 < 0)):
+                    continue
+                owner, z0, z1 = owners[segment], segments[segment, 2], segments[segment, 5]
+                if owner == features[sample]:
                     continue
                 aside0, aside1 = (y0 - y) * cos - (x0 - x) * sin, (y1 - y) * cos - (x1 - x) * sin
-                alignment = (ahead1 - ahead0) / np.hypot(x1 - x0, y1 - y0)
+                alignment = (ahead1 - ahead0) / lengths[segment]
                 role = roles[owner]
                 if role == _CAR and (aside0 > 0) != (aside1 > 0) and abs(alignment) < _CROSSING:
                     share = aside0 / (aside0 - aside1)
@@ -193,19 +202,23 @@ def _survey(
 
 
 @kernel
-def _segments_near(samples: Array, segments: Array, nearby: Array) -> int:
-    """List the segments that a ray from one of these samples may reach, and return their number."""
+def _segments_near(samples: Array, boxes: Array, nearby: Array) -> int:
+    """List the segments whose (4, G) boxes a ray from these samples may reach, and return their number."""
     left = bottom = np.inf
     right = top = -np.inf
-    for sample in samples:
-        left, right = min(left, sample[0] - _REACH), max(right, sample[0] + _REACH)
-        bottom, top = min(bottom, sample[1] - _REACH), max(top, sample[1] + _REACH)
-    count = 0
-    for index in range(len(segments)):
-        x0, y0, x1, y1 = segments[index, 0], segments[index, 1], segments[index, 3], segments[index, 4]
-        if max(x0, x1) > left and min(x0, x1) < right and max(y0, y1) > bottom and min(y0, y1) < top:
+    for sample in range(len(samples)):
+        x, y = samples[sample, 0], samples[sample, 1]
+        left, right = min(left, x - _REACH), max(right, x + _REACH)
+        bottom, top = min(bottom, y - _REACH), max(top, y + _REACH)
+    count, is_near = 0, np.zeros(-(-boxes.shape[1] // 8) * 8, np.bool_)
+    for index in range(boxes.shape[1]):
+        is_beside = (boxes[2, index] > narrow(left)) & (boxes[0, index] < narrow(right))
+        is_near[index] = is_beside & (boxes[3, index] > narrow(bottom)) & (boxes[1, index] < narrow(top))
+    words = is_near.view(np.uint64)  # most segments are far, and are passed eight at a time
+    for word in range(len(words)):
+        for index in range(8 * word, 8 * word + 8 if words[word] else 0):
             nearby[count] = index
-            count += 1
+            count += is_near[index]
     return count
 
 

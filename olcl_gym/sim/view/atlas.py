@@ -18,7 +18,9 @@ from olcl_gym.scenarios.simplify import simplify
 
 SHORTEST_SEGMENT = 0.01  # m
 X, Y, Z, DX, DY, DZ = range(6)  # the rows of `Atlas.segments`
-_LINES = range(FeatureKind.LINE_UNKNOWN, FeatureKind.LINE_PASSING_YELLOW + 1)
+_LAYER_OF_KIND = np.full(max(FeatureKind) + 1, -1)  # the order in which shapes are stored
+_LAYER_OF_KIND[list(LANES)], _LAYER_OF_KIND[list(EDGES)], _LAYER_OF_KIND[FeatureKind.CROSSWALK] = 0, 1, 3
+_LAYER_OF_KIND[FeatureKind.LINE_UNKNOWN : FeatureKind.LINE_PASSING_YELLOW + 1] = 2
 
 # What is known of one shape besides its points.
 SHAPE = record(
@@ -59,11 +61,8 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
     assert road_map.in_junction is not None
     everything = segments_of(road_map)
     everything = everything.where(everything.lengths > SHORTEST_SEGMENT)
-    kinds = road_map.kinds[everything.features]
-    lanes, edges, lines, crosswalks = (
-        everything.where(np.isin(kinds, chosen, kind="table"))
-        for chosen in (LANES, EDGES, _LINES, [FeatureKind.CROSSWALK])
-    )
+    layers = _LAYER_OF_KIND[road_map.kinds][everything.features]
+    lanes, edges, lines, crosswalks = (everything.where(np.flatnonzero(layers == layer)) for layer in range(4))
     edges, lines = (
         each.split(np.ceil(each.lengths / resolution.line_length).astype(np.int64)) for each in (edges, lines)
     )

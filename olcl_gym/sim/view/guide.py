@@ -9,7 +9,7 @@ import numpy as np
 from olcl_gym.conventions import Array, FeatureKind
 from olcl_gym.kernels.bundle import Bundle, array_field
 from olcl_gym.kernels.geometry import nearest_share, norm, on_same_level, rotate_into
-from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.jit import inline, kernel, narrow
 from olcl_gym.kernels.routes import HALF_LANE, lane_cost
 from olcl_gym.scenarios.details import static_kinds
 from olcl_gym.scenarios.scenario import Scenario, Tracks
@@ -47,6 +47,7 @@ def make_guide(scenario: Scenario, route: Array, atlas: Atlas) -> Guide:
     count = len(atlas.lanes)
     followed = _metres_followed(atlas, route)
     on_route = _lanes_on_route(atlas, route, followed)
+    _add_connectors(atlas, route, on_route)
     lane_ids = scenario.road_map.ids[atlas.shapes["feature"][:count]].tolist()
     lanes = dict(zip(reversed(lane_ids), reversed(range(count)), strict=True))
     return Guide(
@@ -67,12 +68,6 @@ def _ids_by_arrival(tracks: Tracks) -> Array:
     arrival[0] = -1
     ids[np.lexsort((y, x, arrival))] = np.arange(len(ids))
     return ids
-
-
-@inline
-def segment_length(atlas: Atlas, segment: int) -> float:
-    """Metres on the ground plane."""
-    return norm(atlas.segments[DX, segment], atlas.segments[DY, segment])
 
 
 @kernel
@@ -113,7 +108,7 @@ def _lanes_on_route(atlas: Atlas, route: Array, followed: Array) -> Array:
     for lane in range(len(followed)):
         length = 0.0
         for segment in range(atlas.segment_starts[lane], atlas.segment_starts[lane + 1]):
-            length += segment_length(atlas, segment)
+            length += norm(atlas.segments[DX, segment], atlas.segments[DY, segment])
         on_route[lane] = is_judged[lane] = followed[lane] >= min(FOLLOWED_METRES, FOLLOWED_SHARE * length)
     grew = True
     while grew:
@@ -127,35 +122,58 @@ def _lanes_on_route(atlas: Atlas, route: Array, followed: Array) -> Array:
     return on_route
 
 
+@inline
+def _end_of(atlas: Atlas, lane: int, end: int) -> tuple[float, float, float, float]:
+    """The position and the span of the segment at a lane's start, if `end` is 0, or at its end if 1."""
+    segments, index = atlas.segments, atlas.segment_starts[lane + end] - end
+    dx, dy = segments[DX, index], segments[DY, index]
+    return segments[X, index] + narrow(end) * dx, segments[Y, index] + narrow(end) * dy, dx, dy
+
+
+@inline
+def _leads_into(atlas: Atlas, lane: int, other: int) -> bool:
+    """Many formats do not say which lane follows which, so this goes by where lanes begin and end."""
+    (x, y, dx, dy), (next_x, next_y, next_dx, next_dy) = _end_of(atlas, lane, 1), _end_of(atlas, other, 0)
+    touches = abs(next_x - x) < TOUCHING and abs(next_y - y) < TOUCHING
+    return touches and lane != other and dx * next_dx + dy * next_dy > 0
+
+
 @kernel
 def _stays_with(atlas: Atlas, route: Array, lane: int) -> bool:
-    """Whether a lane begins and ends beside the route, heading its way, as far as the route reaches."""
-    segments, stays = atlas.segments, True
-    for index, share in ((atlas.segment_starts[lane], 0), (atlas.segment_starts[lane + 1] - 1, 1)):
-        dx, dy = segments[DX, index], segments[DY, index]
-        x, y, least, nearest = segments[X, index] + share * dx, segments[Y, index] + share * dy, math.inf, 0
+    """Whether a lane begins beside the route and ends further along it, as far as the route reaches."""
+    stays, before = True, 0
+    for end in range(2):
+        (x, y, dx, dy), least, nearest = _end_of(atlas, lane, end), math.inf, 0
         for place in range(len(route)):
             squared = (route[place].x - x) ** 2 + (route[place].y - y) ** 2
             if squared < least:
                 least, nearest = squared, place
-        is_along = rotate_into(route[nearest], dx, dy)[0] > PARALLEL * norm(dx, dy)
-        stays &= nearest == share * (len(route) - 1) or (is_along and least < ROAD_WIDTH**2)
+        if least < ROAD_WIDTH**2:
+            stays &= nearest >= before and rotate_into(route[nearest], dx, dy)[0] > PARALLEL * norm(dx, dy)
+        else:
+            stays &= nearest == end * (len(route) - 1)
+        before = nearest
     return stays
 
 
 @kernel
-def _onward_lanes(atlas: Atlas, on_route: Array, followed: Array) -> Array:
-    """Many formats do not say which lane follows which, so this goes by where lanes begin and end."""
-    onward, segments = np.full(len(on_route), -1, np.int32), atlas.segments
+def _add_connectors(atlas: Atlas, route: Array, on_route: Array) -> None:
+    """Add the lanes that lead from one of the route's into another, as through a turn that it cuts."""
     lanes = np.flatnonzero(on_route)
-    for lane in lanes:
-        last = atlas.segment_starts[lane + 1] - 1
-        dx, dy = segments[DX, last], segments[DY, last]
-        x, y, most = segments[X, last] + dx, segments[Y, last] + dy, -1
+    for lane in np.flatnonzero(~on_route):
+        leaves = joins = False
         for other in lanes:
-            first = atlas.segment_starts[other]
-            touches = abs(segments[X, first] - x) < TOUCHING and abs(segments[Y, first] - y) < TOUCHING
-            goes_on = other != lane and dx * segments[DX, first] + dy * segments[DY, first] > 0
-            if touches and goes_on and followed[other] > most:
-                most, onward[lane] = followed[other], other
+            leaves |= _leads_into(atlas, other, lane)
+            joins |= _leads_into(atlas, lane, other)
+        on_route[lane] = leaves and joins and _stays_with(atlas, route, lane)
+
+
+@kernel
+def _onward_lanes(atlas: Atlas, on_route: Array, followed: Array) -> Array:
+    """(L,) where the route's lanes fork, the one that it follows furthest counts."""
+    onward, lanes = np.full(len(on_route), -1, np.int32), np.flatnonzero(on_route)
+    for lane in lanes:
+        for other in lanes:
+            if _leads_into(atlas, lane, other) and (onward[lane] < 0 or followed[other] > followed[onward[lane]]):
+                onward[lane] = other
     return onward

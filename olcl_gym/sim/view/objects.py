@@ -13,15 +13,17 @@ from olcl_gym.sim.scene import Scene, logged_frame
 from olcl_gym.sim.vehicle import ego_speed
 from olcl_gym.sim.view.arrays import OBJECT_RANGE, Viewer, Views, clear, rank
 from olcl_gym.sim.view.guide import Guide
-from olcl_gym.sim.world import LOG_TRAFFIC, World
+from olcl_gym.sim.world import LOG_TRAFFIC, World, current_frame
 
 STEERING_SPEED = 0.2  # m/s, below which a change of heading says nothing about the wheels
 
 
 @inline
 def past_frame(world: World, index: int, scene: Scene, step: int) -> Array:
-    """The other objects at a step of one env's episode, as driven. Its traffic must have been recorded."""
+    """The other objects at a step of one env's episode, as driven. Earlier ones must have been recorded."""
     start = world.envs[index].start
+    if step == world.envs[index].step:
+        return current_frame(world, index, scene)
     if world.traffic_kind == LOG_TRAFFIC or step <= start:
         return logged_frame(scene, step)
     ends = world.frame_ends[index]
