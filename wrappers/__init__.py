@@ -1,4 +1,4 @@
-"""Gymnasium wrappers for modes, metrics, rewards and TensorBoard. Vector twins start with `Vector`."""
+"""Gymnasium wrappers for modes, perception, metrics, rewards and TensorBoard, with twins for vector envs."""
 
 from olcl_gym.wrappers.metrics import (
     ComfortMetrics,
@@ -14,22 +14,36 @@ from olcl_gym.wrappers.modes import (
     VectorClosedLoopReactive,
     VectorOpenLoopReplay,
 )
+from olcl_gym.wrappers.perception import (
+    DropObjects,
+    Occlusion,
+    PerceptionNoise,
+    VectorDropObjects,
+    VectorOcclusion,
+    VectorPerceptionNoise,
+)
 from olcl_gym.wrappers.reward import MetricReward, VectorMetricReward
 from olcl_gym.wrappers.tensorboard import TensorBoardMetrics, VectorTensorBoardMetrics
 
 __all__ = [
     "ClosedLoopReactive",
     "ComfortMetrics",
+    "DropObjects",
     "MetricReward",
+    "Occlusion",
     "OpenLoopReplay",
+    "PerceptionNoise",
     "ProgressMetrics",
     "RealismMetrics",
     "RecordMetrics",
     "SafetyMetrics",
     "TensorBoardMetrics",
     "VectorClosedLoopReactive",
+    "VectorDropObjects",
     "VectorMetricReward",
+    "VectorOcclusion",
     "VectorOpenLoopReplay",
+    "VectorPerceptionNoise",
     "VectorRecordMetrics",
     "VectorTensorBoardMetrics",
 ]

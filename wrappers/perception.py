@@ -28,7 +28,9 @@ class PerceptionNoise(gym.Wrapper, RecordConstructorArgs):
         velocity: The same in m/s, along each axis.
     """
 
-    def __init__(self, env: gym.Env, position: float = 0.2, heading: float = 0.05, velocity: float = 0.3) -> None:
+    def __init__(
+        self, env: gym.Env, position: float = 0.2, heading: float = 0.05, velocity: float = 0.3
+    ) -> None:
         RecordConstructorArgs.__init__(self, position=position, heading=heading, velocity=velocity)
         gym.Wrapper.__init__(self, env)
         _change(env, perception_noise=(position, heading, velocity))
@@ -44,7 +46,7 @@ class DropObjects(gym.Wrapper, RecordConstructorArgs):
 
 
 class Occlusion(gym.Wrapper, RecordConstructorArgs):
-    """Leave out objects whose centre and corners are all behind other vehicles, seen from the ego's centre."""
+    """Leave out objects whose centre and corners other vehicles all hide from the ego's centre."""
 
     def __init__(self, env: gym.Env) -> None:
         RecordConstructorArgs.__init__(self)
@@ -55,7 +57,9 @@ class Occlusion(gym.Wrapper, RecordConstructorArgs):
 class VectorPerceptionNoise(VectorWrapper):
     """`PerceptionNoise` for a vector env."""
 
-    def __init__(self, env: VectorEnv, position: float = 0.2, heading: float = 0.05, velocity: float = 0.3) -> None:
+    def __init__(
+        self, env: VectorEnv, position: float = 0.2, heading: float = 0.05, velocity: float = 0.3
+    ) -> None:
         super().__init__(env)
         _change(env, perception_noise=(position, heading, velocity))
 

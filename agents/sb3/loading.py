@@ -20,6 +20,7 @@ from olcl_gym.agents.sb3 import stacking
 from olcl_gym.agents.sb3.normalization import find_statistics, thaw, was_normalized
 from olcl_gym.agents.sb3.saving import read_extras, settings_of
 from olcl_gym.conventions import Array
+from olcl_gym.engine.scene_observation import SceneObservation
 from olcl_gym.engine.settings import Settings
 from olcl_gym.errors import SettingsError, describe
 
@@ -88,8 +89,11 @@ def sb3_policy(spec: Path | BaseAlgorithm | BasePolicy, normalization: Any, decl
             "This model was trained on observations that VecNormalize scaled, and has no statistics for "
             "them. Give its file instead, or call load_model(model, normalization=FILE)."
         )
-    _check_spaces(model, settings | declared)
-    return ModelPolicy(model, {**declared_settings(model), **settings, **declared}, files)
+    settings = settings | declared
+    if isinstance(settings.get("observation"), dict):
+        settings["observation"] = SceneObservation.from_json(settings["observation"])
+    _check_spaces(model, settings)
+    return ModelPolicy(model, declared_settings(model) | settings, files)
 
 
 def _read(file: Path) -> tuple[BasePolicy, dict[str, Any]]:
@@ -121,7 +125,7 @@ def _check_spaces(model: Model, settings: dict[str, Any]) -> None:
         )
     if isinstance(done, spaces.Box) and done.shape == (2,) and done != spaces.Box(-1, 1, (2,), done.dtype):
         raise SettingsError(f"The model's action_space is {done}, but action='control' runs from -1 to 1.")
-    is_plan = isinstance(done, spaces.Box) and len(done.shape) == 2
+    is_plan = isinstance(done, spaces.Box) and len(done.shape) in (2, 3)
     if is_plan and "plan_dt" not in settings:
         warnings.warn(
             f"The model does not say how far apart its poses are, so plan_dt={Settings.plan_dt} is assumed. "

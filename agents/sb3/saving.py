@@ -10,6 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from olcl_gym.engine.scene_observation import as_scene_observation
 from olcl_gym.engine.settings import POLICY_SETTINGS
 from olcl_gym.errors import SettingsError
 from olcl_gym.files import writing
@@ -25,6 +26,10 @@ def save_model(model: BaseAlgorithm, path: str | os.PathLike) -> None:
         raise SettingsError(
             "save_model needs a model whose env is an olcl-gym env. Call model.set_env first."
         )
+    if not isinstance(settings["observation"], str) and (
+        view := as_scene_observation(settings["observation"])
+    ):
+        settings["observation"] = view.to_json()
     buffer = io.BytesIO()
     model.save(buffer)
     with zipfile.ZipFile(buffer, "a") as archive:

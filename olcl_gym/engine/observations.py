@@ -24,23 +24,22 @@ class ObservationKind:
         """The batch of observations, given the (B, SIZE) vectors if this kind uses them."""
         return vectors
 
-    def recover_past(self, batch: Any) -> list[int]:
-        """Record the earlier frames of a `Simulator`'s restored envs, and return which envs needed that.
+    def recover_past(self, simulator: Any) -> None:
+        """Record the earlier frames of restored envs, if this kind shows them.
 
-        A saved state holds only the latest frame of the engine's own traffic, from which the rest follow.
+        A saved state holds only the latest frame of the engine's own traffic. The rest are retraced.
         """
-        world, envs = batch.world, batch.world.envs
+        world = simulator.world
         if not self.past_steps or world.traffic_kind in (LOG_TRAFFIC, EXTERNAL_TRAFFIC):
-            return []
-        rows = [row for row in envs["restored"].nonzero()[0].tolist() if envs["status"][row] in (RUNNING, ENDED)]
-        for row in rows:
-            env, drive = envs[row], batch.drive(row)
-            starts = drive.frame_starts[env["start"] + 1 :]
-            ends = starts - starts[0]
-            world.traffic[row, : ends[-1]] = drive.states[starts[0] :]
-            world.frame_ends[row, env["start"] : env["step"] + 1] = ends
-            env["frame_start"], env["frame_end"], env["restored"] = ends[-2:][0], ends[-1], False
-        return rows
+            return
+        for index in world.envs["restored"].nonzero()[0].tolist():
+            if (env := world.envs[index])["status"] in (RUNNING, ENDED):
+                drive = simulator.drive(index)
+                starts = drive.frame_starts[env["start"] + 1 :]
+                ends = starts - starts[0]
+                world.traffic[index, : ends[-1]] = drive.states[starts[0] :]
+                world.frame_ends[index, env["start"] : env["step"] + 1] = ends
+                env["frame_start"], env["frame_end"], env["restored"] = ends[-2:][0], ends[-1], False
 
 
 class NamedObservation(ObservationKind):

@@ -14,7 +14,7 @@ from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.perception import Sensor, perceive
 from olcl_gym.sim.stages import Stage, stage_table
 from olcl_gym.sim.step import OBSERVE, advance
-from olcl_gym.sim.world import EMPTY, EXTERNAL_TRAFFIC, World
+from olcl_gym.sim.world import EXTERNAL_TRAFFIC, World
 
 
 class Perceived(ObservationKind):
@@ -37,7 +37,7 @@ class Perceived(ObservationKind):
     def observe(self, batch: Batch, vectors: Array) -> Any:
         if batch.world is not self._true_world:
             self._follow(batch.world)
-        self._sensor.envs["status"][self.kind.recover_past(batch)] = EMPTY
+        self.kind.recover_past(batch)
         batch.run(self._perceiving)
         perceiver: Any = _Perceiver(batch, self._world)
         if self.kind.uses_vector:
@@ -58,9 +58,13 @@ class Perceived(ObservationKind):
             drop_chance=np.array([settings.drop_objects], np.float64),
             occlusion=settings.occlusion,
             past_steps=self.past_steps,
+            fingerprints=np.zeros(count),
             **arrays,
         )
-        self._true_world, self._world = world, dataclasses.replace(world, traffic_kind=EXTERNAL_TRAFFIC, **arrays)
+        self._true_world, self._world = (
+            world,
+            dataclasses.replace(world, traffic_kind=EXTERNAL_TRAFFIC, **arrays),
+        )
         self._perceiving = stage_table([Stage(perceive, self._sensor.address)])
 
 

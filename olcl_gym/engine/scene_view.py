@@ -1,8 +1,10 @@
 """The planner's view as a kind of observation."""
 
+import collections
 import dataclasses
 import functools
 import math
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +17,7 @@ from olcl_gym.engine.guides import Guides
 from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.engine.scene_observation import SceneObservation
 from olcl_gym.errors import SettingsError, describe
-from olcl_gym.kernels.memory import CACHE_LINE
+from olcl_gym.kernels.memory import CACHE_LINE, aligned_zeros
 from olcl_gym.scenarios.limits import MAX_OBJECTS
 from olcl_gym.scenarios.scenario import StaticKind
 from olcl_gym.sim.stages import Stage, stage_table
@@ -98,6 +100,7 @@ class SceneView(ObservationKind):
         self.space = spaces.Dict(shown) if view.function is None else view.space or _derive_space(view, shown)
         # One allocation holds a batch: the table by which kernels find the arrays, and then the arrays.
         self._table, places, self._size = _lay_out(parts, num_envs)
+        self._spare: collections.deque[memoryview] = collections.deque(maxlen=2)
         self._parts = [
             (name, (num_envs, *shown[name].shape), shown[name].dtype, places[name]) for name in shown
         ]
@@ -116,11 +119,21 @@ class SceneView(ObservationKind):
     def _stages(self) -> Array:
         return stage_table([Stage(fill_views, self._viewer.address)])
 
+    def _new_block(self) -> Array:
+        """Memory for a batch. The system would clear fresh pages, which takes as long as filling them.
+
+        So the memory of an earlier batch is used again, once the last array in it has been dropped.
+        """
+        memory = self._spare.pop() if self._spare else aligned_zeros(self._size, np.uint8).data
+        block = np.frombuffer(memory, np.uint8)
+        block[: len(self._table)] = self._table
+        weakref.finalize(block, self._spare.append, memory)
+        return block
+
     def observe(self, batch: Batch, vectors: Array) -> Any:
         self._guides.update(batch)
         self.recover_past(batch)
-        block = np.empty(self._size, np.uint8)
-        block[: len(self._table)] = self._table
+        block = self._new_block()
         batch.run(self._stages, block)
         views = {name: np.ndarray(shape, dtype, block, place) for name, shape, dtype, place in self._parts}
         status = batch.world.envs["status"]

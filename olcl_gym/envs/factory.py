@@ -10,7 +10,7 @@ from olcl_gym.engine.scene_observation import as_scene_observation
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.actions import ACTIONS
-from olcl_gym.errors import check_choice, check_count
+from olcl_gym.errors import SettingsError, check_choice, check_count
 from olcl_gym.render.bev import BevObservation
 
 BackendSpec = str | Callable[[Settings, int], Backend]
@@ -20,7 +20,8 @@ OBSERVATIONS = {
     "bev": BevObservation,
     "none": NoObservation,
 }
-_SCENE_VIEW = "olcl_gym.engine.scene_view:SceneView"  # imported only by those who use it
+# These are imported only by those who use them.
+_SCENE_VIEW, _PERCEIVED = "olcl_gym.engine.scene_view:SceneView", "olcl_gym.engine.perception:Perceived"
 
 
 def make_simulator(
@@ -46,12 +47,24 @@ def make_simulator(
     made = (pkgutil.resolve_name(BACKENDS[backend]) if isinstance(backend, str) else backend)(
         settings, num_envs
     )
-    actions, observations = ACTIONS | made.own_actions(), OBSERVATIONS | made.own_observations()
+    actions = ACTIONS | made.own_actions()
     check_choice("action", settings.action, actions)
-    if (view := as_scene_observation(settings.observation)) is not None:
-        observation = pkgutil.resolve_name(_SCENE_VIEW)(view, num_envs, settings.rear_axle)
-    else:
-        check_choice("observation", settings.observation, [*observations, "scene"])
-        observation = observations[settings.observation]()
-    action = actions[settings.action](settings)
+    action, observation = actions[settings.action](settings), _make_observation(made)
     return Simulator(made, action, observation, threads, record or observation.past_steps > 0)
+
+
+def _make_observation(backend: Backend) -> ObservationKind:
+    settings, own = backend.settings, backend.own_observations()
+    if (view := as_scene_observation(settings.observation)) is not None:
+        kind = pkgutil.resolve_name(_SCENE_VIEW)(view, backend.num_envs, settings.rear_axle)
+    else:
+        check_choice("observation", settings.observation, [*OBSERVATIONS, "scene", *own])
+        kind = (OBSERVATIONS | own)[settings.observation]()
+    if not settings.degrades_perception or type(kind) is NoObservation:
+        return kind
+    if view is None and settings.observation in own:
+        raise SettingsError(
+            f"perception_noise, drop_objects and occlusion change lists of objects, and "
+            f"observation={settings.observation!r} has none."
+        )
+    return pkgutil.resolve_name(_PERCEIVED)(kind, settings)

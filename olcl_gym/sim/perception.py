@@ -26,6 +26,7 @@ class Sensor(Bundle):
     drop_chance: Array = array_field("f8")  # (1,)
     occlusion: int = integer_field()
     past_steps: int = integer_field()  # that the observation shows besides the present
+    fingerprints: Array = array_field("f8")  # (B,) of the true world at the latest step perceived
     envs: Array = array_field(ENV)
     traffic: Array = array_field(STATE, 2)
     frame_ends: Array = array_field("i8", 2)
@@ -40,11 +41,13 @@ def perceive(world: World, address: int, first: int, end: int) -> int:
     sensor = _sensor_at(address)
     for index in range(first, end):
         env, seen, ends = world.envs[index], sensor.envs[index], sensor.frame_ends[index]
-        # Frames that were perceived earlier in this episode stay as they are.
-        goes_on = seen.status == RUNNING and env.start < env.step and not env.restored and sensor.past_steps
-        step, place = (seen.step + 1, seen.frame_end) if goes_on else (max(env.step - sensor.past_steps, 0), 0)
+        is_under_way = env.status == RUNNING or env.status == ENDED
+        goes_on = is_under_way and _goes_on(sensor, world, index)
+        step, place = (
+            (seen.step + 1, seen.frame_end) if goes_on else (max(env.step - sensor.past_steps, 0), 0)
+        )
         sensor.envs[index] = env
-        if env.status != RUNNING and env.status != ENDED:
+        if not is_under_way:
             continue
         scene = scene_of(world, index)
         ends[max(step - 1, 0)] = place
@@ -54,7 +57,30 @@ def perceive(world: World, address: int, first: int, end: int) -> int:
             ends[at] = place
         # With no start, kernels take every frame from this world, and none from the log.
         seen.start, seen.frame_start, seen.frame_end = -1, ends[env.step - 1], ends[env.step]
+        sensor.fingerprints[index] = _fingerprint(world, index, env.step)
     return 0
+
+
+@inline
+def _goes_on(sensor: Sensor, world: World, index: int) -> bool:
+    """Whether an env has only moved on since it was last perceived, so that the earlier frames still hold."""
+    env, seen = world.envs[index], sensor.envs[index]
+    is_later = seen.status == RUNNING and seen.seed == env.seed and seen.step <= env.step
+    return (
+        is_later
+        and sensor.past_steps > 0
+        and sensor.fingerprints[index] == _fingerprint(world, index, seen.step)
+    )
+
+
+@kernel
+def _fingerprint(world: World, index: int, step: int) -> float:
+    """A sum of all positions at a step, which tells a restored or imagined episode from the one before."""
+    ego = world.ego[index, step]
+    total = wide(ego.x) + wide(ego.y)
+    for other in past_frame(world, index, scene_of(world, index), step):
+        total += wide(other.x) + wide(other.y)
+    return total
 
 
 @kernel

@@ -51,6 +51,8 @@ class Atlas(Bundle):
     shapes: Array = array_field(SHAPE)  # (K,)
     segments: Array = array_field("f4", 2)  # (6, S) m: each one's start and span, as rows for vector loops
     owners: Array = array_field("u4")  # (S,) each segment's shape, never decreasing
+    begins_shape: Array = array_field("?")  # (S,) the same in a quarter of the memory, for each step to read
+    heights: Array = array_field("f4", 2)  # (2, K) m: each shape's lowest and highest point
     segment_starts: Array = array_field("i8")  # (K + 1,) where each shape's segments begin
     neighbours: Array = array_field("i8", 2)  # (N, 2) lanes that run side by side in the same direction
 
@@ -62,7 +64,9 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
     everything = segments_of(road_map)
     everything = everything.where(everything.lengths > SHORTEST_SEGMENT)
     layers = _LAYER_OF_KIND[road_map.kinds][everything.features]
-    lanes, edges, lines, crosswalks = (everything.where(np.flatnonzero(layers == layer)) for layer in range(4))
+    lanes, edges, lines, crosswalks = (
+        everything.where(np.flatnonzero(layers == layer)) for layer in range(4)
+    )
     edges, lines = (
         each.split(np.ceil(each.lengths / resolution.line_length).astype(np.int64)) for each in (edges, lines)
     )
@@ -91,6 +95,14 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
         shapes=shapes,
         segments=segments,
         owners=(is_first.cumsum() - 1).astype(np.uint32),
+        begins_shape=is_first,
+        heights=np.array(
+            [
+                each.reduceat(each(starts[:, 2], ends[:, 2]), segment_starts[:-1])
+                for each in (np.minimum, np.maximum)
+            ],
+            np.float32,
+        ),
         segment_starts=segment_starts,
         neighbours=_neighbours(road_map, features[:lanes_end]),
     )

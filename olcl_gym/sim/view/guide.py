@@ -174,6 +174,8 @@ def _onward_lanes(atlas: Atlas, on_route: Array, followed: Array) -> Array:
     onward, lanes = np.full(len(on_route), -1, np.int32), np.flatnonzero(on_route)
     for lane in lanes:
         for other in lanes:
-            if _leads_into(atlas, lane, other) and (onward[lane] < 0 or followed[other] > followed[onward[lane]]):
+            if _leads_into(atlas, lane, other) and (
+                onward[lane] < 0 or followed[other] > followed[onward[lane]]
+            ):
                 onward[lane] = other
     return onward

@@ -8,7 +8,7 @@ from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import on_same_level, rotate_into, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, narrow, wide
 from olcl_gym.scenarios.scenario import StaticKind
-from olcl_gym.sim.lqr import WHEELBASE_SHARE
+from olcl_gym.sim.contacts import WHEELBASE_SHARE
 from olcl_gym.sim.scene import Scene, logged_frame
 from olcl_gym.sim.vehicle import ego_speed
 from olcl_gym.sim.view.arrays import OBJECT_RANGE, Viewer, Views, clear, rank

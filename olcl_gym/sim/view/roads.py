@@ -6,13 +6,12 @@ import numpy as np
 
 from olcl_gym.conventions import Array, LightState, Record
 from olcl_gym.kernels.geometry import nearest_share, norm, on_same_level, rotate_into, to_frame
-from olcl_gym.kernels.jit import inline, kernel, narrow, wide
+from olcl_gym.kernels.jit import inline, kernel, narrow
+from olcl_gym.kernels.memory import prefetch
 from olcl_gym.kernels.routes import HALF_LANE, lane_cost, route_point, route_position
-from olcl_gym.sim.roads import ground_near, underside
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.view.arrays import (
     GOAL_DISTANCE,
-    MAP_RANGE,
     ROUTE_SPACING,
     Viewer,
     Views,
@@ -20,46 +19,43 @@ from olcl_gym.sim.view.arrays import (
     flat,
     rank,
 )
-from olcl_gym.sim.view.atlas import DX, DY, DZ, X, Y, Z
+from olcl_gym.sim.view.atlas import DX, DY, X, Y
 from olcl_gym.sim.view.guide import ROAD_WIDTH, Guide
 
 LEFT, STRAIGHT, RIGHT, UNKNOWN = range(4)  # NAVSIM's driving commands
 COMMAND_AHEAD, COMMAND_ASIDE = 20.0, 2.0  # m
 _MOST_LANES_AHEAD = 32  # that are followed for the command, in case they form a ring
-_NOWHERE = narrow(np.inf).view(np.uint32)  # type: ignore[attr-defined]
 
 
 @kernel
-def measure_shapes(scene: Scene, guide: Guide, origin: Record, squared: Array, keys: Array) -> None:
-    """Write each shape's squared distance, or infinity if its nearest point is on another level."""
-    x, y = origin.x, origin.y
-    ground = narrow(ground_near(scene, wide(x), wide(y), underside(origin)))
-    segments, owners, least = guide.segments, guide.owners, squared.view(np.uint32)
-    xs, ys, zs, dxs, dys, dzs = (
-        segments[X],
-        segments[Y],
-        segments[Z],
-        segments[DX],
-        segments[DY],
-        segments[DZ],
-    )
-    # A distance sorts as its bits do, and the lowest bit carries whether the segment is on another level.
-    for index in range(len(owners)):
-        share, distance = nearest_share(x - xs[index], y - ys[index], dxs[index], dys[index])
-        is_level = on_same_level(zs[index] + share * dzs[index] - ground, math.sqrt(distance))
-        keys[index] = (narrow(distance).view(np.uint32) | 1) - is_level  # type: ignore[attr-defined]
-    for shape in range(len(guide.shapes)):
-        least[shape] = _NOWHERE
-    for index in range(len(owners)):
-        least[owners[index]] = min(least[owners[index]], keys[index])
-    for shape in range(len(guide.shapes)):
-        least[shape] = _NOWHERE if least[shape] & 1 else least[shape]
+def measure_shapes(
+    guide: Guide, first: int, end: int, origin: Record, ground: float, squared: Array, keys: Array
+) -> None:
+    """Write the squared distance of shapes `first` to `end`, or infinity for those on another level."""
+    start, stop = guide.segment_starts[first], guide.segment_starts[end]
+    segments, begins, x, y = guide.segments, guide.begins_shape[start:stop], origin.x, origin.y
+    xs, ys = segments[X][start:stop], segments[Y][start:stop]
+    dxs, dys, distances = segments[DX][start:stop], segments[DY][start:stop], keys.view(np.float32)
+    for index in range(len(begins)):
+        distances[index] = nearest_share(x - xs[index], y - ys[index], dxs[index], dys[index])[1]
+    # Distances sort as their bits do, and with integers this loop needs no branch.
+    least, lowest, shape = squared.view(np.uint32), np.uint32(0), np.uint64(0)
+    for index in range(len(begins)):
+        begun = np.uint32(begins[index])
+        lowest, shape = min(np.uint32(lowest | np.uint32(-np.int64(begun))), keys[index]), shape + begun
+        least[shape - np.uint64(1)] = lowest
+    bottoms, tops = guide.heights[0][first:end], guide.heights[1][first:end]
+    for index in range(end - first):
+        rise = max(max(bottoms[index] - narrow(ground), narrow(ground) - tops[index]), narrow(0))
+        squared[index] = squared[index] if on_same_level(rise, math.sqrt(squared[index])) else narrow(np.inf)
 
 
 @kernel
 def _show(shapes: Array, order: Array, origin: Record, out: Array, mask: Array) -> None:
     """Copy the rows of `shapes` that `order` lists to the start of a flat `out`, in the view's frame."""
     size = shapes.shape[1]
+    for row in range(len(order)):
+        prefetch(shapes[order[row]])
     for row in range(len(order)):
         source, target = shapes[order[row]], out[row * size :]
         for index in range(size):
@@ -74,36 +70,42 @@ def _show(shapes: Array, order: Array, origin: Record, out: Array, mask: Array) 
         mask[row] = row < len(order)
 
 
-@inline
+@kernel
 def _show_nearest(
-    shapes: Array, first: int, limit: float, origin: Record, out: Array, mask: Array, work: tuple
-) -> Array:
-    """Show the nearest of some shapes, which begin at number `first`, and return which those are."""
-    squared, buckets, order = work
-    count = rank(squared[first : first + len(shapes)], limit, len(mask), buckets, order) if len(mask) else 0
-    _show(shapes, order[:count], origin, flat(out), mask)
-    return order[:count]
+    guide: Guide, shapes: Array, first: int, sight: tuple, out: Array, mask: Array, work: tuple
+) -> int:
+    """Show the nearest of some shapes, which begin at number `first`, and return how many those are."""
+    (origin, ground, limit), (squared, buckets, order) = sight, work
+    measure_shapes(guide, first, first + len(shapes), origin, ground, squared, buckets)
+    count = rank(squared[: len(shapes)], limit, len(mask), buckets, order)
+    _show(shapes, order[:count], origin, out, mask)
+    return count
 
 
 @kernel
-def view_map(
-    views: Views, viewer: Viewer, index: int, lights: Array, guide: Guide, origin: Record, work: tuple
-) -> None:
-    """Write lanes, edges, lines and crosswalks, once `measure_shapes` has run. `lights` are their states."""
-    limit, first = wide(viewer.metres[MAP_RANGE]), len(guide.lanes)
-    shown = _show_nearest(guide.lanes, 0, limit, origin, views.lanes[index], views.lanes_mask[index], work)
-    _describe_lanes(views, index, lights, guide, shown, work[1])
+def view_map(views: Views, index: int, lights: Array, guide: Guide, sight: tuple, work: tuple) -> None:
+    """Write edges, lines, crosswalks and lanes, and leave the lanes' squared distances in `work`.
 
+    `lights` are their states, and `sight` holds the origin, the height of the ground there, and the range.
+    """
+    lanes, order = len(guide.lanes), work[2]
     edges, lines = guide.pieces[: guide.edge_count], guide.pieces[guide.edge_count :]
-    _show_nearest(edges, first, limit, origin, views.edges[index], views.edges_mask[index], work)
-    first += len(edges)
-    shown = _show_nearest(lines, first, limit, origin, views.lines[index], views.lines_mask[index], work)
-    kinds = views.line_kinds[index]
-    for row in range(len(kinds)):
-        kinds[row] = guide.shapes[first + shown[row]].kind if row < len(shown) else 0
-    first += len(lines)
-    mask = views.crosswalks_mask[index]
-    _show_nearest(guide.crosswalks, first, limit, origin, views.crosswalks[index], mask, work)
+    if views.edges.shape[1]:
+        _show_nearest(guide, edges, lanes, sight, flat(views.edges[index]), views.edges_mask[index], work)
+    if views.lines.shape[1]:
+        first, kinds = lanes + len(edges), views.line_kinds[index]
+        count = _show_nearest(
+            guide, lines, first, sight, flat(views.lines[index]), views.lines_mask[index], work
+        )
+        for row in range(len(kinds)):
+            kinds[row] = guide.shapes[first + order[row]].kind if row < count else 0
+    if views.crosswalks.shape[1]:
+        first, out = lanes + len(guide.pieces), flat(views.crosswalks[index])
+        _show_nearest(guide, guide.crosswalks, first, sight, out, views.crosswalks_mask[index], work)
+    count = _show_nearest(
+        guide, guide.lanes, 0, sight, flat(views.lanes[index]), views.lanes_mask[index], work
+    )
+    _describe_lanes(views, index, lights, guide, order[:count], work[1])
 
 
 @inline
@@ -129,14 +131,10 @@ def _describe_lanes(
 
 
 @kernel
-def view_stops(
-    views: Views, viewer: Viewer, index: int, scene: Scene, lights: Array, origin: Record, work: tuple
-) -> None:
+def view_stops(views: Views, index: int, lights: Array, scene: Scene, sight: tuple, work: tuple) -> None:
     """Write the nearest stop lines, the route's first. A light is left out while its state is unknown."""
-    squared, buckets, order = work
+    (origin, ground, limit), (squared, buckets, order) = sight, work
     lines, rows, states = scene.stop_lines, views.stops[index], views.stop_lights[index]
-    ground = ground_near(scene, wide(origin.x), wide(origin.y), underside(origin))
-    limit = wide(viewer.metres[MAP_RANGE])
     for place in range(len(lines)):
         line = lines[place]
         distance = norm(line.x - origin.x, line.y - origin.y)

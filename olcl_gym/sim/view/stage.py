@@ -8,10 +8,11 @@ from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.kernels.records import STATE
 from olcl_gym.kernels.routes import route_point
 from olcl_gym.sim.contacts import AXLE_SHARE
-from olcl_gym.sim.view.arrays import BUCKETS, Viewer, Views
+from olcl_gym.sim.roads import ground_near, underside
+from olcl_gym.sim.view.arrays import BUCKETS, MAP_RANGE, Viewer, Views
 from olcl_gym.sim.view.guide import Guide
 from olcl_gym.sim.view.objects import past_frame, view_ego, view_objects, view_statics
-from olcl_gym.sim.view.roads import driving_command, measure_shapes, view_map, view_route, view_stops
+from olcl_gym.sim.view.roads import driving_command, view_map, view_route, view_stops
 from olcl_gym.sim.world import ENDED, RUNNING, World, scene_of
 
 _views_at, _viewer_at, _guide_at = bundle_at(Views), bundle_at(Viewer), bundle_at(Guide)
@@ -42,10 +43,11 @@ def fill_views(world: World, address: int, first: int, end: int) -> int:
         view_ego(views, index, scene, world.ego[index][: env.step + 1], pose, lever, viewer.stride)
         view_objects(views, viewer, world, index, scene, guide, pose, work)
         view_statics(views, viewer, index, past_frame(world, index, scene, env.step), guide, pose, work)
-        view_stops(views, viewer, index, scene, scene.light_states[env.step], pose, work)
+        ground = wide(ground_near(scene, wide(ego.x), wide(ego.y), underside(ego)))
+        lights, sight = scene.light_states[env.step], (pose, ground, wide(viewer.metres[MAP_RANGE]))
+        view_stops(views, index, lights, scene, sight, work)
         view_route(views, viewer, index, scene.route, arc, pose)
-        measure_shapes(scene, guide, pose, work[0], work[1])
-        view_map(views, viewer, index, scene.light_states[env.step], guide, pose, work)
+        view_map(views, index, lights, guide, sight, work)
         command = driving_command(guide, scene.route, arc, pose, work[0])
         for place in range(views.command.shape[1]):
             views.command[index, place] = place == command
