@@ -13,6 +13,7 @@ DEFAULT = [
     "readers",
     "evaluation",
     "scores",
+    "two_stage",
     "render",
     "training",
     "report",

@@ -65,7 +65,8 @@ def execution(table: SceneTable, settings: Sequence[Mapping[str, Any]]) -> list[
     if any(name != "default" for name in controllers):
         parts.append(f"followed by the {' or '.join(f'`{name}`' for name in controllers)} controller")
     sentences = [f"Plans are {' and '.join(parts)}."] if parts else []
-    if parts and (names := [f"`{name}`" for name in table.control_policies]):
+    is_unlike_commands = intervals != [DT] or controllers != ["default"]
+    if parts and is_unlike_commands and (names := [f"`{name}`" for name in table.control_policies]):
         sentences.append(
             f"That does not apply to {listing(names, 6)}, whose commands are asked for at every step."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -117,7 +118,7 @@ class Evaluator:
             name, policy = case.policy, self.policies[case.policy]
             if policy.env_settings.get("observation") == "sensors":
                 raise SettingsError(f"{name} needs cameras, which only --backend bench2drive has.")
-            for for_moments in (False, True) if self._asks_two_stages(case) else (False,):
+            for for_moments in (False, True) if self._two_stage_metrics(case) else (False,):
                 try:
                     policy.attach(self._simulator(case, self._size(case), for_moments))
                 except SettingsError as error:
@@ -176,7 +177,7 @@ class Evaluator:
 
     def _results(self, case: Case, scenes: list[Scene]) -> Iterator[Row]:
         results = self._each(case, scenes, self._drives)
-        if self._asks_two_stages(case):
+        if self._two_stage_metrics(case):
             results = map(_with_two_stages, self._two_stage_scores(case, scenes), results)
         return (episode_row(each, self._metrics[case.mode]) for each in results)
 
@@ -208,8 +209,8 @@ class Evaluator:
         policy = self.policies[case.policy]
         return first_plans(simulator, policy, scenes, case.seed, HORIZON, self.job.deterministic, timer)
 
-    def _asks_two_stages(self, case: Case) -> bool:
-        return any(metric.family == two_stage.FAMILY for metric in self._metrics[case.mode])
+    def _two_stage_metrics(self, case: Case) -> list[str]:
+        return [metric.name for metric in self._metrics[case.mode] if metric.family == two_stage.FAMILY]
 
     def _two_stage_scores(self, case: Case, scenes: list[Scene]) -> Sequence[dict[str, float] | Exception]:
         from olcl_gym.metrics.official.two_stage.trial import two_stage_scores
@@ -218,10 +219,10 @@ class Evaluator:
         simulator, nothing = self._simulator(case, size, for_moments=True), [dict[str, float]()] * len(scenes)
         if simulator.action.follows_plans and simulator.settings.plan_length < HORIZON:
             return nothing
+        with_starts = not all(map(two_stage.WITHOUT_STARTS.fullmatch, self._two_stage_metrics(case)))
+        ask = functools.partial(self._each, case, drive=self._first_plans)
         try:
-            return two_stage_scores(
-                scenes, lambda moments: self._each(case, moments, self._first_plans), size
-            )
+            return two_stage_scores(scenes, ask, size, with_starts)
         except CannotFork as reason:
             warnings.warn(f"{case.policy} gets no two-stage score, since {reason}.", stacklevel=2)
             return nothing

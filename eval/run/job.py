@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from olcl_gym.agents.baselines import BASELINES
+from olcl_gym.agents.baselines import BASELINES, DEFAULT_BASELINES
 from olcl_gym.conventions import DT, MODES, OPEN_LOOP, REFERENCE
 from olcl_gym.engine.protocols import protocol_settings
 from olcl_gym.engine.settings import FAILURES, LONGEST_PLAN, POLICY_SETTINGS, Settings, names_in
@@ -189,7 +189,7 @@ def named_policies(policies: Any) -> dict[str, Any]:
     if isinstance(policies, Mapping):
         pairs = list(policies.items())
     else:
-        specs = list(BASELINES) if policies is None else policies
+        specs = list(DEFAULT_BASELINES) if policies is None else policies
         specs = specs if isinstance(specs, list | tuple) else [specs]
         pairs = [spec if isinstance(spec, tuple) else (name_of(spec), spec) for spec in specs]
     named: dict[str, Any] = {REFERENCE: REFERENCE}

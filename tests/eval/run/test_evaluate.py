@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import olcl_gym
 from olcl_gym.agents.adapters import as_policy
-from olcl_gym.agents.baselines import BASELINES, ConstantVelocity
+from olcl_gym.agents.baselines import DEFAULT_BASELINES, ConstantVelocity
 from olcl_gym.errors import OlclError, ScenarioError, SettingsError
 from olcl_gym.eval import evaluate as runner
 from olcl_gym.eval.results.rows import Outcome
@@ -38,7 +38,7 @@ def test_the_table_has_every_episode_and_the_known_answers():
 def test_batch_size_and_neighbours_change_nothing():
     scenes = [road(0), road(1, steps=199), *olcl_gym.open_scenarios("builtin:test:4"), road(2, steps=30)]
     alone, together = (run(None, scenes, batch_size=size, stop_on_failure=True) for size in (1, 5))
-    assert set(alone.episodes["policy"]) == set(BASELINES)
+    assert set(alone.episodes["policy"]) == set(DEFAULT_BASELINES)
     assert alone.ok
     assert_frame_equal(alone.episodes, together.episodes, check_exact=True)
 

@@ -116,7 +116,9 @@ def test_videos_of_two_values_do_not_replace_each_other(sweep, tmp_path):
 def test_the_report_and_the_printout_have_the_curve(sweep, plain, tmp_path):
     text = words(write_report([sweep], tmp_path, videos=0))
     assert "From closed loop to open loop" in text and "0 failures in closed loop" in text
-    assert "That does not apply to commands, whose commands are asked for at every step" in text
+    assert (
+        "A policy that returns commands is asked at every step" in text and "commandsreturns commands" in text
+    )
     assert "It matters how often a plan is renewed" in text
     saved = pd.read_csv(tmp_path / "report_files/replanning.csv").query(
         "metric == 'offroad' and mode == 'reactive'"
@@ -211,3 +213,14 @@ def test_a_control_policys_plans_are_rolled_out_unless_tracing_is_asked_for(tmp_
     results = run("brake", road(5), metrics="ade", **{} if source == "rollout" else {"plan_source": source})
     assert rows(results, "brake")["plan_source"].tolist() == [source, "control", "control"]
     assert f"plans of brake {caveat}" in words(write_report([results], tmp_path, videos=0))
+
+
+def test_a_protocol_is_its_settings_and_is_recorded(tmp_path):
+    scene, options = road(5, steps=200), {"metrics": "ade,nuplan"}
+    named = run(POLICIES, scene, protocol="nuplan", controller="lqr", **options)
+    spelled = run(POLICIES, scene, controller="lqr", traffic="nuplan", horizon=8, duration=15, **options)
+    pd.testing.assert_frame_equal(named.episodes, spelled.episodes)
+    assert named.ok and named.drive("planner", "reactive", "road-5").last_step == 160
+    assert named.info["settings"] == spelled.info["settings"] | {"protocol": "nuplan"}
+    text = words(write_report([named], tmp_path, videos=0))
+    assert "The nuplan protocol set" in text and "lqr controller. That does not apply to commands" in text

@@ -4,6 +4,7 @@ The score asks the policy for more plans than a drive holds, so the runner compu
 `Drive.extras`.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from olcl_gym.sim.drive import Drive
 
 FAMILY = "epdms_two_stage"
 SUB_SCORES = ("nc", "dac", "ddc", "tlc", "ep", "ttc", "lk", "hc", "ec")
+WITHOUT_STARTS = re.compile(r"epdms_stage_one.*|.*_own")  # the metrics that need no sampled start
 
 
 def _metric(name: str, description: str, better: Any = "higher", headline: bool = False) -> Metric:

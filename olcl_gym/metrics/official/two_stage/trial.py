@@ -33,10 +33,15 @@ Ask = Callable[[list[Scene]], Iterator[Array | Exception]]
 
 
 def two_stage_scores(
-    scenes: Sequence[Scene], ask: Ask, batch_size: int
+    scenes: Sequence[Scene], ask: Ask, batch_size: int, with_starts: bool
 ) -> list[dict[str, float] | Exception]:
-    """Each scene's metrics, or the policy's first error in it. A scene with under 8 s of log has none."""
-    trials = {scene: _Trial(scene) for scene in scenes if scene.start + 2 * HORIZON <= scene.log_end}
+    """Each scene's metrics, or the policy's first error in it. A scene with under 8 s of log has none.
+
+    Without `with_starts` there are no sampled starts, and the policy is asked four times in each scene.
+    """
+    trials = {
+        scene: _Trial(scene, with_starts) for scene in scenes if scene.start + 2 * HORIZON <= scene.log_end
+    }
     for stage in _Trial.first_stage, _Trial.second_stage:
         # Moments are large, so only one batch of them exists at a time.
         waiting = ((trial, moment) for trial in trials.values() if not trial.error for moment in stage(trial))
@@ -51,16 +56,17 @@ class _Course(NamedTuple):
 
     earlier: Scene  # it starts half a second before
     humans: list[Array]  # for each chain, the values of the logged driver's checks in the first stage
-    ways: Array  # (n, 40) STATE, to each sampled start
+    ways: Array | None  # (n, 40) STATE, to each sampled start, if those were wanted
 
 
 _COURSES: weakref.WeakKeyDictionary[Scene, _Course] = weakref.WeakKeyDictionary()
 
 
-def _course(scene: Scene) -> _Course:
-    if scene not in _COURSES:
+def _course(scene: Scene, with_starts: bool) -> _Course:
+    if scene not in _COURSES or (_COURSES[scene].ways is not None) != with_starts:
         earlier = half_a_second_earlier(scene)
-        _COURSES[scene] = _Course(earlier, [_human_checks(scene), _human_checks(earlier)], sample_ways(scene))
+        humans = [_human_checks(scene), _human_checks(earlier)]
+        _COURSES[scene] = _Course(earlier, humans, sample_ways(scene) if with_starts else None)
     return _COURSES[scene]
 
 
@@ -78,8 +84,8 @@ def _human_checks(scene: Scene) -> Array:
 class _Trial:
     """One policy in one scene. Plans come in pairs: from the log, from its own ends, then from each start."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._course = _course(scene)
+    def __init__(self, scene: Scene, with_starts: bool) -> None:
+        self._course = _course(scene, with_starts)
         self._scene, self._chains = scene, (scene, self._course.earlier)
         self._checked: list[Checked] = []
         self._own_ways: list[Array] = []
@@ -94,7 +100,7 @@ class _Trial:
     def second_stage(self) -> Iterator[Moment]:
         """The moments after the first plans, and then those at the starts that count."""
         yield from map(Moment, self._chains, self._own_ways)
-        if len(ways := self._course.ways) < FEWEST_STARTS:
+        if (ways := self._course.ways) is None or len(ways) < FEWEST_STARTS:
             return
         weights, self._fell_back = start_weights(
             np.array(self._ends), rear_axles(ways[:, [-1, -1 - PLAN_EVERY]].T)
@@ -127,8 +133,9 @@ class _Trial:
         values = stage_values("one", first) | {
             "epdms_two_stage_own": float(np.mean(first[0] * own)),
             "epdms_stage_two_own": float(own.mean()),
-            "epdms_two_stage_starts": float(len(self._course.ways)),
         }
+        if self._course.ways is not None:
+            values["epdms_two_stage_starts"] = float(len(self._course.ways))
         if self._weights.size:
             values |= sampled_values(first, scores[..., 2:], self._weights)
             values["epdms_two_stage_fallback"] = float(self._fell_back.mean())

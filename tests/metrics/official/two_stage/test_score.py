@@ -133,6 +133,13 @@ def test_batching_and_memory_do_not_change_the_score():
         np.testing.assert_allclose(other.filter(like="epdms"), batched.filter(like="epdms"), atol=1e-6)
 
 
+def test_the_variant_from_its_own_end_takes_four_plans_and_is_the_same_alone():
+    alone, scene = Straight(acceleration=-1.0), road(others=[car(-15, speed=10)])
+    score = scored(alone, scene, metrics="epdms_two_stage_own")["epdms_two_stage_own"].item()
+    assert 0 < score < 1 and len(alone.shown) == 4
+    assert score == scored(Straight(acceleration=-1.0), scene)["epdms_two_stage_own"].item()
+
+
 def test_a_later_start_moves_both_stages():
     driver = Straight()
     assert scored(driver, road(ego(steps=120)), start_step=30)["epdms_two_stage"].notna().all()
