@@ -35,4 +35,4 @@ def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> No
             speed = wide(speed_of(history[step]))
             cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))
             halt = stop_line(scene, history[step], events.arc, step, events.has_stopped, NO)
-            plan_best(scene, work, history, frame, arc, cruise, halt, NO, filters, plans[index])
+            plan_best(scene, work, history, frame, arc, cruise, halt, filters, plans[index])

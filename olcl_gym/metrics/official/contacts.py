@@ -12,9 +12,10 @@ from olcl_gym.kernels.geometry import (
     within_reach,
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.metrics.official.map_areas import in_junction
-from olcl_gym.metrics.official.workspace import HORIZON, Workspace, blame
-from olcl_gym.sim.contacts import BEHIND, bearing_cosine, is_at_fault
+from olcl_gym.metrics.official.map_areas import at_junction
+from olcl_gym.metrics.official.polygons import in_one_lane, in_several_lanes
+from olcl_gym.metrics.official.workspace import HORIZON, Workspace, blame, polygons_in
+from olcl_gym.sim.contacts import AXLE_SHARE, BEHIND, bearing_cosine, is_at_fault
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.vehicle import follow_ground
@@ -58,14 +59,14 @@ def judge_plan_contacts(
                     continue
                 if spare_initial and step + ahead == 0:
                     marks[other.track], spared = _TOUCHED | _DISMISSED, True
-                straddling = work.places[step].depth > 0 or is_straddling(scene, ego)
+                straddling = work.places[step].depth > 0 or _straddles_in_navsim(scene, work, ego)
                 if ahead == 0 and not marks[other.track] & _TOUCHED:
                     if is_at_fault(ego, other, _first_speed(states, starts[0], other), straddling):
                         blame(findings[0], 0.5 if other.kind == ObjectKind.OTHER.value else 0.0, step, other)
                     else:
                         marks[other.track] |= _TOUCHED
                 if speed >= CREEPING and not marks[other.track] & _DISMISSED:
-                    if _is_concern(scene, ego, other, straddling):
+                    if _is_concern(scene, work, ego, other, straddling):
                         blame(findings[1], 0.0, step, other)
                     else:
                         marks[other.track] |= _DISMISSED
@@ -96,7 +97,7 @@ def judge_drive_contacts(
                 continue
             if boxes_overlap(ego, other):
                 work.marks[other.track] = _TOUCHED
-                if is_at_fault(ego, other, other_speed, is_straddling(scene, ego)):
+                if is_at_fault(ego, other, other_speed, _straddles_in_nuplan(scene, work, ego)):
                     blame(findings[0], max(findings[0].value - 0.5, 0.0) if is_static else 0.0, step, other)
                     blame(findings[1], 0.0, step, other)
             elif (
@@ -104,7 +105,7 @@ def judge_drive_contacts(
                 and speed > CREEPING
                 and _meet_soon(scene, work, ego, other, other_speed)
             ):
-                if _is_concern(scene, ego, other, is_straddling(scene, ego)):
+                if _is_concern(scene, work, ego, other, _straddles_in_nuplan(scene, work, ego)):
                     blame(findings[1], 0.0, step, other)
 
 
@@ -141,10 +142,24 @@ def _first_speed(states: Array, first: int, other: Record) -> float:
 
 
 @inline
-def _is_concern(scene: Scene, ego: Record, other: Record, straddling: bool) -> bool:
+def _straddles_in_navsim(scene: Scene, work: Workspace, ego: Record) -> bool:
+    polygons = polygons_in(work)
+    return in_several_lanes(polygons, ego) if polygons.has_polygons else is_straddling(scene, ego)
+
+
+@inline
+def _straddles_in_nuplan(scene: Scene, work: Workspace, ego: Record) -> bool:
+    polygons = polygons_in(work)
+    return not in_one_lane(polygons, ego) if polygons.has_polygons else is_straddling(scene, ego)
+
+
+@inline
+def _is_concern(scene: Scene, work: Workspace, ego: Record, other: Record, straddling: bool) -> bool:
     """Objects ahead count, and those to the side if the ego is not simply in its lane."""
     bearing = bearing_cosine(ego, other)
-    return bearing > AHEAD or (bearing >= BEHIND and (straddling or in_junction(scene, ego)))
+    if bearing > AHEAD or bearing < BEHIND:
+        return bearing > AHEAD
+    return straddling or at_junction(scene, polygons_in(work), ego, AXLE_SHARE * ego.length)
 
 
 @inline

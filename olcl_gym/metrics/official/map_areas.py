@@ -1,4 +1,4 @@
-"""What stands in for nuPlan's map polygons, on a map that has only centre lines and road edges."""
+"""Where a state is on the map: by its polygons if it has them, and else by centre lines and road edges."""
 
 import math
 import weakref
@@ -6,9 +6,11 @@ import weakref
 import numpy as np
 
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import clip, nearest_share, segment_direction
+from olcl_gym.kernels.geometry import clip, corner, from_frame, nearest_share, segment_direction
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.kernels.routes import HALF_LANE, follow_route, route_point
+from olcl_gym.kernels.routes import HALF_LANE, follow_route, route_index, route_point
+from olcl_gym.metrics.official.polygons import Polygons, beyond_outline, in_intersection, in_route_lane
+from olcl_gym.metrics.official.route_lanes import SAME_WAY
 from olcl_gym.metrics.official.workspace import PLACE, lower
 from olcl_gym.sim.cells import LANE_LAYER, cell_at
 from olcl_gym.sim.drive import Drive
@@ -17,11 +19,11 @@ from olcl_gym.sim.scene import Scene, segment_at
 from olcl_gym.sim.vehicle import follow_ground
 
 WIDEST_ROAD = 20.0  # m from the route, beyond which a lane is on another road
-SAME_WAY = math.cos(math.radians(45))
 JUNCTION_REACH = 4.0  # m
 CROSSING = math.sin(math.radians(25))
 WRONG_WAY_STEPS = 11
 WRONG_WAY_HALVES, WRONG_WAY_FAILS = 2.0, 6.0  # m within those steps
+_ON_EDGE = 0.06  # m by which a road edge and the outline may differ, each being simplified
 CAR_PARK_REACH = 6  # m along the route, about a car's length
 CAR_PARK_SLACK = 0.5  # m deeper than the log goes
 
@@ -74,6 +76,30 @@ def locate(scene: Scene, path: Array, arc: float, settle: bool, places: Array) -
         )
 
 
+@kernel
+def locate_on_polygons(scene: Scene, polygons: Polygons, path: Array, places: Array) -> None:
+    """Correct what `locate` took from stand-ins. Where the route itself is in no lane, it stands for one."""
+    for index in range(len(path)):
+        state, place = path[index], places[index]
+        place.depth = 0.0
+        for number in range(4):
+            x, y = corner(state, number)
+            place.depth = max(place.depth, beyond_drivable_area(scene, polygons, x, y, state))
+        is_unmapped = polygons.is_unmapped[route_index(scene.route, place.arc)]
+        place.on_route = (is_unmapped and place.on_route) or in_route_lane(
+            polygons, wide(state.x), wide(state.y)
+        )
+
+
+@kernel
+def beyond_drivable_area(scene: Scene, polygons: Polygons, x: float, y: float, box: Record) -> float:
+    """How far a point of a box is off the drivable area. Where the map is cropped, the road goes on."""
+    depth = beyond_outline(polygons, x, y)
+    if depth > 0 and polygons.is_cropped and beyond_edge(scene, x, y, underside(box)) < -_ON_EDGE:
+        return 0.0
+    return depth
+
+
 @inline
 def _in_parallel_lane(scene: Scene, point: Record, state: Record) -> bool:
     """Whether a state is on the road, in a lane that runs the same way as the route does at `point`."""
@@ -105,6 +131,15 @@ def in_junction(scene: Scene, state: Record) -> bool:
 
 
 @inline
+def at_junction(scene: Scene, polygons: Polygons, state: Record, behind: float) -> bool:
+    """`in_junction`, or with polygons, whether a point `behind` a box's centre is in an intersection."""
+    if polygons.has_polygons:
+        x, y = from_frame(state, -behind, 0.0)
+        return in_intersection(polygons, x, y)
+    return in_junction(scene, state)
+
+
+@inline
 def _passes_close(cell: Record, place: int, state: Record) -> bool:
     x, y = state.x - cell.x0[place], state.y - cell.y0[place]
     return nearest_share(x, y, cell.dx[place], cell.dy[place])[1] <= JUNCTION_REACH**2
@@ -112,8 +147,8 @@ def _passes_close(cell: Record, place: int, state: Record) -> bool:
 
 @inline
 def judge_drivable_area(scene: Scene, places: Array, parks: Array, margin: float, finding: Record) -> None:
-    """0 once a corner is more than `margin` off the road and its `car_parks`. NaN without road edges."""
-    finding.value = 1.0 if scene.edges_end else math.nan
+    """0 once a corner is more than `margin` off the road and its `car_parks`. NaN if that is unknown."""
+    finding.value = math.nan if math.isnan(places[0].depth) else 1.0
     for index in range(len(places)):
         if places[index].depth > margin + parks[int(clip(places[index].arc, 0.0, len(parks) - 1.0))]:
             lower(finding, 0.0, index)

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from olcl_gym.conventions import DT, HISTORY, OPEN_LOOP, PLAN_EVERY, Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.kernels.averages import mean_known
-from olcl_gym.kernels.polylines import arc_lengths
 from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
 from olcl_gym.metrics.official.map_areas import car_parks
-from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
+from olcl_gym.metrics.official.pdm.course import course_of
+from olcl_gym.metrics.official.pdm.reference import LEAST_PROGRESS, plan_references
+from olcl_gym.metrics.official.route_lanes import polygons_of
 from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
 from olcl_gym.metrics.registry import Metric, declare
@@ -24,7 +25,6 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.prepare import prepare
-from olcl_gym.sim.route_following import stop_line
 from olcl_gym.sim.scene import Scene
 
 FAMILY = "navsim"
@@ -47,8 +47,6 @@ EPDMS_CHECKS = {
     "hc": checks.HC,
 }
 GATES = {"pdms": ("nc", "dac"), "epdms": ("nc", "dac", "ddc", "tlc")}
-LEAST_PROGRESS = 5.0  # m: if no plan gets further, progress is not compared
-UNKNOWN_CONNECTOR = 20.0  # m, for a light whose lane the map lacks
 FURTHEST_POSE = 1e4  # m
 
 _FILTERS = np.stack([PDM_FILTERS, NUPLAN_FILTERS])
@@ -130,7 +128,7 @@ def score_plans(
     count = len(candidates.findings)
     planner, human = _reference_checks(scene, np.array([step]))
     if reference is not None:
-        planner = tracked("reference", reference, step, 1).findings["value"]
+        planner = _gated_progress(tracked("reference", reference, step, 1).findings["value"])
     gentle = np.full(count, math.nan)
     if previous is not None:
         before = tracked("previous", previous, step - PLAN_EVERY, count).traces
@@ -175,8 +173,8 @@ def simulate_plans(
     `logged` is the scene as it was logged, if `scene` is a copy with other traffic or another ego.
     """
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
-    connectors, parks, _ = _known(logged or scene)
-    checks.check_plans(scene, workspace(), ego, steps, plans, connectors, parks, _FILTERS, *out)
+    work, parks = workspace(polygons=polygons_of(scene)), _known(logged or scene).parks
+    checks.check_plans(scene, work, course_of(scene), ego, steps, plans, parks, _FILTERS, *out)
     return out
 
 
@@ -190,21 +188,21 @@ def extended_comfort(now: Array, before: Array) -> Array:
 def weigh(
     scene: Scene, steps: Array, plans: Tracked, planner: Array, human: Array | None, gentle: Array
 ) -> PlanScores:
-    """Combine checks into scores. `planner` and `human` hold the checks of the PDM planner and the log."""
-    progress, planned = plans.findings["value"][:, checks.PROGRESS], planner[:, checks.PROGRESS]
+    """Combine checks into scores. `planner` is from `planner_progress`; `human` holds the log's checks."""
+    progress = plans.findings["value"][:, checks.PROGRESS]
     first, second = list(PDMS_CHECKS.values()), list(EPDMS_CHECKS.values())
     findings = {"pdms": plans.findings.take(first, axis=1), "epdms": plans.findings.take(second, axis=1)}
 
     nc, dac, ttc, comfort, ddc = findings["pdms"]["value"].T
     gate = nc * dac
-    best = np.maximum(gate * progress, planner[:, first[:2]].prod(axis=1) * planned)
+    best = np.maximum(gate * progress, planner[:, 0])
     ep = np.where(best <= LEAST_PROGRESS, np.sign(gate), gate * progress / np.maximum(best, LEAST_PROGRESS))
     values = {"pdms": gate * (5 * ep + 5 * ttc + 2 * comfort) / 12, "cl_proxy": gate * ep, "pdms_ep": ep}
     values |= {"pdms_nc": nc, "pdms_dac": dac, "pdms_ttc": ttc, "pdms_comfort": comfort, "pdms_ddc": ddc}
 
     parts = findings["epdms"]["value"]
     # Officially, progress is normalised before the human filter is applied.
-    best = np.maximum(parts[:, :4].prod(axis=1) * progress, planner[:, second[:4]].prod(axis=1) * planned)
+    best = np.maximum(parts[:, :4].prod(axis=1) * progress, planner[:, 1])
     ep = np.where(best <= LEAST_PROGRESS, 1.0, np.minimum(progress / np.maximum(best, LEAST_PROGRESS), 1.0))
     if human is not None:
         np.copyto(parts, 1.0, where=human[:, second] == 0)
@@ -228,8 +226,7 @@ def in_first_frame(paths: Array) -> Array:
 class _Known(NamedTuple):
     """What is the same for every policy on a scene."""
 
-    connectors: Array  # (S,) m: the arc at which the lane behind each of the scene's stops ends
-    parks: Array  # from `car_parks`
+    parks: Array  # from `car_parks`; a map with polygons has its own
     references: dict[bytes, tuple[Array, Array]]  # the results of `_reference_checks`, by its steps
 
 
@@ -239,46 +236,38 @@ _KNOWN: weakref.WeakKeyDictionary[Scene, _Known] = weakref.WeakKeyDictionary()
 
 def _known(scene: Scene) -> _Known:
     if scene not in _KNOWN:
-        lengths = [
-            _connector_length(scene.scenario, light) if light >= 0 else 0.0 for light in scene.stops["light"]
-        ]
-        _KNOWN[scene] = _Known(scene.stops["arc"] + np.array(lengths, np.float64), car_parks(scene), {})
+        _KNOWN[scene] = _Known(np.zeros(1) if polygons_of(scene).has_polygons else car_parks(scene), {})
     return _KNOWN[scene]
 
 
-def _connector_length(scenario: Scenario, light: int) -> float:
-    """How far a light's lane runs on after its stop point."""
-    lanes = np.flatnonzero(scenario.road_map.ids == scenario.lights.lane_ids[light])
-    if not len(lanes):
-        return UNKNOWN_CONNECTOR
-    points = scenario.road_map.polyline(lanes[0])
-    nearest = np.square(points - scenario.lights.stop_points[light]).sum(axis=1).argmin()
-    return float(arc_lengths(points[nearest:])[-1])
-
-
 def _reference_checks(scene: Scene, steps: Array) -> tuple[Array, Array]:
-    """The values of the checks for the PDM planner, and for the logged driver, at these steps."""
+    """The PDM planner's progress at these steps, and the values of the checks for the logged driver."""
     known, key = _known(scene).references, steps.tobytes()
     if key not in known:
-        plans = np.empty((2, len(steps), HORIZON, 3), np.float32)
-        for step, plan in zip(steps.tolist(), plans[0], strict=True):
-            plan_reference(scene, step, plan)
-        plans[1] = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
-        values = simulate_plans(scene, scene.log, np.tile(steps, 2), plans.reshape(-1, HORIZON, 3)).findings[
-            "value"
-        ]
-        known[key] = values[: len(steps)].copy(), values[len(steps) :].copy()
+        logged = in_first_frame(scene.log[steps[:, None] + np.arange(HORIZON + 1)])
+        human = simulate_plans(scene, scene.log, steps, logged).findings["value"]
+        known[key] = planner_progress(scene, steps), human.copy()
     return known[key]
 
 
-def plan_reference(scene: Scene, step: int, plan: Array) -> None:
-    """PDM-Closed cruises at the lane's limit, and heeds red lights but no signs."""
-    arc = float(scene.log_arcs[step])
-    limit = float(scene.route["speed_limit"][min(max(int(arc), 0), len(scene.route) - 1)])
-    halt = stop_line(scene, scene.log[step], scene.log_arcs[step], step, False, True)
-    frame = scene.frame(step)
-    cruise, history = limit if limit > 0 else UNKNOWN_LIMIT, scene.log[: step + 1]
-    plan_best(scene, workspace(), history, frame, arc, cruise, halt, True, PDM_FILTERS, plan)
+def planner_progress(scene: Scene, steps: Array, logged: Scene | None = None) -> Array:
+    """(K, 2) how many metres the PDM planner gets from each step, times its gates in `pdms` and in `epdms`.
+
+    `logged` is as in `simulate_plans`.
+    """
+    progress, found = np.empty((len(steps), 2)), np.empty(len(checks.CHECKS), FINDING)
+    work, parks = workspace(polygons=polygons_of(scene)), _known(logged or scene).parks
+    plan_references(scene, work, course_of(scene), steps, parks, _FILTERS, found, progress)
+    return progress
+
+
+def _gated_progress(values: Array) -> Array:
+    """As `planner_progress`, from the (K, len(CHECKS)) values of any plans' checks."""
+    gates = [
+        [named[gate] for gate in GATES[score]]
+        for score, named in (("pdms", PDMS_CHECKS), ("epdms", EPDMS_CHECKS))
+    ]
+    return np.column_stack([values[:, [*columns, checks.PROGRESS]].prod(axis=1) for columns in gates])
 
 
 _SUB_SCORES = {

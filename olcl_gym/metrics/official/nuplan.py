@@ -10,6 +10,7 @@ from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.kernels.routes import HALF_LANE
 from olcl_gym.metrics.official.contacts import judge_drive_contacts
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
+from olcl_gym.metrics.official.lane_checks import MOST_SPEEDING, OFFROAD_MARGIN, judge_on_polygons
 from olcl_gym.metrics.official.map_areas import (
     car_parks,
     driven_places,
@@ -18,6 +19,7 @@ from olcl_gym.metrics.official.map_areas import (
     judge_drivable_area,
     logged_places,
 )
+from olcl_gym.metrics.official.route_lanes import polygons_of
 from olcl_gym.metrics.official.smoothness import NUPLAN_FILTERS, first_discomfort
 from olcl_gym.metrics.official.workspace import (
     FINDING,
@@ -43,8 +45,6 @@ MOST_MISSES = 0.3
 ERROR_LIMITS = np.array([8.0, 0.8])  # m and rad, at which a sub-score reaches 0
 LEAST_PROGRESS = 2.0  # m
 MAKING_PROGRESS = 0.2  # of the log's progress
-OFFROAD_MARGIN = 0.3  # m
-MOST_SPEEDING = 2.23  # m/s over the limit, on average, that score 0
 
 NC, TTC, DAC, DDC, SPEED_LIMIT, COMFORT, EP, MP = CHECKS = range(8)  # the findings of a closed-loop drive
 
@@ -122,7 +122,8 @@ def _closed_loop(drive: Drive) -> dict[str, float | str]:
     scene, path = drive.scene, drive.ego[drive.start_step :]
     if len(path) < 2:
         return {}
-    work, found = workspace(len(path)), np.empty(len(CHECKS), FINDING)
+    polygons = polygons_of(scene)
+    work, found = workspace(len(path), polygons), np.empty(len(CHECKS), FINDING)
     places = drive.shared(driven_places)
     _check_drive(scene, work, drive.ego, places, car_parks(scene), found)
     broken = first_discomfort(work, 0, len(path), NUPLAN_FILTERS, AXLE_SHARE * float(path["length"][0]))
@@ -130,10 +131,15 @@ def _closed_loop(drive: Drive) -> dict[str, float | str]:
         found[COMFORT] = 0.0, broken, -1
     judge_drive_contacts(scene, work, path, drive.states, drive.frame_starts[scene.start :], found)
 
+    if polygons.has_polygons:
+        log = scene.log[scene.start : scene.log_end + 1]
+        progress, expert = judge_on_polygons(scene, polygons, path, log, found[DAC:])
+    else:
+        progress, expert = _progress(places), _progress(logged_places(scene))
     if drive.live:  # there is no expert to compare with
         found[EP] = found[MP] = math.nan, -1, -1
     else:
-        progress, expert = _progress(places), max(_progress(logged_places(scene)), LEAST_PROGRESS)
+        expert = max(expert, LEAST_PROGRESS)
         share = 0.0 if progress < -LEAST_PROGRESS else min(max(progress, LEAST_PROGRESS) / expert, 1.0)
         found[EP], found[MP] = (share, -1, -1), (share >= MAKING_PROGRESS, len(path) - 1, -1)
 

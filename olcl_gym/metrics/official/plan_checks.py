@@ -3,25 +3,36 @@
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import half_extent, norm, rotate_into, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.kernels.routes import HALF_LANE, is_red, route_point
+from olcl_gym.kernels.routes import HALF_LANE, follow_route, is_red, route_point
 from olcl_gym.metrics.comfort import motion_rates
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
-from olcl_gym.metrics.official.map_areas import in_junction, judge_direction, judge_drivable_area, locate
+from olcl_gym.metrics.official.map_areas import (
+    at_junction,
+    judge_direction,
+    judge_drivable_area,
+    locate,
+    locate_on_polygons,
+)
+from olcl_gym.metrics.official.pdm.course import CENTRE, Course, arc_on_path, signal_ring
+from olcl_gym.metrics.official.polygons import ring_touches
 from olcl_gym.metrics.official.smoothness import first_discomfort
-from olcl_gym.metrics.official.tracker import follow_plan
+from olcl_gym.metrics.official.tracker import follow_reference
 from olcl_gym.metrics.official.workspace import (
     FORWARD,
     HEADING,
     HISTORY,
     HORIZON,
+    NO,
     SIDEWAYS,
     SPIN,
     YES,
     Workspace,
     clear,
     lower,
+    polygons_in,
 )
 from olcl_gym.sim.contacts import AXLE_SHARE
+from olcl_gym.sim.lqr import place_axles
 from olcl_gym.sim.scene import Scene
 
 # Columns of the findings. Those that end in 1 or 2 differ between NAVSIM v1 and v2. PROGRESS is in metres.
@@ -35,10 +46,10 @@ LANE_SLACK, LANE_PATIENCE = 0.5, 20  # m from the route, and for how many steps
 def check_plans(
     scene: Scene,
     work: Workspace,
+    course: Course,
     ego: Array,
     steps: Array,
     plans: Array,
-    connectors: Array,
     parks: Array,
     filters: Array,
     findings: Array,
@@ -48,36 +59,75 @@ def check_plans(
 
     Args:
         scene: The map and the traffic.
-        work: Working memory.
+        work: Working memory, and the polygons.
+        course: From `course_of`.
         ego: (T,) STATE, up to the latest start.
         steps: (K,) the step at which each plan starts.
         plans: (K, HORIZON, 3) float32 in the ego frame.
-        connectors: (S,) m: the arc at which the lane behind each of the scene's stops ends.
         parks: From `car_parks`.
         filters: (2, n) the comfort filters of v1 and of v2.
         findings: (K, len(CHECKS)) FINDING, to fill.
         traces: (K, 4, HORIZON + 1), to fill with the size of the acceleration, heading, x and y.
     """
     for index in range(len(plans)):
-        step, found = steps[index], findings[index]
-        clear(found)
-        acceleration, _, yaw_rate, _ = motion_rates(ego, step)
-        speed, work.path[0] = _forward_speed(ego[step]), ego[step]
-        follow_plan(work, plans[index], speed, acceleration)
-        work.motion[SIDEWAYS, HISTORY] = speed * yaw_rate
-        locate(scene, work.path, wide(scene.log_arcs[step]), YES, work.places)
-        found[PROGRESS].value = max(work.places[HORIZON].arc - work.places[0].arc, 0.0)
-
-        _judge_contacts(scene, work, step, found)
-        judge_drivable_area(scene, work.places, parks, 0.0, found[DAC])
-        _judge_lanes(scene, work, found)
-        _judge_lights(scene, work, step, connectors, found[TLC])
-        _judge_comfort(work, ego, step, filters, found)
+        step = steps[index]
+        place_axles(work.rows, HORIZON, plans[index], AXLE_SHARE * ego[step].length)
+        track_reference(work, ego, step)
+        judge_path(scene, work, course, ego, step, NO, parks, filters, findings[index])
         for ahead in range(HORIZON + 1):
             column, trace = HISTORY + ahead, traces[index]
             trace[0, ahead] = norm(work.motion[FORWARD, column], work.motion[SIDEWAYS, column])
             trace[1, ahead] = work.motion[HEADING, column] + ego[step].heading
             trace[2, ahead], trace[3, ahead] = work.path[ahead].x, work.path[ahead].y
+
+
+@kernel
+def track_reference(work: Workspace, ego: Array, step: int) -> None:
+    """Drive from `ego[step]` along the poses in `work.rows`, and fill `work.path` and `work.motion`."""
+    acceleration, _, yaw_rate, _ = motion_rates(ego, step)
+    speed, work.path[0] = _forward_speed(ego[step]), ego[step]
+    follow_reference(work, speed, acceleration)
+    work.motion[SIDEWAYS, HISTORY] = speed * yaw_rate
+
+
+@kernel
+def path_progress(scene: Scene, work: Workspace, course: Course, step: int) -> float:
+    """The metres by which `work.path` gets along the route."""
+    start = end = follow_route(scene.route, wide(scene.log_arcs[step]), work.path[0])[0]
+    for ahead in range(1, HORIZON + 1):
+        end = follow_route(scene.route, end, work.path[ahead])[0]
+    if polygons_in(
+        work
+    ).has_polygons:  # then the route is the lanes' own centre line, and is followed exactly
+        first, last = work.path[0], work.path[HORIZON]
+        start = arc_on_path(course, CENTRE, start, wide(first.x), wide(first.y))
+        end = arc_on_path(course, CENTRE, end, wide(last.x), wide(last.y))
+    return max(end - start, 0.0)
+
+
+@kernel
+def judge_path(
+    scene: Scene,
+    work: Workspace,
+    course: Course,
+    ego: Array,
+    step: int,
+    in_forecast: bool,
+    parks: Array,
+    filters: Array,
+    found: Array,
+) -> None:
+    """Check `work.path` in the log's traffic, or else in the workspace's forecast under unchanging lights."""
+    clear(found)
+    locate(scene, work.path, wide(scene.log_arcs[step]), YES, work.places)
+    if polygons_in(work).has_polygons:
+        locate_on_polygons(scene, polygons_in(work), work.path, work.places)
+    found[PROGRESS].value = path_progress(scene, work, course, step)
+    _judge_contacts(scene, work, step, in_forecast, found)
+    judge_drivable_area(scene, work.places, parks, 0.0, found[DAC])
+    _judge_lanes(scene, work, found)
+    _judge_lights(scene, work, course, step, in_forecast, found[TLC])
+    _judge_comfort(work, ego, step, filters[: 1 if in_forecast else 2], found)
 
 
 @inline
@@ -87,10 +137,11 @@ def _forward_speed(state: Record) -> float:
 
 
 @inline
-def _judge_contacts(scene: Scene, work: Workspace, step: int, found: Array) -> None:
+def _judge_contacts(scene: Scene, work: Workspace, step: int, in_forecast: bool, found: Array) -> None:
+    states = work.forecast if in_forecast else scene.states
+    starts = work.forecast_starts if in_forecast else scene.frame_starts[step:]
     for first in range(NC2, NC1 - 1, -2):
-        starts = scene.frame_starts[step:]
-        if not judge_plan_contacts(scene, work, scene.states, starts, first == NC2, found[first:]):
+        if not judge_plan_contacts(scene, work, states, starts, first == NC2, found[first:]) or in_forecast:
             # The versions differ only in objects that overlap the ego from the start.
             found[NC1], found[TTC1] = found[first], found[first + 1]
             break
@@ -106,7 +157,9 @@ def _judge_lanes(scene: Scene, work: Workspace, found: Array) -> None:
         state, before, place = work.path[ahead], work.path[max(ahead - 1, 0)], work.places[ahead]
         off_route[ahead] = 0.0 if place.on_route else norm(state.x - before.x, state.y - before.y)
         outside_junctions[ahead], strays = 0.0, abs(place.offset) > LANE_SLACK
-        if (strays or strayed) and not in_junction(scene, state):
+        if (strays or strayed or not place.on_route) and not at_junction(
+            scene, polygons_in(work), state, 0.0
+        ):
             outside_junctions[ahead], strayed = off_route[ahead], strayed + 1 if strays else 0
             lower(found[LK], 1.0 if strayed < LANE_PATIENCE else 0.0, ahead)
     judge_direction(off_route, found[DDC1])
@@ -114,17 +167,25 @@ def _judge_lanes(scene: Scene, work: Workspace, found: Array) -> None:
 
 
 @inline
-def _judge_lights(scene: Scene, work: Workspace, step: int, connectors: Array, finding: Record) -> None:
+def _judge_lights(
+    scene: Scene, work: Workspace, course: Course, step: int, are_frozen: bool, finding: Record
+) -> None:
     """0 if the box touches a lane of the route while that lane's light is red, whenever it entered."""
     for ahead in range(HORIZON + 1):
         state, place = work.path[ahead], work.places[ahead]
+        shown = scene.light_states[step if are_frozen else step + ahead]
+        if polygons_in(work).has_polygons:
+            for index in range(len(course.signals)):
+                if is_red(shown[course.signals[index]]) and ring_touches(signal_ring(course, index), state):
+                    lower(finding, 0.0, ahead)
+            continue
         for index in range(len(scene.stops)):
             stop = scene.stops[index]
-            if stop.light >= 0 and is_red(scene.light_states[step + ahead, stop.light]):
+            if stop.light >= 0 and is_red(shown[stop.light]):
                 point = route_point(scene.route, place.arc)
                 along = half_extent(state, point.cos, point.sin)
                 across = half_extent(state, -point.sin, point.cos)
-                if stop.arc - along < place.arc < connectors[index] + along:
+                if stop.arc - along < place.arc < course.connectors[index] + along:
                     lower(finding, 0.0 if abs(place.offset) < HALF_LANE + across else 1.0, ahead)
 
 
@@ -140,7 +201,7 @@ def _judge_comfort(work: Workspace, ego: Array, step: int, filters: Array, found
         motion[FORWARD, column] = (_forward_speed(ego[high]) - _forward_speed(ego[low])) / seconds
         motion[SIDEWAYS, column], motion[SPIN, column] = _forward_speed(ego[past]) * turned / seconds, 0.0
         motion[HEADING, column] = wrap_angle(ego[past].heading - ego[step].heading)
-    for version in range(2):
+    for version in range(len(filters)):
         lever = version * AXLE_SHARE * ego[step].length
         broken = first_discomfort(work, first if version else HISTORY, end, filters[version], lever)
         lower(found[COMFORT + version], 1.0 if broken == end else 0.0, max(broken - HISTORY, 0))

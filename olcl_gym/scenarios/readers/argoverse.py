@@ -252,7 +252,7 @@ def _yaw(turns: Rotation) -> Array:
 def _velocities(position: Array, valid: Array, seconds: Array) -> Array:
     """(N, T, 2) differences of positions, over as much of the reach as each track is valid for."""
     track, step = np.indices(valid.shape)
-    before = after = step
+    before, after = np.asarray(step), np.asarray(step)
     for _ in range(_VELOCITY_REACH):
         earlier, later = np.maximum(before - 1, 0), np.minimum(after + 1, valid.shape[1] - 1)
         before, after = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from olcl_gym.conventions import Array, FeatureKind
 from olcl_gym.errors import ScenarioError
+from olcl_gym.kernels.polylines import interpolate
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import join_lines, stack_map
 from olcl_gym.scenarios.outlines import NO_BORDER
@@ -93,10 +94,9 @@ def _centre_lines(left: list[Array], right: list[Array]) -> list[Array]:
     borders = Polylines.join(left), Polylines.join(right)
     places = [_places_along(border) for border in borders]
     at = np.union1d(*places)
-    points = sum(
-        np.column_stack([np.interp(at, own, column) for column in border.points.T]) / 2
-        for own, border in zip(places, borders, strict=True)
-    )
+    points = (
+        interpolate(at, places[0], borders[0].points) + interpolate(at, places[1], borders[1].points)
+    ) / 2
     steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
     to_lane_end = np.isin(at[1:], 2 * np.arange(len(left)) + 1)
     crowded = np.append(False, steps < _SHORTEST_STEP) | np.append(

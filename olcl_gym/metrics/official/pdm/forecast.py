@@ -1,4 +1,4 @@
-"""What the PDM planner expects of the others: constant velocity."""
+"""What the `pdm` baseline expects of the others: constant velocity."""
 
 import math
 
@@ -52,7 +52,7 @@ def forecast(
         for step in range(1, FORECAST_FRAMES):
             before = work.forecast[(step - 1) * count + index]
             if (step - 1) % GLANCE == 0 and not scene.version_1:
-                climb = _climb(scene, before)
+                climb = climb_of(scene, before)
             work.forecast[step * count + index] = other
             later = work.forecast[step * count + index]
             later.x, later.y = other.x + other.vx * step * DT, other.y + other.vy * step * DT
@@ -60,7 +60,7 @@ def forecast(
 
 
 @inline
-def _climb(scene: Scene, other: Record) -> float:
+def climb_of(scene: Scene, other: Record) -> float:
     """How far the road under an object rises in each of its next `GLANCE` steps."""
     x, y, z, seconds = wide(other.x), wide(other.y), underside(other), GLANCE * DT
     ahead = ground_near(scene, x + other.vx * seconds, y + other.vy * seconds, z)
@@ -68,7 +68,7 @@ def _climb(scene: Scene, other: Record) -> float:
 
 
 @inline
-def _on_egos_level(scene: Scene, ego: Record, other: Record, here: Record, there: Record) -> bool:
+def on_egos_level(scene: Scene, ego: Record, other: Record, here: Record, there: Record) -> bool:
     """Whether an object is on the ego's level, allowing for the route's climb from `here` to `there`."""
     dx, dy, rise = other.x - ego.x, other.y - ego.y, other.z - ego.z
     if scene.version_1:
@@ -96,7 +96,7 @@ def _trace(
         forward, left = to_frame(point, later.x, later.y)
         along, across = half_extent(later, point.cos, point.sin), half_extent(later, -point.sin, point.cos)
         is_near = abs(left) - across < width and abs(forward) < along + ego.length
-        if is_near and _on_egos_level(scene, ego, other, route_point(scene.route, arc), point):
+        if is_near and on_egos_level(scene, ego, other, route_point(scene.route, arc), point):
             matters |= index - along < arc + reach
             if may_lead and work.obstacle_counts[glance] < MOST_FORECAST:
                 obstacle = work.obstacles[glance, work.obstacle_counts[glance]]

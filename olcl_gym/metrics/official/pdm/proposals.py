@@ -1,7 +1,4 @@
-"""A planner after PDM-Closed: IDM proposals at several speeds and offsets, simulated and scored.
-
-NAVSIM measures progress against its plan, and the `pdm` baseline drives it. It sees the present only.
-"""
+"""The `pdm` baseline's search, after PDM-Closed: IDM proposals at several speeds and offsets, each scored."""
 
 import math
 
@@ -22,9 +19,7 @@ from olcl_gym.metrics.official.pdm.manoeuvres import (
     roll_out,
 )
 from olcl_gym.metrics.official.smoothness import first_discomfort
-from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HISTORY, HORIZON, YES, Workspace, clear
-from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 
@@ -49,7 +44,6 @@ def plan_best(
     arc: float,
     cruise: float,
     halt: float,
-    for_navsim: bool,
     filters: Array,
     plan: Array,
 ) -> None:
@@ -63,12 +57,11 @@ def plan_best(
         arc: About where the ego is on the route.
         cruise: The speed of the fastest proposal.
         halt: The arc at which the ego's centre must stop, or infinity.
-        for_navsim: Whether NAVSIM's tracker will follow the plan, and not our own.
         filters: The comfort filters.
         plan: (HORIZON or more, 3) float32, to fill with poses in the ego frame.
     """
     ego = work.path[0] = history[-1]
-    start, speed = _start_of(scene, history, arc, halt, for_navsim), wide(speed_of(ego))
+    start, speed = _start_of(scene, history, arc, halt), wide(speed_of(ego))
     forecast(scene, work, ego, frame, start.arc, start.offset, max(cruise, speed))
 
     furthest, proposal = LEAST_PROGRESS, plan[:HORIZON]
@@ -86,10 +79,7 @@ def plan_best(
             promise = max(promise, bound)
             if bound > best:
                 lay_out(scene, work, start, target, proposal)
-                if for_navsim:
-                    follow_plan(work, proposal, speed, start.acceleration)
-                else:
-                    drive_plan(work, proposal)
+                drive_plan(work, proposal)
                 score = _score(scene, work, start.arc, bound, filters)
                 if score > best:
                     best, best_target, best_speed, best_crash = score, target, desired, work.findings[0].step
@@ -100,7 +90,7 @@ def plan_best(
 
 
 @inline
-def _start_of(scene: Scene, history: Array, arc: float, halt: float, for_navsim: bool) -> Start:
+def _start_of(scene: Scene, history: Array, arc: float, halt: float) -> Start:
     ego = history[-1]
     arc, offset = follow_route(scene.route, arc, ego)
     cos, sin = route_direction(scene.route, arc)
@@ -108,8 +98,6 @@ def _start_of(scene: Scene, history: Array, arc: float, halt: float, for_navsim:
     dx, dy = ego.vx + ego.cos, ego.vy + ego.sin
     slope = clip((dy * cos - dx * sin) / max(dx * cos + dy * sin, 0.1), -1.0, 1.0)
     acceleration = min((speed_of(ego) - speed_of(history[-2])) / DT, STYLE.acceleration)
-    if for_navsim:  # NAVSIM's tracker is slow enough to smooth any jump, so jerk needs no limit
-        return Start(arc, offset, slope, acceleration, halt, math.inf, AXLE_SHARE * ego.length)
     return Start(arc, offset, slope, acceleration, halt, JERK, SHORT_LEVER)
 
 

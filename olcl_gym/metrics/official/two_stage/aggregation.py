@@ -23,8 +23,8 @@ class Checked(NamedTuple):
     step: int  # at which it starts
     findings: Array  # (checks,) FINDING
     trace: Array  # (4, 41) as in `Tracked`
-    planner: Array  # (checks,) the values of the PDM planner's checks, in the same traffic
-    human: Array  # (checks,) those of the logged driver's. Where one is 0, the plan's own is waived
+    planner: Array  # (2,) m: the PDM planner's progress in the same traffic, from `planner_progress`
+    human: Array  # (checks,) the logged driver's values. Where one is 0, the plan's own is waived
 
 
 Pair = Sequence[Checked]  # now, and half a second earlier

@@ -9,7 +9,7 @@ from olcl_gym.kernels.geometry import rotate_into
 from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.kernels.routes import follow_route
 from olcl_gym.metrics.comfort import motion_rates
-from olcl_gym.metrics.official.navsim import Tracked, plan_reference, simulate_plans
+from olcl_gym.metrics.official.navsim import Tracked, planner_progress, simulate_plans
 from olcl_gym.metrics.official.tracker import follow_plan
 from olcl_gym.metrics.official.workspace import HORIZON, Workspace, workspace
 from olcl_gym.sim.contacts import AXLE_SHARE
@@ -66,10 +66,8 @@ class Moment:
         return simulate_plans(self.scene, self.scene.log, np.full(len(plans), self.step), plans, self.logged)
 
     def reference(self) -> Array:
-        """The PDM planner's plan."""
-        plan = np.empty((HORIZON, 3), np.float32)
-        plan_reference(self.scene, self.step, plan)
-        return plan
+        """(2,) the PDM planner's gated progress, in the traffic of the latest `drive`."""
+        return planner_progress(self.scene, np.array([self.step]), self.logged)[0]
 
 
 def rear_axles(states: Array) -> Array:

@@ -117,14 +117,14 @@ class _Trial:
         if isinstance(plan, Exception):
             self.error = self.error or plan
             return
-        plans, human = np.array([plan[:HORIZON], moment.reference()], np.float32), _NOTHING_WAIVED
+        plans, human = np.array([plan[:HORIZON]], np.float32), _NOTHING_WAIVED
         way = moment.drive(plans[0])
         if (chain := len(self._checked)) < len(self._chains):
             human = self._course.humans[chain]
             self._own_ways.append(way)
             self._ends.append(_last_rear_axle(moment.scene, plans[0]))
         findings, traces = moment.check(plans)
-        self._checked.append(Checked(moment.step, findings[0], traces[0], findings["value"][1], human))
+        self._checked.append(Checked(moment.step, findings[0], traces[0], moment.reference(), human))
 
     def values(self) -> dict[str, float]:
         """The metrics, once every moment has its plan."""

@@ -32,8 +32,7 @@ def checked(frame):
     for name, check in EPDMS_CHECKS.items():
         findings["value"][check] = frame[name]
     findings["value"][checks.PROGRESS] = frame["ep"] * PLANNER_METRES
-    planner = passed.copy()
-    planner[checks.PROGRESS] = PLANNER_METRES
+    planner = np.full(2, PLANNER_METRES)
     trace = np.array([frame["acceleration"], frame["heading"], *np.zeros((2, 41))])
     return Checked(10, findings, trace, planner, passed)
 
