@@ -224,3 +224,18 @@ def test_a_protocol_is_its_settings_and_is_recorded(tmp_path):
     assert named.info["settings"] == spelled.info["settings"] | {"protocol": "nuplan"}
     text = words(write_report([named], tmp_path, videos=0))
     assert "The nuplan protocol set" in text and "lqr controller. That does not apply to commands" in text
+
+
+def test_perception_errors_reach_the_policy_in_every_mode_and_are_named():
+    seen = []
+
+    @policy(observation="scene")
+    def looking(view):
+        seen.append(view["objects_mask"].any())
+        return 0.0, 0.0
+
+    options = {"metrics": "ade", "duration": 0.2, "plan_source": "control"}
+    results = run(looking, road(0), drop_objects=1, **options)
+    assert results.ok and len(seen) == 6 and not any(seen)
+    assert "Observations miss each object with a chance of 1." in " ".join(str(results).split())
+    assert run(looking, road(0), **options).ok and all(seen[6:])
