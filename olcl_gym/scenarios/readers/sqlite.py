@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.locations import File
@@ -15,6 +18,7 @@ _LONGEST_VALUE = 2**24  # bytes
 _STEPS_PER_TICK = 100_000  # of SQLite's virtual machine
 _STEPS_PER_BYTE = 2  # of the file. Reading a whole file takes a fraction of that, so only a loop reaches it
 _SPARE_TICKS = 20
+_RUN = 256  # rows, and a power of two
 
 
 class Database:
@@ -38,28 +42,21 @@ class Database:
         self, table: str, columns: Iterable[str], limit: int, where: str = "1", values: Sequence[Any] = ()
     ) -> list[tuple]:
         """Some columns of the rows that meet a condition. More than `limit` rows are refused."""
-        columns, present = list(columns), ["rowid", *self.columns(table)]
-        if missing := [name for name in columns if name not in present]:
-            raise ScenarioError(f"this is no {self._kind}: its table {table} lacks the column {missing[0]}")
-        names = ", ".join('"{}"'.format(name.replace('"', '""')) for name in columns)
-        query = f"SELECT {names} FROM {table} WHERE {where} LIMIT {limit + 1}"
-        found = self._connection.execute(query, values).fetchall()
+        found = self._select(table, list(columns), limit, where, values).fetchall()
         limits.at_most(len(found), limit, f"or more rows of {table}")
         return found
 
     def rows_with(
-        self,
-        table: str,
-        columns: Iterable[str],
-        limit: int,
-        key: str,
-        values: Sequence[Any],
-        where: str = "1",
+        self, table: str, columns: Iterable[str], limit: int, key: str, values: Sequence[Any]
     ) -> list[tuple]:
         """Some columns of the rows whose `key` is one of `values`."""
-        return self.rows(
-            table, columns, limit, f"{where} AND {key} IN ({', '.join('?' * len(values))})", values
-        )
+        return self.rows(table, columns, limit, one_of(key, len(values)), values)
+
+    def records(self, table: str, record: np.dtype, limit: int, where: str, values: Sequence[Any]) -> Array:
+        """Like `rows`, but as an array whose fields are named after columns. A null number becomes NaN."""
+        found = np.fromiter(self._select(table, record.names or (), limit, where, values), record)
+        limits.at_most(len(found), limit, f"or more rows of {table}")
+        return found
 
     def has_index(self, table: str, key: str) -> bool:
         """Whether the rows with a given `key` can be found without reading the whole table."""
@@ -68,12 +65,32 @@ class Database:
         return any(step.startswith("SEARCH") for *_, step in plan)
 
     def row_ranges(self, table: str, key: str, limit: int) -> list[tuple[Any, int, int]]:
-        """Each value of `key`, with the ids of the first and the last row that have it."""
+        """Each value of `key`, with two row ids between which all its rows lie."""
         self.columns(table)
-        query = f"SELECT {key}, min(rowid), max(rowid) FROM {table} GROUP BY {key} LIMIT {limit + 1}"
+        # Sorting runs of rows takes half as long as sorting the rows.
+        runs = f"SELECT DISTINCT {key}, rowid & -{_RUN} AS run FROM {table}"
+        query = (
+            f"SELECT {key}, min(run), max(run) + {_RUN - 1} FROM ({runs}) GROUP BY {key} LIMIT {limit + 1}"
+        )
         found = self._connection.execute(query).fetchall()
         limits.at_most(len(found), limit, f"or more values of {key} in {table}")
         return found
+
+    def _select(
+        self, table: str, columns: Sequence[str], limit: int, where: str, values: Sequence[Any]
+    ) -> sqlite3.Cursor:
+        present = ["rowid", *self.columns(table)]
+        if missing := [name for name in columns if name not in present]:
+            raise ScenarioError(f"this is no {self._kind}: its table {table} lacks the column {missing[0]}")
+        names = ", ".join('"{}"'.format(name.replace('"', '""')) for name in columns)
+        return self._connection.execute(
+            f"SELECT {names} FROM {table} WHERE {where} LIMIT {limit + 1}", values
+        )
+
+
+def one_of(key: str, count: int) -> str:
+    """The condition that a column has one of `count` values."""
+    return f"{key} IN ({', '.join('?' * count)})"
 
 
 @contextlib.contextmanager

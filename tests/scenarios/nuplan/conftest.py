@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from olcl_gym.scenarios import open_scenarios
@@ -10,9 +12,8 @@ BUILT_IN = (0, 1, 3, 9)
 @pytest.fixture(autouse=True)
 def own_cache_and_maps(monkeypatch, tmp_path):
     monkeypatch.delenv("NUPLAN_MAPS_ROOT", raising=False)
-    monkeypatch.setattr(
-        "olcl_gym.scenarios.index_cache.platformdirs.user_cache_path", lambda name: tmp_path / ".cache"
-    )
+    folders = SimpleNamespace(user_cache_path=lambda name: tmp_path / ".cache")
+    monkeypatch.setattr("olcl_gym.scenarios.index_cache.platformdirs", folders)
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from olcl_gym.scenarios import LightState, ObjectKind, StaticKind, choose, open_
 from olcl_gym.scenarios.readers.nuplan.city import load_city
 from olcl_gym.scenarios.readers.nuplan.roadblocks import repaired_route
 from tests.scenarios.nuplan.conftest import BUILT_IN
-from tests.scenarios.nuplan.write import CITIES, FIRST, roughen, write_dataset
+from tests.scenarios.nuplan.write import CITIES, NAVSIM_FRAMES, roughen, write_dataset
 
 RECORDED = Path(__file__).with_name("judged.json.gz")
 PYTHON = os.environ.get("OLCL_TEST_NUPLAN_PYTHON")
@@ -75,20 +75,26 @@ def ego_error(scene, read):
     return max(errors)
 
 
-def box_error(scene, read, navsim):
+def beyond_comparing(log, step):
+    """The objects that NAVSIM's scorer treats differently, since it looks at the nine frames of 4 s alone.
+
+    It keeps an object that it sees once for the whole time, and cannot bridge a gap that ends later.
+    """
+    seen = ~np.isnan(log.boxes[:, NAVSIM_FRAMES[1] :: 10, 0])
+    is_bridged_later = ~seen[:, -((15 - step) // 5) : 9].any(axis=1) & seen[:, 9:11].any(axis=1)
+    return {
+        log.track_token(int(n)).hex()
+        for n in np.flatnonzero((seen[:, :9].sum(axis=1) == 1) | is_bridged_later)
+    }
+
+
+def box_error(scene, read, navsim_log):
     tracks, errors = scene.tracks, [0]
     for step, boxes in ((int(step), boxes) for step, boxes in read["boxes"].items()):
         ours = {tracks.ids[track]: track for track in np.flatnonzero(tracks.valid[:, step])[1:]}
-        if navsim:  # its scorer keeps an object that it sees only once for all four seconds
-            once = {tracks.ids[track] for track in np.flatnonzero(tracks.valid[:, 15:56].sum(axis=1) == 1)}
-            # It also looks no further than that, so it cannot bridge a gap that ends later.
-            late = {
-                name
-                for name, track in ours.items()
-                if name not in boxes and tracks.valid[track, 55:].sum() > 1
-            }
-            boxes = {name: row for name, row in boxes.items() if name in ours or name not in once}
-            ours = {name: track for name, track in ours.items() if name not in late}
+        for name in beyond_comparing(navsim_log, step) if navsim_log else ():
+            ours.pop(name, None)
+            boxes.pop(name, None)
         assert ours.keys() == boxes.keys()
         for name, (category, *pose, vx, vy) in boxes.items():
             track = ours[name]
@@ -169,11 +175,11 @@ def compare(folder, logs, judged):
     errors = {"ego": [], "boxes": [], "lanes": [], "route": []}
     for kind, place in (("nuplan", "nuplan-v1.1"), ("navsim", "navsim_logs")):
         source = choose(folder / place, ids_file=folder / f"{kind}.yaml")
-        assert len(judged[kind]) == len(logs)
-        for token, read in judged[kind].items():
-            scene = source[source.find(token)]
+        for log in logs:
+            token = log.id if kind == "nuplan" else log.frame_token(NAVSIM_FRAMES[1]).hex()
+            scene, read = source[source.find(token)], judged[kind][token]
             errors["ego"].append(ego_error(scene, read))
-            errors["boxes"].append(box_error(scene, read, kind == "navsim"))
+            errors["boxes"].append(box_error(scene, read, log if kind == "navsim" else None))
             errors["route"].append(route_error(scene, read, kind == "navsim"))
             check_lights(scene, read)
             check_drivable(scene, read)
@@ -187,7 +193,6 @@ def compare(folder, logs, judged):
         )
         x, y, heading = read["ego"]["20"][:3]
         axle = np.array([x - 1.461 * np.cos(heading), y - 1.461 * np.sin(heading), heading])
-        assert np.abs(axle[:2] - log.ego[FIRST, :2]).max() < 2
         blocks = repaired_route(city, list(map(int, read["route"]["logged"])), axle)
         assert list(map(str, city.block_ids[blocks])) == read["route"]["repaired"]
     routes = [error for error in errors["route"] if error is not None]

@@ -34,9 +34,11 @@ _EDGE_SCENES = 2  # rows of `scene` at each end of a log in which the devkit sta
 _LONGEST_STEP = _SECOND // 2
 _MAX_TAGS = 2_000_000  # in one log
 _LIGHT_STATES = Names({"green": LightState.GO, "yellow": LightState.CAUTION, "red": LightState.STOP})
-_BOX_COLUMNS = ["x", "y", "yaw", "vx", "vy", "length", "width", "height"]
-_BOX_ROW = np.dtype([("frame", "S8"), ("track", "S8"), *((name, float) for name in _BOX_COLUMNS)])
-_ROW_RANGE = np.dtype([("frame", "S8"), ("first", "<i8"), ("last", "<i8")])
+_FRAME = "lidar_pc_token"
+_BOX_VALUES = ("x", "y", "yaw", "vx", "vy", "length", "width", "height")
+_BOX = np.dtype([(_FRAME, "S8"), ("track_token", "S8"), *((name, float) for name in _BOX_VALUES)])
+_LIGHT = np.dtype([(_FRAME, "S8"), ("lane_connector_id", np.int64), ("status", "U10")])
+_ROW_RANGE = np.dtype([(_FRAME, "S8"), ("first", "<i8"), ("last", "<i8")])
 _INDEX_VERSION = 1
 
 
@@ -68,7 +70,7 @@ def offered_scenes(file: File, navsim: bool) -> Offered:
         frames = _frames(database)
         scenes = sorted(database.rows("scene", ["name", "token", "roadblock_ids"], MAX_FRAMES))
         types = collections.defaultdict(set)
-        for token, kind in database.rows("scenario_tag", ["lidar_pc_token", "type"], _MAX_TAGS):
+        for token, kind in database.rows("scenario_tag", [_FRAME, "type"], _MAX_TAGS):
             types[token].add(kind)
     if navsim:
         before, after = NAVSIM_HISTORY * _STRIDE, NAVSIM_FUTURE * _STRIDE
@@ -144,7 +146,7 @@ def _frames_around(database: Database, token: bytes) -> tuple[_Frame, list[_Fram
 
 
 def _types(database: Database, token: bytes) -> list[str]:
-    rows = database.rows_with("scenario_tag", ["type"], _MAX_TAGS, "lidar_pc_token", [token])
+    rows = database.rows_with("scenario_tag", ["type"], _MAX_TAGS, _FRAME, [token])
     return sorted({kind for (kind,) in rows})
 
 
@@ -179,54 +181,54 @@ def _ego(database: Database, frames: list[_Frame]) -> Array:
     return np.column_stack([values[:, :2], yaw_of(values[:, 4:]), values[:, 2:4]])
 
 
-def _rows_at(
-    database: Database, table: str, columns: list[str], limit: int, frames: list[bytes]
-) -> list[tuple]:
-    """The rows that belong to some frames. A table can hold a million, and need not have an index."""
-    key, where = "lidar_pc_token", "1"
-    if not database.has_index(table, key):
+def _records_at(
+    database: Database, table: str, record: np.dtype, limit: int, frames: list[bytes]
+) -> tuple[Array, Array]:
+    """The rows that belong to some frames, and the step of each.
+
+    A table can hold a million rows and have no index, so where each frame's rows lie is found once, and kept.
+    """
+    where, keys = sqlite.one_of(_FRAME, len(frames)), np.frombuffer(b"".join(frames), np.uint64)
+    if not database.has_index(table, _FRAME):
         saved = remembered(
             "nuplan-rows",
             database.file,
             (_INDEX_VERSION, table),
-            lambda: np.array(database.row_ranges(table, key, MAX_FRAMES), _ROW_RANGE).tobytes(),
+            lambda: np.array(database.row_ranges(table, _FRAME, MAX_FRAMES), _ROW_RANGE).tobytes(),
         )
         ranges = np.frombuffer(saved, _ROW_RANGE)
-        ranges = ranges[np.isin(ranges["frame"].view(np.uint64), np.frombuffer(b"".join(frames), np.uint64))]
-        where = f"rowid BETWEEN {ranges['first'].min()} AND {ranges['last'].max()}" if len(ranges) else "0"
-    return database.rows_with(table, columns, limit, key, frames, where)
+        ranges = ranges[np.isin(ranges[_FRAME].view(np.uint64), keys)]
+        first, last = (ranges["first"].min(), ranges["last"].max()) if len(ranges) else (1, 0)
+        where += f" AND rowid BETWEEN {first} AND {last}"
+    records = database.records(table, record, limit, where, frames)
+    return records, keys.argsort()[np.searchsorted(np.sort(keys), records[_FRAME].view(np.uint64))]
 
 
 def _boxes(database: Database, frames: list[bytes], start_step: int) -> Boxes:
-    columns = ["lidar_pc_token", "track_token", *_BOX_COLUMNS]
-    found = _rows_at(database, "lidar_box", columns, limits.MAX_OBJECTS * len(frames), frames)
-    rows = np.array(found, _BOX_ROW).view(np.uint64).reshape(-1, len(columns))
-    keys = np.frombuffer(b"".join(frames), np.uint64)
-    steps = keys.argsort()[np.searchsorted(np.sort(keys), rows[:, 0])]
+    boxes, steps = _records_at(database, "lidar_box", _BOX, limits.MAX_OBJECTS * len(frames), frames)
     # Tracks come in the order of their boxes at the start, in which the devkit's traffic moves them.
     order = np.argsort(np.where(steps == start_step, -1, steps), kind="stable")
-    rows, steps = rows[order], steps[order]
-    numbers, firsts, tracks = np.unique(rows[:, 1], return_index=True, return_inverse=True)
-    limits.check_log_size(len(numbers) + 1, len(frames))
-    tokens, tracks = (
-        [number.tobytes() for number in numbers[firsts.argsort()]],
-        firsts.argsort().argsort()[tracks],
+    boxes, steps = boxes[order], steps[order]
+    numbers, firsts, tracks = np.unique(
+        boxes["track_token"].view(np.uint64), return_index=True, return_inverse=True
     )
+    limits.check_log_size(len(numbers) + 1, len(frames))
+    tokens = [number.tobytes() for number in numbers[firsts.argsort()]]
     category_of = dict(database.rows_with("track", ["token", "category_token"], len(tokens), "token", tokens))
     names = dict(database.rows("category", ["token", "name"], limits.MAX_OBJECTS))
     if not all(category_of.get(token) in names for token in tokens):
         raise ScenarioError("a box's track or category is missing from the tables track and category")
-    categories = [names[category_of[token]] for token in tokens]
-    return Boxes([token.hex() for token in tokens], categories, tracks, steps, rows[:, 2:].view(float))
+    return Boxes(
+        [token.hex() for token in tokens],
+        [names[category_of[token]] for token in tokens],
+        firsts.argsort().argsort()[tracks],
+        steps,
+        np.column_stack([boxes[name] for name in _BOX_VALUES]),
+    )
 
 
 def _lights(database: Database, frames: list[bytes]) -> Array:
-    columns, step_of = (
-        ["lidar_pc_token", "lane_connector_id", "status"],
-        dict(zip(frames, range(len(frames)), strict=True)),
-    )
-    rows = _rows_at(database, "traffic_light_status", columns, limits.MAX_STATES, frames)
-    states = {name: int(_LIGHT_STATES.get(name, LightState.UNKNOWN)) for name in {row[2] for row in rows}}
-    return np.array([(step_of[frame], lane, states[name]) for frame, lane, name in rows], np.int64).reshape(
-        -1, 3
-    )
+    lights, steps = _records_at(database, "traffic_light_status", _LIGHT, limits.MAX_STATES, frames)
+    names, which = np.unique(lights["status"], return_inverse=True)
+    states = np.array([_LIGHT_STATES.get(name, LightState.UNKNOWN) for name in names.tolist()], np.int64)
+    return np.column_stack([steps, lights["lane_connector_id"], states[which]])

@@ -147,7 +147,7 @@ def _lines(shapes: Array) -> list[Array]:
 
 
 def _road_edges(ring: Array, bounds: Array) -> list[Array]:
-    on_side = np.abs(np.tile(ring, 2) - bounds) < 1e-6
+    on_side = np.abs(ring[:, [0, 1, 0, 1]] - bounds) < 1e-6
     return without_sides(ring, (on_side[:-1] & on_side[1:]).any(axis=1))
 
 
