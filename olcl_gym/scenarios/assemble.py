@@ -178,6 +178,8 @@ def cut_log(tracks: Tracks, lights: Lights, steps: slice) -> tuple[Tracks, Light
     """Views of the tracks and the lights at some steps only."""
     names = ("position", "heading", "velocity", "size", "valid")
     tracks = dataclasses.replace(tracks, **{name: getattr(tracks, name)[:, steps] for name in names})
+    if tracks.ego_acceleration is not None:
+        tracks = dataclasses.replace(tracks, ego_acceleration=tracks.ego_acceleration[steps])
     return tracks, dataclasses.replace(lights, states=lights.states[steps])
 
 
@@ -243,4 +245,5 @@ def _tidy_tracks(tracks: Tracks, ego: int, origin: Array) -> Tracks:
         valid,
         scored,
         None if static_kinds is None else known_codes(static_kinds, StaticKind, StaticKind.GENERIC)[order],
+        None if ego or tracks.ego_acceleration is None else np.array(tracks.ego_acceleration, np.float32),
     )

@@ -111,6 +111,12 @@ def _check_tracks(tracks: Tracks, start_step: int) -> None:
     if tracks.static_kinds is not None:
         _layout("tracks.static_kinds", tracks.static_kinds, np.uint8, objects)
         _codes(tracks.static_kinds, _STATIC_CODES, "tracks.static_kinds holds a value that is no StaticKind")
+    if tracks.ego_acceleration is not None:
+        _layout("tracks.ego_acceleration", tracks.ego_acceleration, np.float32, steps)
+        if not (np.abs(tracks.ego_acceleration) <= MAX_SPEED).all():
+            raise ScenarioError(
+                f"the ego has an acceleration that is NaN, infinite or over {MAX_SPEED:,.0f} m/s²"
+            )
     check_ego(tracks.valid[0], start_step)
     fault, track, step = _state_fault(
         tracks.position, tracks.heading, tracks.velocity, tracks.size, tracks.valid

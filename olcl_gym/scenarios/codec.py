@@ -90,7 +90,9 @@ def encode(scenario: Scenario) -> bytes:
         view[...] = arrays[name]
     compressed = np.zeros(5 * len(words), np.uint8)
     size = _compress(words, blocks, compressed)
-    text = orjson.dumps([scenario.tracks.ids, scenario.tags, scenario.route.source, scenario.parent])
+    # Few sources log the ego's acceleration, so it is a last item of the text that the others leave out.
+    logged = [] if scenario.tracks.ego_acceleration is None else [scenario.tracks.ego_acceleration.tolist()]
+    text = orjson.dumps([scenario.tracks.ids, scenario.tags, scenario.route.source, scenario.parent, *logged])
     extension = _EXTENSION.pack(scenario.start_step, len(text), *optional_rows)
     return b"".join([_COUNTS.pack(*counts, VERSION), extension, text, compressed[:size].tobytes()])
 
@@ -111,6 +113,7 @@ def decode(scenario_id: str, payload: bytes) -> Scenario:
         *(position, heading, velocity, size, valid),
         scored=arrays["scored"],
         static_kinds=arrays.get("static_kinds"),
+        ego_acceleration=arrays.get("ego_acceleration"),
     )
     details: dict = {name: arrays.get(name) for name in _MAP_ARRAYS}
     for name in _POLYLINES:
@@ -189,7 +192,7 @@ def _unpack(payload: bytes) -> _Contents:
         )
     start_step, text_size, *optional_rows = _EXTENSION.unpack_from(payload, _COUNTS.size)
     at = _COUNTS.size + _EXTENSION.size
-    track_ids, tags, route_source, parent = orjson.loads(payload[at : at + text_size])
+    track_ids, tags, route_source, parent, *logged = orjson.loads(payload[at : at + text_size])
     compressed = np.frombuffer(payload, np.uint8, offset=at + text_size)
     layout = _layout(counts, optional_rows)
     blocks = _blocks(layout)
@@ -197,9 +200,10 @@ def _unpack(payload: bytes) -> _Contents:
     words = np.empty(min(blocks[-1, 1], 2 * len(compressed)), np.uint32)
     if len(words) < blocks[-1, 1] or not _expand(compressed, blocks, words):
         raise ScenarioError("the scene is damaged: its size does not match its header")
-    return _Contents(
-        _views(layout, words, 4 * blocks[:, 0]), track_ids, tags, route_source, parent, start_step
-    )
+    arrays = _views(layout, words, 4 * blocks[:, 0])
+    if logged:
+        arrays["ego_acceleration"] = np.array(logged[0], _F4)
+    return _Contents(arrays, track_ids, tags, route_source, parent, start_step)
 
 
 def _views(layout: _Layout, buffer: Array, offsets: Array) -> dict[str, Array]:

@@ -53,6 +53,7 @@ class Tracks:
     valid: Array  # (N, T) bool
     scored: Array  # (N,) bool: the ego and WOMD's tracks_to_predict, which WOSAC scores
     static_kinds: Array | None = None  # (N,) uint8 StaticKind, or None if the source does not say
+    ego_acceleration: Array | None = None  # (T,) float32 m/s² along its heading, if the source logs it
 
 
 @dataclass(frozen=True, eq=False)

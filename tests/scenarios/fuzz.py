@@ -79,7 +79,7 @@ def mutate_value(value, rng, odd):
         else:
             value[key] = mutate_value(value[key], rng, odd)
         return value
-    if isinstance(value, np.ndarray) and rng.random() < 0.7:
+    if isinstance(value, np.ndarray) and value.dtype.kind != "U" and rng.random() < 0.7:
         noise = np.random.default_rng(rng.getrandbits(32)).normal(size=value.shape)
         return rng.choice([value + noise * rng.choice([0.3, 5, 300]), value[::-1], value[:-1], value * 0])
     return rng.choice(odd)

@@ -43,8 +43,16 @@ def line(states):
 
 def ego_row(ego):
     box, velocity = ego.car_footprint, ego.dynamic_car_state.rear_axle_velocity_2d
+    acceleration = ego.dynamic_car_state.rear_axle_acceleration_2d
     return rounded(
-        ego.center.x, ego.center.y, ego.center.heading, box.length, box.width, box.height, velocity.x
+        ego.center.x,
+        ego.center.y,
+        ego.center.heading,
+        box.length,
+        box.width,
+        box.height,
+        velocity.x,
+        acceleration.x,
     )
 
 
@@ -127,14 +135,17 @@ def nuplan_rows(scenario):
 def navsim_rows(scenario):
     """Steps count from 1.5 s before the present. Boxes and lights are those that NAVSIM's scorer sees."""
     route = route_rows(scenario)
-    area = PROCESSOR._pdm_closed._drivable_area_map
+    area, layers = PROCESSOR._pdm_closed._drivable_area_map, SemanticMapLayer
+    scored = area.get_indices_of_map_type([layers.ROADBLOCK, layers.INTERSECTION, layers.CARPARK_AREA])
     boxes = PROCESSOR._interpolate_gt_observation(scenario)
     return {
         "ego": {5 * frame: ego_row(scenario.get_ego_state_at_iteration(frame - 3)) for frame in range(14)},
         "boxes": {15 + step: box_rows(boxes[step]) for step in range(0, len(boxes), BOXES_EVERY)},
         "lights": dict(enumerate(map(light_rows, PROCESSOR._interpolate_traffic_light_status(scenario)), 15)),
         "route": route,
-        "drivable": drivable_probes(scenario, lambda point: area.points_in_polygons(point.array[None]).any()),
+        "drivable": drivable_probes(
+            scenario, lambda point: area.points_in_polygons(point.array[None])[scored].any()
+        ),
     }
 
 

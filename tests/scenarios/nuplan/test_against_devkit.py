@@ -69,9 +69,10 @@ def state_error(ours, theirs):
 def ego_error(scene, read):
     assert scene.num_steps == max(map(int, read["ego"])) + 1
     errors = []
-    for step, (*pose, speed) in ((int(step), row) for step, row in read["ego"].items()):
+    for step, (*pose, speed, acceleration) in ((int(step), row) for step, row in read["ego"].items()):
         ours = scene.tracks.velocity[0, step] @ [np.cos(pose[2]), np.sin(pose[2])]
         errors += [state_error(state(scene, 0, step), pose), abs(ours - speed)]
+        errors.append(abs(scene.tracks.ego_acceleration[step] - acceleration))
     return max(errors)
 
 

@@ -184,7 +184,7 @@ def _city(layers: Layers) -> City:
         block_outlines=np.append(blocks["geometry"], links["geometry"]),
         is_block_connector=np.arange(len(blocks["fid"]) + len(links["fid"])) >= len(blocks["fid"]),
         block_successors=_through(ends[0], ends[1], len(blocks["fid"])),
-        areas=_areas(layers, [blocks["geometry"], lanes["geometry"], car_parks]),
+        areas=_areas(layers, [blocks["geometry"], car_parks], lanes["geometry"]),
     )
 
 
@@ -249,12 +249,12 @@ def _stop_lanes(signs: Array, centres: Array, is_connector: Array) -> Array:
     return np.column_stack([sign, lane])[is_at_entry | ~is_connector[lane]]
 
 
-def _areas(layers: Layers, shared: list[Array]) -> Array:
-    """NAVSIM's scorer leaves out two of the layers that the devkit counts as drivable."""
+def _areas(layers: Layers, shared: list[Array], lanes: Array) -> Array:
+    """NAVSIM's scorer counts only roadblocks, junctions and car parks as drivable. The devkit counts more."""
     shapes = np.concatenate([*shared, layers.polygons("intersections")["geometry"]])
     navsim = shapely.union_all(shapes[shapely.area(shapes) > 0])
     further = [layers.polygons(name)["geometry"] for name in ("road_segments", "generic_drivable_areas")]
-    nuplan = shapely.simplify(shapely.union_all([navsim, *np.concatenate(further)]), _TOLERANCE)
+    nuplan = shapely.simplify(shapely.union_all([navsim, *lanes, *np.concatenate(further)]), _TOLERANCE)
     closed = nuplan.buffer(_CRACK / 2, join_style="mitre").buffer(-_CRACK / 2, join_style="mitre")
     return shapely.simplify([closed, navsim], _TOLERANCE)
 

@@ -173,12 +173,12 @@ def _window(frames: list[_Frame], anchor: _Frame, is_tagged: bool, navsim: bool)
 
 def _ego(database: Database, frames: list[_Frame]) -> Array:
     tokens = [frame.ego_pose_token for frame in frames]
-    columns = ["token", "x", "y", "vx", "vy", "qw", "qx", "qy", "qz"]
+    columns = ["token", "x", "y", "vx", "vy", "acceleration_x", "qw", "qx", "qy", "qz"]
     poses = {row[0]: row[1:] for row in database.rows_with("ego_pose", columns, len(tokens), "token", tokens)}
     if not poses.keys() >= set(tokens):
         raise ScenarioError("a frame's ego pose is missing from the table ego_pose")
     values = np.array([poses[token] for token in tokens], float)
-    return np.column_stack([values[:, :2], yaw_of(values[:, 4:]), values[:, 2:4]])
+    return np.column_stack([values[:, :2], yaw_of(values[:, 5:]), values[:, 2:5]])
 
 
 def _records_at(

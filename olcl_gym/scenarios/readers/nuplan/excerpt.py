@@ -33,7 +33,7 @@ class Excerpt:
 
     map_name: str
     start_step: int
-    ego: Array  # (T, 5): the rear axle's x, y and heading, and its velocity forwards and to the left
+    ego: Array  # (T, 6): the rear axle's x, y, heading, velocity forwards and to the left, and acceleration
     boxes: Boxes
     lights: Array  # (K, 3) int64 sightings: step, lane connector id, LightState
     roadblocks: list[int]  # the route, as logged

@@ -110,9 +110,9 @@ def _loaded(file: File, _stamp: str) -> list[dict]:
 def _ego_state(frame: dict) -> Array:
     translation, rotation = (to_array(frame[key]).astype(float) for key in _POSE)
     state = np.concatenate(
-        [translation[:2], yaw_of(rotation[None]), to_array(frame["ego_dynamic_state"])[:2]]
+        [translation[:2], yaw_of(rotation[None]), to_array(frame["ego_dynamic_state"])[:3]]
     )
-    if state.shape != (5,) or not np.isfinite(state).all():
+    if state.shape != (6,) or not np.isfinite(state).all():
         raise ScenarioError("the ego's pose or velocity is incomplete, NaN or infinite")
     return state
 
@@ -122,7 +122,7 @@ def _ego_path(states: Array, steps: Array, count: int) -> Array:
     from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 
     states = np.column_stack([states[:, :2], np.unwrap(states[:, 2]), states[:, 3:]])
-    position = CubicHermiteSpline(steps, states[:, :2], DT * rotated(states[:, 3:], states[:, 2]))
+    position = CubicHermiteSpline(steps, states[:, :2], DT * rotated(states[:, 3:5], states[:, 2]))
     past, whole = (PchipInterpolator(steps[:end], states[:end, 2:]) for end in (_BEFORE + 1, None))
     wanted = np.arange(count)
     rest = np.vstack([past(wanted[: NAVSIM_HISTORY + 1]), whole(wanted[NAVSIM_HISTORY + 1 :])])

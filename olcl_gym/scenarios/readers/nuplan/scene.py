@@ -87,7 +87,9 @@ def _tracks(excerpt: Excerpt) -> Tracks:
     position[0, :, :2], position[0, :, 2] = ego[:, :2] + REAR_AXLE * unit_vectors(ego[:, 2]), EGO_SIZE[2] / 2
     velocity[0] = rotated(np.column_stack([ego[:, 3], ego[:, 4] + swing]), ego[:, 2])
     scored = np.zeros(len(kinds), bool)
-    return Tracks(("ego", *boxes.ids), kinds, position, heading, velocity, size, valid, scored, static_kinds)
+    return Tracks(
+        ("ego", *boxes.ids), kinds, position, heading, velocity, size, valid, scored, static_kinds, ego[:, 5]
+    )
 
 
 def _lights(excerpt: Excerpt, road_map: RoadMap, signalled: Array) -> Lights:
