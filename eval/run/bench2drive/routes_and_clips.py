@@ -25,7 +25,7 @@ from olcl_gym.eval.run.bench2drive.options import Place, RunOptions
 from olcl_gym.eval.run.bench2drive.outputs import RunFiles
 from olcl_gym.eval.run.bench2drive.server_driver import ServerDriver, Task
 from olcl_gym.eval.run.evaluator import death_row
-from olcl_gym.eval.run.job import Job, Work
+from olcl_gym.eval.run.job import Job, Variant, Work
 from olcl_gym.eval.run.workers import recipe
 from olcl_gym.metrics import Metric, select
 from olcl_gym.metrics import bench2drive as official
@@ -79,7 +79,11 @@ class Bench2DriveWork(Work):
         self._needs_workers = bool(
             len(options.places) > 1 or options.places[0].gpu is not None or job.timeout
         )
-        self._job = dataclasses.replace(job, horizon=self._check())
+        horizon, variants = self._check()
+        self._job = dataclasses.replace(job, horizon=horizon)
+        self._tasks = [
+            dataclasses.replace(task, variant=variants[task.policy, task.mode]) for task in self._tasks
+        ]
         self.identity |= {
             "the routes": [route.id for route in self._routes],
             "the clips": [clip.name for clip in clips],
@@ -114,14 +118,13 @@ class Bench2DriveWork(Work):
         for name, policy in self.policies.items():
             for seed in self._job.seeds:
                 for item, clip in enumerate(clips):
-                    yield Task(name, OPEN_LOOP, clip.name, seed, scenario_type_of(clip), item, None, {})
-            (variant,) = self._job.variants(REACTIVE, policy.env_settings)
+                    yield Task(name, OPEN_LOOP, clip.name, seed, scenario_type_of(clip), item, None)
             for seed in () if policy.privileged else self._job.seeds:  # CARLA has no log to follow
                 for item, route in enumerate(self._routes, len(clips)):
-                    yield Task(name, REACTIVE, route.id, seed, route.scenario_type, item, route, variant)
+                    yield Task(name, REACTIVE, route.id, seed, route.scenario_type, item, route)
 
-    def _check(self) -> float:
-        """Load each policy where it will run, and return the horizon that all their plans cover."""
+    def _check(self) -> tuple[float, dict[tuple[str, str], Variant]]:
+        """`ServerDriver.check`, where the policies will run. An agent must load to tell its settings."""
         pairs = list(dict.fromkeys((task.policy, task.mode) for task in self._tasks))
         if not self._needs_workers:
             with self._driver_here(None) as driver:

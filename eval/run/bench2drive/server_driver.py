@@ -1,7 +1,7 @@
 """Drive episodes on one Bench2Drive server, and turn each into a row, whatever goes wrong."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from olcl_gym.agents.policy import Policy
@@ -45,7 +45,7 @@ class Task:
     scenario_type: str
     item: int  # the route's or clip's number in the run
     route: BenchmarkRoute | None  # None for a clip
-    variant: Variant
+    variant: Variant = field(default_factory=dict)
 
     def labelled(self, row: Row, files: RunFiles, record: dict[str, Any] | None, drive: Drive | None) -> Row:
         """The whole row. A route also gets its official record saved, which by default is a crash's."""
@@ -75,12 +75,13 @@ class ServerDriver:
         self._env: Bench2DriveEnv | None = None
         self._lost: list[str] = []
 
-    def check(self, pairs: Iterable[tuple[str, str]]) -> float:
+    def check(self, pairs: Iterable[tuple[str, str]]) -> tuple[float, dict[tuple[str, str], Variant]]:
         """Raise now, and not hours into the run, if a policy does not load or does not fit its mode.
 
-        Returns the horizon, cut to the shortest open-loop plan so that all policies' metrics compare.
+        Returns the horizon, cut to the shortest open-loop plan so that all policies' metrics compare, and
+        the variant of each policy and mode.
         """
-        horizon = self.job.horizon
+        horizon, variants = self.job.horizon, {}
         for name, mode in pairs:
             try:
                 settings = self._open(name, mode).settings
@@ -88,7 +89,8 @@ class ServerDriver:
                 raise SettingsError(f"Cannot run {name} in {mode}: {error}") from error
             if mode == OPEN_LOOP and settings.action == "trajectory":
                 horizon = min(horizon, round(settings.plan_length * DT, 1))
-        return horizon
+            (variants[name, mode],) = self.job.variants(mode, self._policy.env_settings)
+        return horizon, variants
 
     def run(self, task: Task) -> Row:
         """The task's row. A route on which the simulator fails is tried again on a new server."""
