@@ -26,7 +26,7 @@ from olcl_gym.sim.roads import underside
 from olcl_gym.sim.scene import Scene, Segment, segment_at
 
 HALF_WIDTH = 1.8  # m, of a lane whose borders the source does not give
-TOUCHING = 0.75  # m between one lane's end and the next one's start, where the source has no links
+TOUCHING = 0.75  # m between one lane's end and the next one's start, at most
 BEND_SPAN = 4.0  # m from a lane's start, over which nuPlan takes its curvature
 ENTRANCE = 5.0  # m from a lane's start, within which a light guards the whole lane
 ROUNDING = 2.0  # m to each side of a corner of a centre line, over which a vehicle turns
@@ -96,10 +96,7 @@ def _lay_rails(scene: Scene) -> Rails:
     lanes["guarded"][lit] = np.hypot(*(lights.stop_points[light] - entrances)[:, :2].T) < ENTRANCE
     _measure_lanes(scene, lanes)
 
-    drivable = starts[:-1] < starts[1:]
-    links = road_map.successors if len(road_map.successors) else _touching(road_map, np.flatnonzero(drivable))
-    links = links[drivable[links].all(axis=1)]
-    links = links[links[:, 0].argsort(kind="stable")]
+    links = _links(road_map, starts[:-1] < starts[1:])
     borders = []
     # A store keeps the simplified map, and traffic must not depend on whether a scene was packed.
     thin = road_map if road_map.left_borders is None else simplify(road_map)
@@ -109,29 +106,35 @@ def _lay_rails(scene: Scene) -> Rails:
     return Rails(lanes, links[:, 1].astype(np.int32), links[:, 0].searchsorted(features), *borders)
 
 
-def _touching(road_map: RoadMap, lanes: Array) -> Array:
-    """(K, 2) links from each lane to the nearest few that start where it ends."""
-    from scipy.spatial import KDTree
+def _links(road_map: RoadMap, drivable: Array) -> Array:
+    """(K, 2) the drivable lanes that lead into one another and touch, in the order of the first."""
+    starts, ends = road_map.points[road_map.starts[:-1]], road_map.points[road_map.starts[1:] - 1]
+    links = road_map.successors
+    if not len(links):  # some formats do not say which lane follows which
+        from scipy.spatial import KDTree
 
-    starts, ends = road_map.points[road_map.starts[lanes]], road_map.points[road_map.starts[lanes + 1] - 1]
-    distances, following = KDTree(starts).query(ends, k=8, distance_upper_bound=TOUCHING)
-    ending, rank = np.isfinite(distances).nonzero()
-    return np.column_stack([lanes[ending], lanes[following[ending, rank]]])
+        lanes = np.flatnonzero(drivable)
+        distances, following = KDTree(starts[lanes]).query(ends[lanes], k=8, distance_upper_bound=TOUCHING)
+        ending, rank = np.isfinite(distances).nonzero()
+        links = np.column_stack([lanes[ending], lanes[following[ending, rank]]])
+    gaps = np.hypot(*(starts[links[:, 1]] - ends[links[:, 0]])[:, :2].T)
+    links = links[drivable[links].all(axis=1) & (gaps < TOUCHING)]
+    return links[links[:, 0].argsort(kind="stable")]
 
 
 @kernel
 def _measure_lanes(scene: Scene, lanes: Array) -> None:
     for feature in range(len(lanes)):
-        lane = lanes[feature]
+        lane, turning = lanes[feature], 0.0
         for index in range(lane.first, lane.end):
-            lane.length += _length(segment_at(scene, index))
+            segment, before = segment_at(scene, index), segment_at(scene, max(index - 1, lane.first))
+            lane.length += _length(segment)
+            turning += abs(wrap_angle(_direction(segment) - _direction(before)))
         if lane.first < lane.end:
             span = min(lane.length, BEND_SPAN)
             start, middle = _point_on(scene, lane, 0.0), _point_on(scene, lane, 0.5 * span)
-            lane.bend = _curvature(start, middle, _point_on(scene, lane, span))
-            # Simplified lanes are often exactly straight at first. Their whole shape then decides.
-            middle, end = _point_on(scene, lane, 0.5 * lane.length), _point_on(scene, lane, wide(lane.length))
-            lane.bend = round(lane.bend, 4) + 1e-5 * _curvature(start, middle, end)
+            # Simplified lanes are often exactly straight at first. How far they turn in all then decides.
+            lane.bend = round(_curvature(start, middle, _point_on(scene, lane, span)), 3) + 1e-4 * turning
 
 
 @inline

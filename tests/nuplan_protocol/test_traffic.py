@@ -132,6 +132,17 @@ def test_a_dead_end_stops_even_a_driver_who_is_too_fast():
     assert (states["x"].max(), states["vx"][-1]) == pytest.approx((20, 0), abs=0.1)
 
 
+def test_a_link_to_a_lane_that_lies_elsewhere_is_a_dead_end():
+    lanes = [lane([(-50, 0), (20, 0)], leads_to=[1]), lane([(50, 10), (200, 10)])]
+    assert path(drive(Track.straight(0, 0, 5), features=lanes))["x"].max() < 20
+
+
+def test_a_lane_that_swerves_later_is_not_the_straightest():
+    swerving = lane([(30, 0), (40, 0), (50, 4), (60, 4), (200, 4)])
+    lanes = [fork()[0], swerving, fork()[2]]
+    assert np.abs(path(drive(Track.straight(0, 0, 8), features=lanes))["y"]).max() == 0
+
+
 def test_a_loop_of_tiny_lanes_and_a_map_without_lanes_are_driven():
     ring = 10 * np.exp(2j * np.pi * np.arange(101) / 100)
     ring = np.column_stack([ring.real, ring.imag])
