@@ -137,7 +137,9 @@ class City:
 
 def _blob(shape):
     west, south, east, north = shape.bounds
-    return struct.pack("<2sBBi4d", b"GP", 0, 0b11, 4326, west, east, south, north) + shape.wkb
+    return struct.pack("<2sBBi4d", b"GP", 0, 0b11, 4326, west, east, south, north) + shapely.to_wkb(
+        shape, flavor="iso"
+    )
 
 
 _GEOPACKAGE = """
