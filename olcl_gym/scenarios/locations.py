@@ -71,13 +71,18 @@ def expand(location: str) -> tuple[list[File], bool]:
     matches = [path] if os.path.isdir(path) else sorted(glob.glob(path, recursive=True))
     if not matches:
         raise _missing(location)
+    is_clip: dict[str, bool] = {}  # for each folder that is not searched
+
+    def is_not_searched(folder: str) -> bool:
+        if (found := is_clip_folder(folder)) or _holds_no_scenes(folder):
+            is_clip[folder] = found
+        return folder in is_clip
+
     try:
-        paths = dict.fromkeys(walk(map(os.path.abspath, matches), _is_not_searched))
+        paths = dict.fromkeys(walk(map(os.path.abspath, matches), is_not_searched))
     except OSError as error:
         raise ScenarioError(f"{error.filename}: the folder cannot be read: {error.strerror}") from error
-    return [
-        File(found, is_clip=is_clip_folder(found)) for found in paths if not _holds_no_scenes(found)
-    ], False
+    return [File(found, None, found in is_clip) for found in paths if is_clip.get(found, True)], False
 
 
 def is_clip_folder(path: str) -> bool:
@@ -90,10 +95,6 @@ def _holds_no_scenes(path: str) -> bool:
     if path.endswith(f"{os.sep}sensors"):
         return os.path.isfile(path.removesuffix("sensors") + ARGOVERSE_POSES)
     return path.endswith(f"{os.sep}sensor_blobs") or os.path.isfile(os.path.join(path, NUPLAN_VERSIONS))
-
-
-def _is_not_searched(folder: str) -> bool:
-    return is_clip_folder(folder) or _holds_no_scenes(folder)
 
 
 def _expand_url(url: str) -> tuple[list[File], bool]:
