@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any
 
@@ -18,15 +19,16 @@ from olcl_gym.agents.rollout import steps
 from olcl_gym.agents.splits import TRAINING, prepared
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP, Array
 from olcl_gym.engine.observations import observation_of
-from olcl_gym.engine.settings import Settings
+from olcl_gym.engine.settings import POLICY_SETTINGS, Settings
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.factory import make_simulator
-from olcl_gym.errors import SettingsError, needing_extra
-from olcl_gym.scenarios import Scenarios, open_scenarios
+from olcl_gym.errors import SettingsError, check_count, needing_extra
+from olcl_gym.scenarios import Scenarios, ScenarioSource, open_scenarios
 from olcl_gym.sim.scene import Scene
 
 RECOVERY_NOISE = (1.0, 0.15, 0.0)  # m sideways, rad and m/s
 RECOVERY_STEPS = 10  # after which the expert is back on its log
+MOST_COPIES = 1000
 _BATCH = 64
 _USUAL_STEPS = 80
 
@@ -62,18 +64,54 @@ def demonstrations(
     perturbed: int = 0,
     start_noise: tuple[float, float, float] = RECOVERY_NOISE,
     seed: int = 0,
+    *,
+    stream: bool = False,
+    others: int = 0,
+    batch_size: int = 256,
+    scenes_in_memory: int = 256,
     **settings: Any,
-) -> Demonstrations:
-    """Every logged step of some scenes, and optionally recoveries from shifted starts.
+) -> Any:
+    """Every logged step of some scenes, and optionally recoveries from shifted states.
 
     Args:
-        scenarios: Anything that `open_scenarios` takes.
-        perturbed: How many times to shift each scene's start, and keep the expert's first second.
+        scenarios: Anything that `open_scenarios` takes, such as `viewpoints(...)`.
+        perturbed: How many times to shift each scene's start, and keep the expert's first second. In a
+            stream, how many shifted copies there are of every step.
         start_noise: The largest shift: m sideways, rad, and m/s.
-        seed: Seeds the shifts.
-        settings: `action`, `observation`, `plan_steps`, `plan_dt` and `start_step`, as for an env.
+        seed: Seeds the shifts, and a stream's order.
+        stream: Whether to return a `DemonstrationStream` of shuffled batches, for sets of any size, which
+            needs torch. Otherwise the result is `Demonstrations`, which holds all pairs in memory.
+        others: In a stream, how many of the nearest road users come with their futures.
+        batch_size: Of a stream.
+        scenes_in_memory: How many scenes each worker of a stream holds and shuffles at a time.
+        settings: `observation`, `action`, `start_step` and the settings of plans, as for an env.
     """
     source = open_scenarios(scenarios)
+    for name, value, most in (
+        ("perturbed", perturbed, MOST_COPIES),
+        ("others", others, 1024),
+        ("seed", seed, 2**63),
+    ):
+        if not (isinstance(value, Integral) and 0 <= int(value) <= most):
+            raise SettingsError(f"{name} must be a whole number from 0 to {most:,}, not {value!r}.")
+    if unfit := settings.keys() - {*POLICY_SETTINGS, "start_step"} if stream else None:
+        raise SettingsError(f"A stream of demonstrations has no use for {', '.join(sorted(unfit))}.")
+    if not stream:
+        if others:
+            raise SettingsError("Only a stream has the others' futures. Give stream=True.")
+        return _in_memory(source, perturbed, start_noise, seed, settings)
+    check_count("batch_size", batch_size, optional=False)
+    check_count("scenes_in_memory", scenes_in_memory, optional=False)
+    with needing_extra("train"):
+        from olcl_gym.agents.training.stream import DemonstrationStream
+
+    on_log = Settings(mode=OPEN_LOOP, start_noise=start_noise, **settings)
+    return DemonstrationStream(source, on_log, perturbed, others, batch_size, scenes_in_memory, seed)
+
+
+def _in_memory(
+    source: ScenarioSource, perturbed: int, start_noise: Any, seed: int, settings: dict[str, Any]
+) -> Demonstrations:
     on_log = make_simulator(Settings(mode=OPEN_LOOP, **settings), _BATCH, record=False)
     shifted = make_simulator(
         Settings(start_noise=start_noise, terminate_on=(), **settings), _BATCH, record=False
@@ -184,5 +222,5 @@ def _check_memory(space: spaces.Space, pairs: int) -> None:
     if needed > (memory := psutil.virtual_memory().total):
         raise SettingsError(
             f"These demonstrations need about {needed / 1e9:,.0f} GB, and this machine has "
-            f"{memory / 1e9:,.0f}. Use fewer scenes; `olcl train bc` takes --limit."
+            f"{memory / 1e9:,.0f}. Give stream=True, or fewer scenes; `olcl train bc` takes --limit."
         )

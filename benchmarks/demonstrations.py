@@ -1,0 +1,44 @@
+"""Streamed demonstrations on one core: a whole first pass, reading the scenes included, through a loader."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from benchmarks.harness import Result, real_scenarios
+from olcl_gym.agents.training import demonstrations
+from olcl_gym.scenarios import pack_scenarios, viewpoints
+
+TARGET = 10_000
+_PLANS = {"observation": "scene", "action": "trajectory", "plan_steps": 16, "plan_dt": 0.5}
+
+
+def run() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        store, views = Path(folder, "real.olcl"), Path(folder, "viewpoints.olcl")
+        pack_scenarios(real_scenarios(), store)
+        pack_scenarios(viewpoints(real_scenarios()[:40]), views)
+        for name, scenarios, settings, target in (
+            ("vector", store, {}, TARGET),
+            ("default view", store, _PLANS, TARGET),
+            ("default view, shifts and 32 futures", store, _PLANS | {"perturbed": 1, "others": 32}, TARGET),
+            ("default view, packed viewpoints", views, _PLANS, TARGET),
+            ("default view, viewpoints made on the way", viewpoints(store)[:300], _PLANS, None),
+        ):
+            rate = _rate(scenarios, settings)
+            yield Result(f"Streamed demonstrations, {name}", rate, "examples/s", at_least=target)
+
+
+def _rate(scenarios: Any, settings: dict[str, Any]) -> float:
+    list(demonstrations("builtin:train:1", stream=True, **settings))  # loads the kernels
+    start = time.process_time()
+    loader = DataLoader(demonstrations(scenarios, stream=True, **settings), batch_size=None)
+    return sum(len(batch["step"]) for batch in loader) / (time.process_time() - start)
+
+
+if __name__ == "__main__":
+    for result in run():
+        print(f"{result.name}: {result.value:,.0f} {result.unit}")
