@@ -22,7 +22,7 @@ def load_model(spec: Any, normalization: Any = None, **declared: Any) -> Policy:
         declared: `action`, `observation`, `plan_steps`, `plan_dt` or `batched`, where the model does not say.
     """
     if isinstance(spec, str | os.PathLike):
-        spec = _model_file(Path(spec).expanduser())
+        spec = model_file(Path(spec).expanduser())
         is_sb3 = "policy.pth" in checked_entries(spec)
     else:
         is_sb3 = comes_from(spec, "stable_baselines3")
@@ -38,7 +38,8 @@ def load_model(spec: Any, normalization: Any = None, **declared: Any) -> Policy:
         return module_policy(spec, declared)
 
 
-def _model_file(path: Path) -> Path:
+def model_file(path: Path) -> Path:
+    """The file that a path to a model, or to its training folder, stands for."""
     for file in (path, Path(f"{path}.zip"), *(path / name for name in MODEL_NAMES)):
         if file.is_file():
             return file

@@ -78,7 +78,9 @@ class Module:
         if isinstance(observation, dict):
             return {name: self._tensors(part) for name, part in observation.items()}
         weights = (weight for weight in self.module.parameters() if weight.is_floating_point())
-        return torch.from_numpy(observation).to(next(weights, torch.zeros(())))
+        like, tensor = next(weights, torch.zeros(())), torch.from_numpy(observation)
+        # The view's masks and kinds keep their types. Pixels, in bytes, become numbers like the weights.
+        return tensor.to(like.device if tensor.dtype in (torch.bool, torch.int64) else like)
 
 
 def module_policy(spec: nn.Module | Path, declared: dict[str, Any]) -> Policy:
@@ -99,7 +101,7 @@ def _read(file: Path) -> nn.Module:
         return torch.jit.load(file, map_location="cpu")
 
 
-def _action_settings(module: Module, observation: str) -> dict[str, Any]:
+def _action_settings(module: Module, observation: Any) -> dict[str, Any]:
     try:
         module.begin()
         shape = tuple(module.forward(_blank_batch(observation))[0].shape)
@@ -110,16 +112,24 @@ def _action_settings(module: Module, observation: str) -> dict[str, Any]:
         ) from error
     if shape in ((1,), (1, len(DISCRETE_COMMANDS))):
         return {"action": "discrete"}
-    if len(shape) == 3 and shape[2] == 3:
-        return {"action": "trajectory", "plan_steps": shape[1]}
+    if len(shape) == 3 and shape[2] in (2, 3):
+        return {"action": "trajectory", "plan_steps": shape[1], "headings": shape[2] == 3}
+    if len(shape) == 4 and shape[3] in (3, 4):
+        return {
+            "action": "trajectory",
+            "candidates": shape[1],
+            "plan_steps": shape[2],
+            "headings": shape[3] == 4,
+        }
     if shape != (1, 2):
         raise SettingsError(
             f"For one observation the module returns shape {shape}, which fits no action: control is (1, 2), "
-            f"discrete (1,) or (1, {len(DISCRETE_COMMANDS)}), and trajectory (1, plan_steps, 3)."
+            f"discrete (1,) or (1, {len(DISCRETE_COMMANDS)}), and trajectory (1, plan_steps, 3), or "
+            "(1, candidates, plan_steps, 4) with scores. Plans without headings have one column fewer."
         )
     return {"action": "control"}
 
 
-def _blank_batch(observation: str) -> Any:
+def _blank_batch(observation: Any) -> Any:
     space = make_simulator(Settings(observation=observation)).observation.space
     return create_empty_array(space, 1)

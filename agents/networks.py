@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from olcl_gym.agents.archives import checked_entries
 from olcl_gym.agents.features import EGO_FEATURES, OBJECT_FEATURES, SPEED, route_features, steering_scale
+from olcl_gym.agents.planner.network import PlannerNetwork
 from olcl_gym.conventions import DT
 from olcl_gym.envs.actions import ACTIONS, DISCRETE_COMMANDS
-from olcl_gym.errors import SettingsError, check_choice
+from olcl_gym.errors import SettingsError, check_choice, describe
 from olcl_gym.sim.observe import SPEED_SCALE
 from olcl_gym.sim.vehicle import MAX_CURVATURE
-
-FORMAT, FORMAT_VERSION = "olcl-gym network", 1
 
 
 class RouteEncoder(nn.Module):
@@ -94,28 +93,40 @@ class DrivingNetwork(nn.Module):
         return origin, torch.stack([0.5 * times**2, 0.5 * times**2, 0.2 * times], dim=1)
 
 
-def network_bytes(network: DrivingNetwork, **more: Any) -> bytes:
+# Each network's name in its file, and the file's version. Raise that when the network's inputs change.
+_FORMATS: dict[str, tuple[Any, int]] = {
+    "olcl-gym network": (DrivingNetwork, 1),
+    "olcl-gym planner": (PlannerNetwork, 1),
+}
+
+
+def network_bytes(network: DrivingNetwork | PlannerNetwork, **more: Any) -> bytes:
     """A file of tensors and plain values, which runs no code when it is loaded."""
     buffer = io.BytesIO()
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "arguments": network.arguments}
+    name = next(name for name, (kind, _) in _FORMATS.items() if type(network) is kind)
+    header = {"format": name, "format_version": _FORMATS[name][1], "arguments": network.arguments}
     torch.save({**header, "weights": network.state_dict(), **more}, buffer)
     return buffer.getvalue()
 
 
-def read_network(file: Path) -> tuple[DrivingNetwork, dict[str, Any]]:
+def read_network(file: Path) -> tuple[DrivingNetwork | PlannerNetwork, dict[str, Any]]:
     """The network in a file of `network_bytes`, and all that was saved with it."""
     checked_entries(file)
     try:
         saved = torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError):
         saved = None
-    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+    if not isinstance(saved, dict) or str(saved.get("format")) not in _FORMATS:
         raise SettingsError(
             f"{file} is neither TorchScript nor from `olcl train`, so it needs your code to build it. "
             "Give FILE.py:NAME, where NAME is a function that returns the module with its weights."
         )
-    if saved["format_version"] != FORMAT_VERSION:
-        raise SettingsError(f"{file} has format version {saved['format_version']}. Train it again.")
-    network = DrivingNetwork(**saved["arguments"])
-    network.load_state_dict(saved["weights"])
+    kind, version = _FORMATS[saved["format"]]
+    if saved.get("format_version") != version:
+        raise SettingsError(f"{file} has format version {saved.get('format_version')}. Train it again.")
+    try:
+        network = kind(**saved["arguments"])
+        network.load_state_dict(saved["weights"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise SettingsError(f"{file} is damaged ({describe(error)}). Copy it or train it again.") from error
     return network, saved

@@ -1,7 +1,10 @@
-"""Behaviour cloning: a small network, fitted to the expert's actions."""
+"""Behaviour cloning: a network, fitted to the expert's actions."""
 
-from collections.abc import Callable
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,23 +22,28 @@ LOG_EVERY = 50  # batches
 WARM_UP = 0.03  # of the run
 
 
-class CloningTrainer:
-    """The `Trainer` of "bc"."""
+class NetworkTrainer(ABC):
+    """A `Trainer` that fits one torch network to demonstrations. A step is one example."""
 
     file_name = "model.pt"
+    largest_gradient = math.inf
 
-    def __init__(self, training: Training, scenes: ScenarioSource, device: str) -> None:
-        self.training, self.steps, chosen = training, 0, training.hyperparameters
+    def __init__(self, training: Training, device: str) -> None:
+        self.training, self.device, self.steps = training, device, 0
         training.check_hyperparameters({})
         torch.manual_seed(training.seed)
-        self.model = DrivingNetwork(training.action, PLAN_STEPS, PLAN_DT, chosen["width"]).to(device)
-        self.device = device
+        self.model = self.make_network().to(device)
         self.optimizer = torch.optim.AdamW(
-            self.model.parameters(), weight_decay=chosen["weight_decay"], fused=True
+            self.model.parameters(), weight_decay=training.hyperparameters["weight_decay"], fused=True
         )
-        self.data = demonstrations(
-            scenes, training.perturbed, training.start_noise, training.seed, **self.model.env_settings
-        )
+
+    @abstractmethod
+    def make_network(self) -> Any:
+        """The untrained network."""
+
+    @abstractmethod
+    def losses(self) -> Iterator[dict[str, Tensor]]:
+        """For batch after batch, the "loss" to minimise, and any of its parts that are worth a curve."""
 
     def save(self, file: Path) -> None:
         """Write the network, its settings and the optimiser."""
@@ -50,24 +58,47 @@ class CloningTrainer:
         self.steps = saved["steps"]
 
     def learn(self, logger: Logger, keep_going: Callable[[], bool]) -> None:
-        """Train on random batches. They depend on the step alone, so resuming changes nothing."""
+        """Train up to the settings' steps, with a learning rate that warms up and then falls to zero."""
         size, rate = (self.training.hyperparameters[name] for name in ("batch_size", "learning_rate"))
+        batches = self.losses()
         while self.steps < self.training.steps and keep_going():
             done = self.steps / self.training.steps
             self.optimizer.param_groups[0]["lr"] = rate * min(done / WARM_UP + 0.1, 1 - done)
-            chosen = np.random.default_rng([self.training.seed, self.steps]).integers(
-                len(self.data), size=size
-            )
-            batch = *self.data[chosen], self.data.seconds_left[chosen]
-            loss = self._loss(*(torch.as_tensor(array, device=self.device) for array in batch))
+            losses = next(batches)
             self.optimizer.zero_grad()
-            loss.backward()
+            losses["loss"].backward()
+            if self.largest_gradient < math.inf:
+                nn.utils.clip_grad_norm_(self.model.parameters(), self.largest_gradient, foreach=True)
             self.optimizer.step()
             self.steps += size
-            logger.record_mean("train/loss", loss.item())
+            for name, loss in losses.items():
+                logger.record_mean(f"train/{name}", loss.item())
             if self.steps // size % LOG_EVERY == 0:
                 logger.dump(self.steps)
         keep_going()
+
+
+class CloningTrainer(NetworkTrainer):
+    """The `Trainer` of "bc"."""
+
+    def __init__(self, training: Training, scenes: ScenarioSource, device: str) -> None:
+        super().__init__(training, device)
+        self.data = demonstrations(
+            scenes, training.perturbed, training.start_noise, training.seed, **self.model.env_settings
+        )
+
+    def make_network(self) -> DrivingNetwork:
+        return DrivingNetwork(
+            self.training.action, PLAN_STEPS, PLAN_DT, self.training.hyperparameters["width"]
+        )
+
+    def losses(self) -> Iterator[dict[str, Tensor]]:
+        # Batches depend on the step alone, so resuming changes nothing.
+        while True:
+            rng = np.random.default_rng([self.training.seed, self.steps])
+            chosen = rng.integers(len(self.data), size=self.training.hyperparameters["batch_size"])
+            batch = *self.data[chosen], self.data.seconds_left[chosen]
+            yield {"loss": self._loss(*(torch.as_tensor(array, device=self.device) for array in batch))}
 
     def _loss(self, observations: Tensor, actions: Tensor, seconds_left: Tensor) -> Tensor:
         output = self.model(observations)

@@ -4,12 +4,14 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from olcl_gym.agents.models import model_file
 from olcl_gym.agents.rollout import keeping_random_state, seed_everything
-from olcl_gym.agents.training.settings import Training
+from olcl_gym.agents.training.settings import CLONERS, Training
 from olcl_gym.agents.user_code import changed_modules, user_modules
 from olcl_gym.files import Claim, FolderFormat, plain_json
 from olcl_gym.metrics.custom import CUSTOM_STEPWISE
@@ -24,7 +26,7 @@ _REWARD_SAMPLES = 256
 def _outputs(info: dict[str, Any]) -> tuple[str, ...]:
     if "settings" not in info:
         return (LOGS,)
-    suffix = "pt" if info["settings"]["algorithm"] == "bc" else "zip"
+    suffix = "pt" if info["settings"]["algorithm"] in CLONERS else "zip"
     return rf"model\.{suffix}", rf"{CHECKPOINTS}/\d+\.{suffix}", LOGS
 
 
@@ -36,6 +38,10 @@ def describe(training: Training, scenes: ScenarioSource, held_out: ScenarioSourc
     identity = {"the scenarios": scenes.fingerprint(), "the held-out scenarios": held_out.fingerprint()}
     if callable(training.reward):
         identity["the reward function"] = _reward_hash(training.reward)
+    if training.clone:
+        identity["the clone"] = hashlib.sha256(
+            model_file(Path(training.clone).expanduser()).read_bytes()
+        ).hexdigest()
     modules = user_modules() if _runs_users_code(training) else {}
     return {"settings": plain_json(vars(training)), "identity": identity, "modules": modules}
 
@@ -44,7 +50,7 @@ def check_same_run(claim: Claim, info: dict[str, Any]) -> None:
     """Refuse to resume if anything but the number of steps has changed."""
     # The identity judges the scenes, which can be spelled in several ways. Version 1 kept only settings.
     has_identity = "identity" in claim.resumed
-    may_differ = ("steps", "scenarios", "held_out") if has_identity else ("steps",)
+    may_differ = ("steps", "scenarios", "held_out", "clone") if has_identity else ("steps",)
     settings = {name: value for name, value in info["settings"].items() if name not in may_differ}
     claim.check_same(settings, info["identity"] if has_identity else {})
     claim.refuse(f"{file} changed" for file in changed_modules(claim.resumed.get("modules", {})))

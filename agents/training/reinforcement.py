@@ -13,6 +13,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 from torch import nn
 
+from olcl_gym.agents.models import model_file
+from olcl_gym.agents.networks import DrivingNetwork, read_network
 from olcl_gym.agents.sb3 import DrivePolicy, DriveSACPolicy, DriveVecEnv, RouteExtractor, save_model
 from olcl_gym.agents.sb3.callback import EpisodeMetricsCallback
 from olcl_gym.agents.sb3.normalization import thaw
@@ -25,6 +27,7 @@ from olcl_gym.scenarios import ScenarioSource
 ALGORITHMS: dict[str, Any] = {"ppo": PPO, "sac": SAC, "dqn": DQN}
 CACHE_MB = 2048  # holds the built-in training scenes, which would otherwise be generated over and over
 MEASURE_EVERY = 32
+CLONE_LOG_STD = -2.0  # a policy that can drive already needs less noise to explore
 _OURS = ("self", "policy", "env", "seed", "tensorboard_log", "_init_setup_model")
 
 
@@ -58,6 +61,9 @@ class ReinforcementTrainer:
             gamma=training.hyperparameters["gamma"],
         )
         policy, keywords = _policy(training)
+        clone = _read_clone(training) if training.clone else None
+        if clone:
+            keywords |= _keywords_like(clone)
         arguments = {"device": device, **training.hyperparameters}
         try:
             arguments["policy_kwargs"] = keywords | arguments.get("policy_kwargs", {})
@@ -66,6 +72,8 @@ class ReinforcementTrainer:
             self.model = algorithm(policy, self.normalization, seed=training.seed, **arguments)
         except (AssertionError, TypeError, ValueError) as error:
             raise SettingsError(f"{algorithm.__name__} refuses these hyperparameters: {error}") from error
+        if clone:
+            _copy_clone(clone, self.model.policy)
 
     @property
     def steps(self) -> int:
@@ -131,3 +139,34 @@ def _policy(training: Training) -> tuple[Any, dict[str, Any]]:
     if training.action == "control":
         return DrivePolicy, keywords | {"log_std_init": -1.4}
     return "MlpPolicy", keywords
+
+
+def _read_clone(training: Training) -> DrivingNetwork:
+    file = model_file(Path(training.clone).expanduser())
+    network = read_network(file)[0] if file.suffix == ".pt" else None
+    if not isinstance(network, DrivingNetwork) or network.env_settings["action"] != training.action:
+        raise SettingsError(
+            f"PPO with {training.action} actions cannot start from {file}. "
+            f"Clone a policy with `olcl train bc --action {training.action}`."
+        )
+    return network
+
+
+def _keywords_like(clone: DrivingNetwork) -> dict[str, Any]:
+    """The actor gets the clone's shape. The critic shares nothing with it, lest its first errors undo it."""
+    layers = {"pi": [clone.arguments["width"]] * 2, "vf": [128, 64]}
+    return {"net_arch": layers, "share_features_extractor": False, "log_std_init": CLONE_LOG_STD}
+
+
+def _copy_clone(clone: DrivingNetwork, policy: Any) -> None:
+    """Make the policy's mean action the clone's own."""
+    actor = nn.Sequential(
+        policy.pi_features_extractor.encoder, *policy.mlp_extractor.policy_net, policy.action_net
+    )
+    try:
+        actor.load_state_dict(clone.layers.state_dict())
+    except RuntimeError as error:
+        raise SettingsError(
+            "The clone decides the actor's shape, so policy_kwargs cannot change it."
+        ) from error
+    policy.vf_features_extractor.load_state_dict(policy.pi_features_extractor.state_dict())

@@ -31,7 +31,10 @@ if TYPE_CHECKING:
     from stable_baselines3.common.logger import Logger
 
 CHECKPOINT_COUNT = 10  # checkpoints in a run, each of which is evaluated
-_CLONER = "olcl_gym.agents.training.cloning:CloningTrainer"
+_CLONERS = {
+    "bc": "olcl_gym.agents.training.cloning:CloningTrainer",
+    "planner": "olcl_gym.agents.training.planning:PlannerTrainer",
+}
 _LEARNER = "olcl_gym.agents.training.reinforcement:ReinforcementTrainer"
 
 
@@ -98,7 +101,7 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        trainer: Trainer = pkgutil.resolve_name(_CLONER if training.algorithm == "bc" else _LEARNER)(
+        trainer: Trainer = pkgutil.resolve_name(_CLONERS.get(training.algorithm, _LEARNER))(
             training, scenes, _chosen_device(device, training)
         )
         held_out, info = HeldOut(others, training.mode, limit, video), describe(training, scenes, others)
@@ -121,6 +124,8 @@ def train(
         run = _Run(
             trainer, saver, held_out, logger, stack.enter_context(bar), stack.enter_context(_stop_request())
         )
+        if training.clone and not trainer.steps:
+            run.evaluate()  # the curves start at the clone's level
         if trainer.steps < training.steps:
             trainer.learn(logger, run.keep_going)
         finished = trainer.steps >= training.steps

@@ -8,9 +8,12 @@ from typing import Any
 from olcl_gym.agents.splits import TRAINING
 from olcl_gym.agents.training.demonstrations import RECOVERY_NOISE
 from olcl_gym.conventions import CLOSED_LOOP, REACTIVE
+from olcl_gym.engine.settings import MOST_CANDIDATES
 from olcl_gym.errors import SettingsError, check_choice, check_count
 
 GAMMA = 0.98  # a horizon of about five seconds, in an episode of eight
+CLONERS = ("bc", "planner")  # the algorithms that learn from demonstrations
+SWITCHES = ("ego_state", "history", "route_line", "viewpoints")  # of the planner
 _OFF_POLICY = {
     "gamma": GAMMA,
     "buffer_size": 200_000,
@@ -23,6 +26,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {
         "steps": 1_500_000,
         "envs": 256,
+        "clone": None,
         "action": "control",
         "hyperparameters": {
             "gamma": GAMMA,
@@ -64,19 +68,73 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "action": "trajectory",
         "hyperparameters": {"learning_rate": 2e-3, "batch_size": 512, "weight_decay": 0.01, "width": 256},
     },
+    "planner": {
+        "steps": 750_000,
+        "action": "trajectory",
+        "observation": "scene",
+        "perturbed": 1,
+        "start_noise": (0.75, 0.1, 1.0),
+        "closed_loop": 0.375,
+        **dict.fromkeys(SWITCHES, True),
+        "hyperparameters": {
+            "learning_rate": 3e-3,
+            "batch_size": 256,
+            "weight_decay": 0.1,
+            "width": 64,
+            "layers": 2,
+            "lanes": 12,
+            "candidates": 4,
+            "plan_steps": 20,
+            "state_dropout": 0.3,
+            "mirrored": 0.5,
+            "collision": 6.0,
+            "lagging": 0.7,
+            "speeding": 0.2,
+            "discomfort": 1.0,
+            "scenes_in_memory": 2048,
+        },
+    },
 }
 # SB3 has no n-step returns for dicts, and an image is eight times the size of a vector.
 _BUFFERS = {"dict": {"n_steps": 1}, "bev": {"buffer_size": 25_000}}
+_FINE_TUNING = {"learning_rate": 2e-4}  # the usual rate would undo a clone in a few updates
 _REINFORCEMENT: dict[str, Any] = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
 _CLONING: dict[str, Any] = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
+_OPTIONAL = (
+    "reward",
+    "envs",
+    "perturbed",
+    "clone",
+    "closed_loop",
+    *SWITCHES,
+)  # not every algorithm has these
 _LEAST = {"gradient_steps": -1, "target_entropy": -math.inf} | dict.fromkeys(
-    ("batch_size", "buffer_size", "n_epochs", "n_steps", "train_freq", "width"), 1
+    (
+        "batch_size",
+        "buffer_size",
+        "n_epochs",
+        "n_steps",
+        "train_freq",
+        "width",
+        "layers",
+        "lanes",
+        "scenes_in_memory",
+    ),
+    1,
 )
+# A plan covers from the 4 s that open loop scores to nuPlan's 8 s.
+_PLANNER_SIZES = {
+    "plan_steps": (20, 40),
+    "candidates": (1, MOST_CANDIDATES),
+    "width": (1, 4096),
+    "layers": (1, 64),
+}
 _ACTIONS = {
     "ppo": ("control", "discrete"),
     "sac": ("control",),
     "dqn": ("discrete",),
     "bc": ("trajectory", "control", "discrete"),
+    "planner": ("trajectory",),
 }
 
 
@@ -85,20 +143,27 @@ class Training:
     """The settings of `train`. Those left as None take the algorithm's default.
 
     Attributes:
-        algorithm: "ppo", "sac", "dqn" or "bc".
+        algorithm: "ppo", "sac", "dqn", "bc" or "planner".
         scenarios: The scenes to train on.
         held_out: Other scenes to evaluate on, or how many to take off the end of `scenarios`.
         limit: Train on only this many scenes, from the first.
-        steps: Env steps in all; for "bc", demonstrations shown.
+        steps: Env steps in all; for "bc" and "planner", examples shown.
         seed: Of the network, the scenes' order and exploration.
         mode: The closed loop to train and evaluate in.
         action: As for an env. A cloned trajectory has 8 poses, half a second apart.
         observation: As for an env. Kinds other than "vector" get SB3's stock networks.
-        reward: A preset's name, weights by metric, or a function. Not for "bc".
-        envs: The size of the batch. Not for "bc".
+        reward: A preset's name, weights by metric, or a function. Only for the SB3 algorithms.
+        envs: The size of the batch. Only for the SB3 algorithms.
         start_noise: The largest shift of the ego's start: m sideways, rad, and m/s.
         perturbed: For "bc", the shifted starts of each scene from which the expert shows how to recover.
-        hyperparameters: Arguments of the SB3 algorithm; for "bc", those in `DEFAULTS`.
+            For "planner", the shifted copies of every step.
+        hyperparameters: Arguments of the SB3 algorithm; for "bc" and "planner", those in `DEFAULTS`.
+        clone: For "ppo", the folder or model of a "bc" run, whose network the policy starts from.
+        closed_loop: For "planner", the share of each batch that is states of its own driving.
+        ego_state: Whether the planner sees the ego's speed, acceleration and yaw rate.
+        history: Whether the planner sees the past.
+        route_line: Whether the planner sees the route's line.
+        viewpoints: Whether the planner learns from every moving vehicle of a scene, or only from its ego.
     """
 
     algorithm: str = "ppo"
@@ -109,35 +174,65 @@ class Training:
     seed: int = 0
     mode: str = REACTIVE
     action: Any = None
-    observation: str = "vector"
+    observation: Any = None
     reward: Any = None
     envs: Any = None
     start_noise: Any = None
     perturbed: Any = None
     hyperparameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    clone: Any = None
+    closed_loop: Any = None
+    ego_state: Any = None
+    history: Any = None
+    route_line: Any = None
+    viewpoints: Any = None
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, DEFAULTS)
-        clones, defaults = self.algorithm == "bc", DEFAULTS[self.algorithm]
-        for name in ("reward", "envs") if clones else ("perturbed",):
-            if getattr(self, name) is not None:
+        clones = self.algorithm in CLONERS
+        defaults = {
+            "observation": "vector",
+            **(_CLONING if clones else _REINFORCEMENT),
+            **DEFAULTS[self.algorithm],
+        }
+        for name in _OPTIONAL:
+            if name not in defaults and getattr(self, name) is not None:
                 raise SettingsError(f"{self.algorithm} has no use for {name}.")
-        defaults = defaults | (_CLONING if clones else _REINFORCEMENT)
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        fitted = _BUFFERS.get(self.observation, {}) if "buffer_size" in defaults["hyperparameters"] else {}
+        fitted: Mapping = (
+            _BUFFERS.get(self.observation, {}) if "buffer_size" in defaults["hyperparameters"] else {}
+        )
+        fitted = _FINE_TUNING if self.clone else fitted
         hyperparameters = {**defaults["hyperparameters"], **fitted, **self.hyperparameters}
         object.__setattr__(self, "hyperparameters", hyperparameters)
 
         check_choice("mode", self.mode, CLOSED_LOOP)
         check_choice(f"{self.algorithm} action", self.action, _ACTIONS[self.algorithm])
-        observations = ("vector",) if clones else ("vector", "dict", "bev")
+        observations = (defaults["observation"],) if clones or self.clone else ("vector", "dict", "bev")
         check_choice(f"{self.algorithm} observation", self.observation, observations)
         for name in "steps", "envs", "limit":
             check_count(name, getattr(self, name))
         if not 0 <= self.seed < 2**31 or (self.perturbed or 0) < 0:
             raise SettingsError("seed must be from 0 to 2**31 - 1, and perturbed at least 0.")
+        if self.algorithm == "planner":
+            self._check_planner()
+
+    def _check_planner(self) -> None:
+        for name in SWITCHES:
+            if not isinstance(getattr(self, name), bool):
+                raise SettingsError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        self.check_hyperparameters({})
+        chosen = self.hyperparameters
+        if not (isinstance(self.closed_loop, int | float) and 0 <= self.closed_loop < 1):
+            raise SettingsError(f"closed_loop is a share from 0 to under 1, not {self.closed_loop!r}.")
+        for name in "state_dropout", "mirrored":
+            if chosen[name] > 1:
+                raise SettingsError(f"{name} is a share from 0 to 1, not {chosen[name]}.")
+        for name, (least, most) in _PLANNER_SIZES.items():
+            if not least <= chosen[name] <= most:
+                raise SettingsError(f"{name} must be from {least} to {most}, not {chosen[name]}.")
 
     def check_hyperparameters(self, others: Mapping[str, Any]) -> None:
         """Refuse unknown names and unfit numbers. `others` are the algorithm's other names and defaults."""

@@ -14,7 +14,7 @@ _SHOWN = ("failure", "at_fault_collision", "offroad", "progress", "ade")
 
 
 def train(
-    algorithm: Annotated[str, Argument(help="ppo, sac, dqn or bc.")],
+    algorithm: Annotated[str, Argument(help="ppo, sac, dqn, bc or planner.")],
     scenarios: Annotated[
         list[str] | None, Option(help="A file, folder, glob or URL. Repeatable. By default, builtin:train.")
     ] = None,
@@ -34,7 +34,9 @@ def train(
     ] = 0,
     mode: Annotated[str, Option(help="reactive or nonreactive.")] = "reactive",
     action: Annotated[str | None, Option(help="control, discrete, or for bc trajectory.")] = None,
-    observation: Annotated[str, Option(help="vector, or with SB3's stock networks dict or bev.")] = "vector",
+    observation: Annotated[
+        str | None, Option(help="vector, or with SB3's stock networks dict or bev.")
+    ] = None,
     reward: Annotated[
         str | None, Option(help="progress, carl, nuplan, imitation, METRIC=WEIGHT,... or module:function.")
     ] = None,
@@ -43,7 +45,25 @@ def train(
         tuple[float, float, float] | None, Option(metavar="M RAD M/S", help="Largest shift of the start.")
     ] = None,
     perturbed: Annotated[
-        int | None, Option(min=0, help="bc: shifted starts of each scene, to learn recovery. By default 4.")
+        int | None,
+        Option(
+            min=0,
+            help="bc: shifted starts of a scene (4). planner: shifted copies of a step (1).",
+        ),
+    ] = None,
+    clone: Annotated[
+        Path | None, Option(help="ppo: start from this folder of `olcl train bc --action control`.")
+    ] = None,
+    closed_loop: Annotated[
+        float | None, Option(help="planner: the share of examples that come from its own driving.")
+    ] = None,
+    ego_state: Annotated[
+        bool | None, Option(help="planner: see the ego's speed, acceleration and yaw rate. On by default.")
+    ] = None,
+    history: Annotated[bool | None, Option(help="planner: see the last 2 s. On by default.")] = None,
+    route_line: Annotated[bool | None, Option(help="planner: see the route's line. On by default.")] = None,
+    viewpoints: Annotated[
+        bool | None, Option(help="planner: learn from every moving vehicle. On by default.")
     ] = None,
     hyperparameters: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A hyperparameter. Repeatable.")
@@ -83,6 +103,12 @@ def train(
         start_noise=start_noise,
         perturbed=perturbed,
         hyperparameters=dict(map(key_value, hyperparameters or ())),
+        clone=clone,
+        closed_loop=closed_loop,
+        ego_state=ego_state,
+        history=history,
+        route_line=route_line,
+        viewpoints=viewpoints,
     )
     out = out or Path("runs", f"{algorithm}-{seed}")
     trained = training.train(

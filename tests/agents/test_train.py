@@ -18,13 +18,14 @@ from olcl_gym.agents.training import Training, run, train
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.cli import app
 from olcl_gym.metrics import FAMILIES
-from olcl_gym.scenarios import pack_scenarios
+from olcl_gym.scenarios import pack_scenarios, viewpoints
 from tests.eval.run.samples import files_in
 
 QUICK = {
     "ppo": {"steps": 512, "envs": 4, "hyperparameters": {"batch_size": 64, "n_epochs": 1}},
     "sac": {"steps": 128, "envs": 4, "hyperparameters": {"learning_starts": 32, "batch_size": 8}},
     "dqn": {"steps": 128, "envs": 4, "hyperparameters": {"learning_starts": 32, "batch_size": 8}},
+    "planner": {"steps": 256, "viewpoints": False, "hyperparameters": {"batch_size": 16, "width": 8}},
     "bc": {"steps": 512, "perturbed": 1, "hyperparameters": {"batch_size": 32, "width": 16}},
 }
 
@@ -59,7 +60,13 @@ def interrupt_at(monkeypatch, step, number=signal.SIGINT):
 
 @pytest.mark.parametrize(
     ("algorithm", "number"),
-    [("ppo", signal.SIGINT), ("sac", signal.SIGTERM), ("dqn", signal.SIGINT), ("bc", signal.SIGINT)],
+    [
+        ("ppo", signal.SIGINT),
+        ("sac", signal.SIGTERM),
+        ("dqn", signal.SIGINT),
+        ("bc", signal.SIGINT),
+        ("planner", signal.SIGINT),
+    ],
 )
 def test_an_interrupted_run_is_saved_resumed_and_evaluated(scenes, tmp_path, monkeypatch, algorithm, number):
     handler, steps = signal.getsignal(number), QUICK[algorithm]["steps"]
@@ -97,7 +104,7 @@ def test_resumed_cloning_ends_as_an_unbroken_run_does(scenes, tmp_path, monkeypa
     )
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "bc"])
+@pytest.mark.parametrize("algorithm", ["ppo", "bc", "planner"])
 def test_the_seed_decides_the_model(scenes, tmp_path, algorithm):
     runs = (
         quick(algorithm, scenes, tmp_path / str(index), seed=seed) for index, seed in enumerate((1, 1, 2))
@@ -127,6 +134,24 @@ def test_cloning_beats_going_straight_on(scenes, tmp_path, action):
         "constant_velocity", scenes, modes="open_loop", metrics="ade", progress=False
     ).episodes
     assert error < 0.5 * table.query("policy == 'constant_velocity'")["ade"].mean()
+
+
+@pytest.mark.parametrize("action", ["control", "discrete"])
+def test_ppo_starts_at_the_level_of_its_clone(scenes, tmp_path, action):
+    clone = quick("bc", scenes, tmp_path / "clone", action=action, steps=4096)
+    tuned = quick("ppo", scenes, tmp_path / "ppo", action=action, clone=tmp_path / "clone", steps=256)
+    curve = EventAccumulator(str(tmp_path / "ppo" / "tensorboard")).Reload().Scalars("reactive/ade")
+    assert (curve[0].step, curve[0].value) == (0, pytest.approx(clone.results["reactive"]["ade"], rel=1e-3))
+    assert tuned.results["reactive"]["ade"] != pytest.approx(curve[0].value, rel=1e-6)
+
+    quick("bc", scenes, tmp_path / "clone", overwrite=True, action=action)
+    with pytest.raises(SettingsError, match="the clone changed"):
+        quick("ppo", scenes, tmp_path / "ppo", resume=True, action=action, clone=tmp_path / "clone")
+
+
+def test_a_clone_of_plans_cannot_start_ppo(scenes, tmp_path):
+    with pytest.raises(SettingsError, match="olcl train bc --action control"):
+        quick("ppo", scenes, tmp_path / "ppo", clone=quick("bc", scenes, tmp_path / "clone").model)
 
 
 def test_only_the_same_run_is_resumed_and_only_on_request(scenes, tmp_path):
@@ -189,6 +214,13 @@ def test_held_out_scenes_are_not_trained_on(scenes):
     assert (len(trained), trained[0].id[:7], others[0].id[:6]) == (2000, "train-0", "test-1")
 
 
+def test_no_viewpoint_of_a_held_out_scene_is_trained_on(scenes):
+    every = viewpoints(scenes)
+    trained, others = split(every, 1)
+    assert [each.id for each in trained] == [each.id for each in every if each.parent != others[0].parent]
+    assert len(trained) < len(every) - 1
+
+
 def test_the_command_trains_and_says_what_to_do_next(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = "train ppo --scenarios builtin:train:3 --steps 1e2 --envs 2 --set batch_size=32 --no-video"
@@ -205,6 +237,14 @@ def test_the_command_trains_and_says_what_to_do_next(tmp_path, monkeypatch):
         ("a2c", "ppo, sac, dqn, bc"),
         ("dqn --action control", "dqn action 'control'. Choose from: discrete"),
         ("bc --reward carl", "bc has no use for reward"),
+        ("bc --no-history", "bc has no use for history"),
+        ("sac --clone somewhere", "sac has no use for clone"),
+        ("ppo --clone nowhere", "There is no model nowhere"),
+        ("planner --closed-loop 1", "closed_loop is a share"),
+        ("planner --set candidates=0", "candidates must be"),
+        ("planner --set plan_steps=2", "plan_steps must be"),
+        ("planner --set state_dropout=2", "state_dropout is a share"),
+        ("planner --observation vector", "Choose from: scene"),
         ("bc --observation bev", "bc observation"),
         ("bc --set batch_size=big", "batch_size must be a number"),
         ("bc --device gpu", "cannot use the device 'gpu'"),

@@ -1,0 +1,4 @@
+"""The reference planner, written to be copied: plain torch on the scene view.
+
+`features` turns the view into tokens, `network` turns those into plans, and `losses` judges the plans.
+"""

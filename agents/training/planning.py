@@ -1,0 +1,100 @@
+"""Training the reference planner: on the log, on shifted copies of it, and on its own closed-loop states."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from olcl_gym.agents.planner.losses import planner_losses
+from olcl_gym.agents.planner.mirror import mirror_example, mirror_poses
+from olcl_gym.agents.planner.network import PlannerNetwork, as_action
+from olcl_gym.agents.training.cloning import NetworkTrainer
+from olcl_gym.agents.training.demonstrations import demonstrations
+from olcl_gym.agents.training.settings import Training
+from olcl_gym.agents.training.targets import Targets, recovery_actions
+from olcl_gym.conventions import Array
+from olcl_gym.engine.settings import Settings
+from olcl_gym.envs.factory import make_simulator
+from olcl_gym.scenarios import ScenarioSource, viewpoints
+from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.world import RUNNING
+
+FLEETS = 8  # of closed-loop envs, which take turns, so that one batch does not repeat the last
+SHORTEST_DRIVE = 30  # steps that a closed-loop episode has before it, where its log allows
+_SIZES = ("candidates", "plan_steps", "lanes", "width", "layers", "state_dropout")
+_PENALTIES = ("collision", "lagging", "speeding", "discomfort")
+
+
+class PlannerTrainer(NetworkTrainer):
+    """The `Trainer` of "planner"."""
+
+    largest_gradient = 1.0
+
+    def __init__(self, training: Training, scenes: ScenarioSource, device: str) -> None:
+        super().__init__(training, device)
+        self.scenes = viewpoints(scenes) if training.viewpoints else scenes
+
+    def make_network(self) -> PlannerNetwork:
+        training = self.training
+        sizes = {name: training.hyperparameters[name] for name in _SIZES}
+        return PlannerNetwork(training.ego_state, training.history, training.route_line, **sizes)
+
+    def losses(self) -> Iterator[dict[str, Tensor]]:
+        training, chosen, settings = self.training, self.training.hyperparameters, self.model.env_settings
+        seed, others = (training.seed, self.steps), settings["observation"].objects
+        rng, own = np.random.default_rng(seed), int(training.closed_loop * chosen["batch_size"])
+        stream = demonstrations(
+            self.scenes,
+            training.perturbed,
+            training.start_noise,
+            int(rng.integers(2**31)),
+            stream=True,
+            others=others,
+            batch_size=chosen["batch_size"] - own,
+            scenes_in_memory=chosen["scenes_in_memory"],
+            **settings,
+        )
+        closed = Settings(mode=training.mode, **settings)
+        fleets = itertools.cycle([_Fleet(closed, own, others, rng) for _ in range(FLEETS)] if own else [None])
+        for logged in itertools.chain.from_iterable(itertools.repeat(stream)):
+            fleet = next(fleets)
+            example = _as_tensors([fleet.example(stream.scenes), logged] if fleet else [logged], self.device)
+            if is_mirrored := rng.random() < chosen["mirrored"]:
+                example = mirror_example(example)
+            plans = self.model.plan(example["observation"])
+            if fleet:  # the plans that it learns from also drive, so closed loop needs no pass of its own
+                actions = as_action(plans)[:own].detach()
+                fleet.actions = (mirror_poses(actions) if is_mirrored else actions).cpu().numpy()
+            losses = planner_losses(plans, example["observation"], example)
+            yield losses | {
+                "loss": losses["imitation"] + sum(chosen[name] * losses[name] for name in _PENALTIES)
+            }
+
+
+class _Fleet:
+    """Envs that the planner drives. The target in each of their states is the way back to the log."""
+
+    def __init__(self, settings: Settings, count: int, others: int, rng: np.random.Generator) -> None:
+        self.simulator, self.rng = make_simulator(settings, count, record=False), rng
+        self.targets = Targets(self.simulator, others)
+        self.actions: Array | None = None  # of the next step
+
+    def example(self, scenes: Sequence[Scene]) -> dict[str, Any]:
+        """Take a step. Ended episodes start anew, in one of these scenes."""
+        simulator = self.simulator
+        for row in np.flatnonzero(simulator.world.envs["status"] != RUNNING).tolist():
+            scene = scenes[int(self.rng.integers(len(scenes)))]
+            latest = max(scene.log_end - SHORTEST_DRIVE, scene.start)
+            simulator.load(row, scene.starting_at(int(self.rng.integers(scene.start, latest + 1))))
+        view = simulator.reset() if self.actions is None else simulator.step(self.actions)
+        return {"observation": view, "action": recovery_actions(simulator), **self.targets.masks_and_others()}
+
+
+def _as_tensors(batches: Sequence[Any], device: str) -> Any:
+    """Batches joined into one, with the keys of the first."""
+    if isinstance(batches[0], dict):
+        return {name: _as_tensors([batch[name] for batch in batches], device) for name in batches[0]}
+    return torch.as_tensor(np.concatenate(batches), device=device)
