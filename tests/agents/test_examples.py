@@ -41,12 +41,19 @@ def check_custom_traffic(variables, printed):
     assert hesitant[0] < faithful[0] and hesitant[1] > faithful[1] + 1
 
 
+def check_own_planner(variables, printed):
+    assert Path(re.search(r"The report is (.*)", printed)[1]).is_file()
+    assert means(variables["results"], "ade", "open_loop")["mine"] < 1
+
+
 @pytest.mark.usefixtures("own_metrics")
 @pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
 def test_the_example_does_what_it_says(name, tmp_path, monkeypatch, capsys):
-    if name == "train_sb3":
+    if name in ("train_sb3", "own_planner"):
         pytest.importorskip("stable_baselines3")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name, "4096"])  # the steps to train for
+    # The steps to train for, and the scenes.
+    arguments = ["150", "builtin:train:4", "builtin:train:4"] if name == "own_planner" else ["4096"]
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
     variables = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     globals()[f"check_{name}"](variables, capsys.readouterr().out)
