@@ -96,7 +96,7 @@ class SceneView(ObservationKind):
         self.view, self._arguments = view, (view, num_envs, rear_axle)
         self.past_steps = round(view.history / DT) if view.objects else 0
         parts = part_spaces(view)
-        shown = {name: space for name, space in parts.items() if space.shape[0]}
+        shown: dict[str, Any] = {name: space for name, space in parts.items() if space.shape[0]}
         self.space = spaces.Dict(shown) if view.function is None else view.space or _derive_space(view, shown)
         # One allocation holds a batch: the table by which kernels find the arrays, and then the arrays.
         self._table, places, self._size = _lay_out(parts, num_envs)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Guide(Bundle):
     static_kinds: Array = array_field("u1")  # (N,) StaticKind
 
     PARTS: ClassVar = {"atlas": Atlas}
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @property
     def nbytes(self) -> int:
@@ -159,19 +163,20 @@ def _stays_with(atlas: Atlas, route: Array, lane: int) -> bool:
 @kernel
 def _add_connectors(atlas: Atlas, route: Array, on_route: Array) -> None:
     """Add the lanes that lead from one of the route's into another, as through a turn that it cuts."""
-    lanes = np.flatnonzero(on_route)
-    for lane in np.flatnonzero(~on_route):
+    lanes: Array = np.flatnonzero(on_route)
+    for lane in range(len(on_route)):
         leaves = joins = False
         for other in lanes:
             leaves |= _leads_into(atlas, other, lane)
             joins |= _leads_into(atlas, lane, other)
-        on_route[lane] = leaves and joins and _stays_with(atlas, route, lane)
+        on_route[lane] |= leaves and joins and _stays_with(atlas, route, lane)
 
 
 @kernel
 def _onward_lanes(atlas: Atlas, on_route: Array, followed: Array) -> Array:
     """(L,) where the route's lanes fork, the one that it follows furthest counts."""
-    onward, lanes = np.full(len(on_route), -1, np.int32), np.flatnonzero(on_route)
+    onward = np.full(len(on_route), -1, np.int32)
+    lanes: Array = np.flatnonzero(on_route)
     for lane in lanes:
         for other in lanes:
             if _leads_into(atlas, lane, other) and (

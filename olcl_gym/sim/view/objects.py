@@ -110,7 +110,7 @@ def view_objects(
     histories, masks = views.objects[index], views.objects_mask[index]
     clear(histories)
     clear(masks)
-    for place in range(masks.shape[1]):
+    for place in range(masks.shape[1] if count else 0):
         step = now - (masks.shape[1] - 1 - place) * viewer.stride
         if step >= 0:
             for other in past_frame(world, index, scene, step):
