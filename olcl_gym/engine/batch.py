@@ -122,6 +122,10 @@ class Batch:
         self._scenes[index] = item, scene
         return scene
 
+    def loaded_scene(self, index: int) -> Scene:
+        """The scene that `load` gave one env, whatever step its episode started at. `scene` costs more."""
+        return self._scenes[index][1]
+
     def advance(self, phases: int, vectors: Array = NO_VECTORS) -> int:
         """Run some phases of the step on the whole batch, and return how many episodes ended."""
         ended = self.run(self._table(phases), vectors)

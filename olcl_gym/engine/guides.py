@@ -1,6 +1,5 @@
 """Keep what the planner's view prepares for a scene, for as long as it may be needed again."""
 
-import collections
 import hashlib
 import weakref
 from typing import Any
@@ -47,8 +46,6 @@ class Guides:
         self._items, self._missions = np.full(num_envs, -1), np.zeros(num_envs, np.int64)
         # While a scene is held, no other can take the address by which it is recognised.
         self._held: list[Any] = [None] * num_envs
-        self._drawn: collections.OrderedDict[int, Guide] = collections.OrderedDict()  # by the pool's item
-        self._drawn_bytes = 0
 
     def update(self, batch: Batch) -> None:
         """Find the guides of the envs that have begun another scene."""
@@ -60,7 +57,7 @@ class Guides:
             if envs["status"][index] not in (RUNNING, ENDED):
                 continue
             item = int(batch.drawing.drawers["item"][index]) if batch.drawing else -1
-            scene = batch.scene(index) if item < 0 else None
+            scene = batch.loaded_scene(index) if item < 0 else None
             guide = self._of_item(batch, item) if scene is None else guide_to(scene, self._resolution)
             self._items[index], self._missions[index] = item, envs["mission"][index]
             self._held[index], self.addresses[index] = (scene, guide), (guide.address, guide.atlas.address)
@@ -69,11 +66,8 @@ class Guides:
         """A store's scenes are driven without their `Scenario`, so their guides are kept by item."""
         assert batch.drawing is not None
         pool = batch.drawing.pool
-        if item in self._drawn:
-            return self._drawn[item]
-        guide = guide_to(pool.scene(item), self._resolution)
-        if pool.places["size"][item]:
-            self._drawn[item], self._drawn_bytes = guide, self._drawn_bytes + guide.nbytes
-            while self._drawn_bytes > pool.cache_mb * 2**20:
-                self._drawn_bytes -= self._drawn.popitem(last=False)[1].nbytes
+        guide = pool.attached.get(item)
+        if guide is None or guide.atlas.resolution != self._resolution:
+            guide = guide_to(pool.scene(item), self._resolution)
+            pool.attach(item, guide, batch.drawing.drawers["item"])
         return guide

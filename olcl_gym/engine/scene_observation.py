@@ -58,10 +58,10 @@ class SceneObservation:
     objects: int = 32
     statics: int = 8
     object_range: float = 100.0
-    lanes: int = 64
+    lanes: int = 48
     lane_points: int = 20
     edges: int = 32
-    lines: int = 32
+    lines: int = 16
     line_points: int = 10
     line_length: float = 20.0
     crosswalks: int = 8

@@ -32,6 +32,7 @@ class ScenePool:
         self.source, self.cache_mb = open_scenarios(scenarios), cache_mb
         self.cumulative_weights = np.empty(0)
         self._scenes: dict[int, Scene] = {}
+        self.attached: dict[int, Any] = {}  # what an observation has prepared for a scene
         self._placed: set[int] = set()  # those of them that `places` points to
         self._spare_bytes = cache_mb * 2**20
         self._made, self._reading_seconds = time.perf_counter(), 0.0
@@ -68,6 +69,13 @@ class ScenePool:
             self._evict(item, in_use)
         return self._scenes[item]
 
+    def attach(self, item: int, value: Any, in_use: Array) -> None:
+        """Keep something that has `nbytes` for a scene, within the same budget."""
+        self._detach(item)
+        self.attached[item] = value
+        self._spare_bytes -= value.nbytes
+        self._evict(item, in_use)
+
     def make_ready(self, item: int, in_use: Array) -> Scene:
         """Give a scene a place from which kernels can drive it."""
         if self.places["mission"][item]:
@@ -103,13 +111,21 @@ class ScenePool:
         # With uniform draws, no order of eviction beats oldest first.
         needed = {newest, *in_use.tolist()} if self._spare_bytes < 0 else ()
         while self._spare_bytes < 0:
-            item = next((item for item in self._scenes if item not in needed), None)
+            item = next(
+                (item for kept in (self._scenes, self.attached) for item in kept if item not in needed), None
+            )
             if item is None:
                 return
-            self._spare_bytes += _memory_of(self._scenes.pop(item))
+            self._detach(item)
+            if item in self._scenes:
+                self._spare_bytes += _memory_of(self._scenes.pop(item))
             if item in self._placed:
                 self._placed.remove(item)
                 self.places[item] = 0, 0, 0
+
+    def _detach(self, item: int) -> None:
+        if item in self.attached:
+            self._spare_bytes += self.attached.pop(item).nbytes
 
     def _note_reading(self, item: int, seconds: float) -> None:
         """Say once that packing would help, if most of the env's life has gone into reading files."""

@@ -105,7 +105,7 @@ def rank(squared: Array, limit: float, wanted: int, buckets: Array, order: Array
     found, last = 0, 0
     while last < BUCKETS and found < wanted:
         count, starts[last] = starts[last], found
-        found, last = found + np.int64(count), last + 1
+        found, last = found + count, last + 1
     # Items in later buckets all go to one spare place.
     starts[last] = found
     for item in range(len(squared)):

@@ -44,13 +44,14 @@ class Resolution(NamedTuple):
 class Atlas(Bundle):
     """K shapes: whole lanes, then pieces of road edges, pieces of painted lines, and crosswalks."""
 
+    resolution: Resolution
     lanes: Array = array_field("f4", 2)  # (L, 3 * P * 2) m: the centre line, and the left and right borders
     pieces: Array = array_field("f4", 2)  # (edges and lines, Q * 2) m
     crosswalks: Array = array_field("f4", 2)  # (C, R * 2) m
     edge_count: int = integer_field()
     shapes: Array = array_field(SHAPE)  # (K,)
     segments: Array = array_field("f4", 2)  # (6, S) m: each one's start and span, as rows for vector loops
-    owners: Array = array_field("u4")  # (S,) each segment's shape, never decreasing
+    owners: Array = array_field("i4")  # (S,) each segment's shape, never decreasing
     begins_shape: Array = array_field("?")  # (S,) the same in a quarter of the memory, for each step to read
     heights: Array = array_field("f4", 2)  # (2, K) m: each shape's lowest and highest point
     segment_starts: Array = array_field("i8")  # (K + 1,) where each shape's segments begin
@@ -88,13 +89,14 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
     shapes["feature"], shapes["speed_limit"] = features, road_map.speed_limits[features]
     shapes["kind"], shapes["in_junction"] = road_map.kinds[features], road_map.in_junction[features]
     return Atlas(
+        resolution=resolution,
         lanes=_lane_outlines(road_map, features[:lanes_end], resolution.lane_points),
         pieces=_outlines(segments, segment_starts[lanes_end : lines_end + 1], resolution.line_points),
         crosswalks=_outlines(segments, segment_starts[lines_end:], resolution.crosswalk_points),
         edge_count=edges_end - lanes_end,
         shapes=shapes,
         segments=segments,
-        owners=(is_first.cumsum() - 1).astype(np.uint32),
+        owners=(is_first.cumsum() - 1).astype(np.int32),
         begins_shape=is_first,
         heights=np.array(
             [

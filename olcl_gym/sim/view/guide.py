@@ -89,7 +89,7 @@ def _metres_followed(atlas: Atlas, route: Array) -> Array:
             least, best = math.inf, -1
             for index in nearby[:count]:
                 x, y = point.x - segments[X, index], point.y - segments[Y, index]
-                dx, dy, lane = segments[DX, index], segments[DY, index], np.int64(atlas.owners[index])
+                dx, dy, lane = segments[DX, index], segments[DY, index], atlas.owners[index]
                 share, squared = nearest_share(x, y, dx, dy)
                 is_along = rotate_into(point, dx, dy)[0] > PARALLEL * norm(dx, dy)
                 if squared < HALF_LANE**2 and is_along:
