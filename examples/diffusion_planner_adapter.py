@@ -1,9 +1,9 @@
 """Diffusion-Planner's own network, fed from the planner's view.
 
-    git clone https://github.com/ZhengYinan-AIR/Diffusion-Planner && pip install torch timm mmengine
-    DIFFUSION_PLANNER=Diffusion-Planner python examples/diffusion_planner_adapter.py [SCENARIOS]
+    DIFFUSION_PLANNER=FOLDER python examples/diffusion_planner_adapter.py [SCENARIOS]
 
-It has untrained weights, unless DIFFUSION_PLANNER_WEIGHTS names the authors' model.pth.
+FOLDER is your clone of ZhengYinan-AIR/Diffusion-Planner. Its network needs torch, timm and mmengine, but not
+the nuPlan devkit. It has untrained weights, unless DIFFUSION_PLANNER_WEIGHTS names the authors' model.pth.
 """
 
 import os

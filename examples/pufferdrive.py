@@ -2,7 +2,7 @@
 
     PUFFERDRIVE_WEIGHTS=pufferdrive2.bin python examples/pufferdrive.py [SCENARIOS]
 
-The weights are the float32 file that PufferDrive exports for its C viewer. The policy learned to race to a
+The weights are the float32 file that PufferDrive exports for its C code. The policy learned to race to a
 goal with boxes at 70% of their size and without traffic lights, so expect a low score.
 """
 
@@ -17,10 +17,6 @@ from olcl_gym.agents.adapters import policy
 
 BOX_SCALE = 0.7
 ACCELERATIONS, STEERING = np.linspace(-4, 4, 7), np.linspace(-1, 1, 13)  # m/s², rad
-
-
-def signed_speed(states):
-    return np.copysign(np.hypot(states[..., 4], states[..., 5]), (states[..., 2:4] * states[..., 4:]).sum(-1))
 
 
 def lane_segments(centres, mask):
@@ -39,9 +35,7 @@ def lane_segments(centres, mask):
 def road_features(view):
     """The 128 segments of lanes, lines and edges whose middles are nearest, in a square of 105 m."""
     layers = [lane_segments(view["lanes"][:, :, 0], view["lanes_mask"])]
-    layers += [
-        (view[name][:, :, 0], view[name][:, :, 1], view[f"{name}_mask"]) for name in ("lines", "edges")
-    ]
+    layers += [(*np.moveaxis(view[name], 2, 0), view[f"{name}_mask"]) for name in ("lines", "edges")]
     rows = np.zeros((len(view["ego"]), 128, 7), np.float32)
     for env, out in enumerate(rows):
         parts = [(starts[env][mask[env]], ends[env][mask[env]]) for starts, ends, mask in layers]
@@ -55,38 +49,17 @@ def road_features(view):
 
 
 def features(view):
-    """PufferDrive's observation. Its goal is the log's last position; ours is on the route, and leaks less."""
-    now, scale = view["objects"][:, :, -1], BOX_SCALE / np.array([15, 30])
-    others = np.dstack(
-        [now[..., :2] / 50, view["object_sizes"][..., ::-1] * scale, now[..., 2:4], signed_speed(now) / 100]
-    )
-    ego = [
-        view["goal"] / 200,
-        view["ego"][:, 0] / 100,
-        view["ego"][:, [6, 5]] * scale,
-        np.zeros((len(now), 2)),
-    ]
-    return {"ego": np.column_stack(ego), "others": others, "road": road_features(view)}
+    """PufferDrive's observation. Its own goal is the log's last position, which would leak the future."""
+    now, ego, scale = view["objects"][:, :, -1], view["ego"], BOX_SCALE / np.array([15, 30])
+    speeds = np.copysign(np.hypot(now[..., 4], now[..., 5]), (now[..., 2:4] * now[..., 4:]).sum(-1))
+    others = [now[..., :2] / 50, view["object_sizes"][..., ::-1] * scale, now[..., 2:4], speeds / 100]
+    own = [view["goal"] / 200, ego[:, 0] / 100, ego[:, [6, 5]] * scale, np.zeros((len(ego), 2))]
+    return {"ego": np.column_stack(own), "others": np.dstack(others), "road": road_features(view)}
 
 
-VIEW = olcl_gym.SceneObservation(
-    history=0,
-    objects=31,
-    object_range=50,
-    statics=0,
-    goal_distance=30,
-    route_points=0,
-    lanes=96,
-    lane_points=33,
-    edges=128,
-    lines=128,
-    line_points=2,
-    line_length=10,
-    crosswalks=0,
-    stops=0,
-    map_range=75,
-    function=features,
-)
+OBJECTS = {"history": 0, "objects": 31, "object_range": 50}
+ROADS = {"lanes": 96, "lane_points": 33, "edges": 128, "lines": 128, "line_points": 2, "line_length": 10}
+VIEW = olcl_gym.SceneObservation(**OBJECTS, **ROADS, map_range=75, goal_distance=30, function=features)
 
 
 @policy(observation=VIEW, action="control", batched=True)
@@ -109,9 +82,8 @@ class PufferDrive:
     def logits(self, observation, memory):
         shared, shared_bias, actor, actor_bias, _, _, from_input, from_memory, *biases = self.weights[18:]
         road = np.dstack([observation["road"][..., :6], observation["road"][..., 6:] == np.arange(7)])
-        joined = np.hstack(
-            [*map(self.encode, range(3), (observation["ego"][:, None], road, observation["others"]))]
-        )
+        parts = observation["ego"][:, None], road, observation["others"]
+        joined = np.hstack([self.encode(number, rows) for number, rows in enumerate(parts)])
         hidden = np.maximum(joined * (1 + erf(joined / 2**0.5)) / 2 @ shared + shared_bias, 0)
         enter, keep, new, leave = np.hsplit(hidden @ from_input + memory[0] @ from_memory + sum(biases), 4)
         cell = expit(keep) * memory[1] + expit(enter) * np.tanh(new)
@@ -119,12 +91,8 @@ class PufferDrive:
         return output @ actor + actor_bias, np.stack([output, cell])
 
     def predict(self, observation, state, episode_start, deterministic):
-        memory = (
-            np.zeros((2, len(episode_start), 256), np.float32)
-            if state is None
-            else state * ~episode_start[:, None]
-        )
-        logits, memory = self.logits(observation, memory)
+        memory = np.zeros((2, len(episode_start), 256), np.float32) if state is None else state
+        logits, memory = self.logits(observation, memory * ~episode_start[:, None])
         action = (logits if deterministic else logits + np.random.gumbel(size=logits.shape)).argmax(1)
         tangent, length = np.tan(STEERING[action % 13]), 30 * observation["ego"][:, 4].clip(1e-3)
         curvature = np.cos(np.tanh(tangent / 2)) * tangent / length
@@ -132,4 +100,5 @@ class PufferDrive:
 
 
 if __name__ == "__main__":
-    results = olcl_gym.evaluate({"pufferdrive": PufferDrive, "idm": "idm"}, sys.argv[1:] or "builtin:test:10")
+    policies, scenarios = {"pufferdrive": PufferDrive, "idm": "idm"}, sys.argv[1:] or "builtin:test:10"
+    results = olcl_gym.evaluate(policies, scenarios, modes=["nonreactive", "reactive"])

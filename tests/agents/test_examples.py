@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+PUBLISHED = {"pufferdrive", "diffusion_planner_adapter"}  # see tests/view/test_published.py
 
 
 def means(results, metric, mode="reactive"):
@@ -47,7 +48,7 @@ def check_own_planner(variables, printed):
 
 
 @pytest.mark.usefixtures("own_metrics")
-@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({file.stem for file in EXAMPLES.glob("*.py")} - PUBLISHED))
 def test_the_example_does_what_it_says(name, tmp_path, monkeypatch, capsys):
     if name in ("train_sb3", "own_planner"):
         pytest.importorskip("stable_baselines3")

@@ -10,7 +10,7 @@ from olcl_gym.agents.adapters import as_policy, policy
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios import Track, pack_scenarios
 from tests.backends.test_contract import backend, followed, make, replay  # noqa: F401
-from tests.helpers import scene
+from tests.helpers import TIME, along_x, scene
 from tests.view.test_scene_view import BRAKE, gap_and_speed
 
 SMALL = SceneObservation(history=0.5, objects=2, lanes=2, lane_points=3, edges=0, lines=0, route_points=2)
@@ -40,10 +40,10 @@ def keep_distance(observation):
 
 
 def test_the_runner_gives_a_policy_its_view_and_degrades_it():
+    stopping = scene(Track.straight(50, 0), ego=along_x(30 * np.tanh(TIME / 3)))
+
     def collisions(**settings):
-        results = olcl_gym.evaluate(
-            keep_distance, scene(Track.straight(50, 0)), metrics="collision", progress=False, **settings
-        )
+        results = olcl_gym.evaluate(keep_distance, stopping, metrics="collision", progress=False, **settings)
         assert results.ok
         return results.episodes.query("policy == 'keep_distance'").set_index("mode")["collision"].to_dict()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from olcl_gym.conventions import LightState
 from olcl_gym.errors import SettingsError
 from tests.backends.bench2drive import town
 
@@ -23,7 +24,14 @@ def test_the_view_holds_what_was_driven(make):
     track = now["track"][distances(now).argmin()]
     past = np.concatenate([frame[frame["track"] == track] for frame in map(drive.frame, steps)])
     assert np.hypot(*view["objects"][0, :, :2].T) == pytest.approx(distances(past), abs=1e-3)
-    assert view["lane_on_route"][0] and view["lane_lights"].any()
+    assert view["lane_on_route"][0]
+
+
+def test_a_live_light_shows_on_its_lane_and_at_its_line(make):
+    env = make(observation="scene")
+    view = env.reset(options={"scenario": town.LIGHT})[0]
+    assert view["stop_on_route"][0] and view["stop_lights"][0] == LightState.STOP
+    assert LightState.STOP in view["lane_lights"][view["lane_on_route"]]
 
 
 def test_cameras_have_no_list_of_objects_to_degrade(make):
