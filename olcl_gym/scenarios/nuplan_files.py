@@ -155,6 +155,12 @@ class NuPlanScenes(Part):
             raise ScenarioError(fault)
         return self._items[index].token
 
+    def why_empty(self) -> str:
+        needed = "a route" if self.logs[0].navsim else "a scenario type"
+        return (
+            f"{self.logs[0].file}: no frame away from the log's ends has {needed}; choose frames with --ids"
+        )
+
     def indexes(self, tag: str) -> bool:
         return tag not in DERIVED_TAGS
 

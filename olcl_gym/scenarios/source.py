@@ -49,6 +49,10 @@ class Part(ABC):
         """What to open, and which item of it to read, to get this scene again."""
         return None
 
+    def why_empty(self) -> str:
+        """What to tell a user whose source has no items at all."""
+        return "there are no scenes here"
+
     def read_id(self, index: int) -> str:
         """One scene's id. Parts that can tell it without reading the whole scene do so."""
         return self.read(index).id
@@ -99,6 +103,8 @@ class ScenarioSource:
             if len(self.parts) > 1:
                 with ThreadPoolExecutor(COUNTING_THREADS) as threads:
                     list(threads.map(len, self.parts))
+            if not self._start(len(self.parts)) and not any(part.searched for part in self.parts):
+                raise ScenarioError(self.parts[0].why_empty())
             self._count = self._start(len(self.parts))
         return self._count
 

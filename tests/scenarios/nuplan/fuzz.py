@@ -82,9 +82,8 @@ def run(folder, seeds):
         os.utime(path, ns=(seed, seed))  # so that no earlier version is taken from memory
         opened, start = pickled if path == pickled else database, time.process_time()
         try:
-            for scene in [source[0] for source in [open_scenarios(opened)] if len(source)]:
-                encode(scene)
-                drive(scene)
+            encode(scene := open_scenarios(opened)[-1])
+            drive(scene)
             outcomes["read"] += 1
         except ScenarioError as error:
             assert str(error).startswith(str(opened)), (seed, error)

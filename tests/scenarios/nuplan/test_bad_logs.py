@@ -159,6 +159,13 @@ def test_a_missing_token_says_which_logs_were_searched(files, written, tmp_path)
         open_scenarios(f"nuplan@{'0' * 16}:{files[0]}")[0]
 
 
+def test_a_log_without_tags_says_how_to_choose_its_frames(files):
+    execute(files[0], "DELETE FROM scenario_tag")
+    with pytest.raises(ScenarioError, match=f"{files[0].name}: no frame .* choose frames with --ids"):
+        len(open_scenarios(files[0]))
+    assert open_scenarios(files[0]).filter(ids=files[2].id)[0].num_steps == 221
+
+
 def test_other_databases_in_a_folder_are_passed_over(files, tmp_path):
     execute(tmp_path / "study.db", "CREATE TABLE trials (number)")
     (tmp_path / "Thumbs.db").write_bytes(b"\xd0\xcf\x11\xe0")
