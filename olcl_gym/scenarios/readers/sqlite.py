@@ -58,6 +58,18 @@ class Database:
         limits.at_most(len(found), limit, f"or more rows of {table}")
         return found
 
+    def joined_blobs(self, table: str, column: str, size: int, limit: int) -> bytes | None:
+        """A column's values end to end, or None unless each is `size` bytes. No row passes through Python."""
+        self.columns(table)
+        query = (
+            "SELECT group_concat(hex(value), ''), count(*), "
+            f"total(typeof(value) = 'blob' AND length(value) = {size}) "
+            f"FROM (SELECT {column} AS value FROM {table} LIMIT {limit + 1})"
+        )
+        digits, count, fitting = self._connection.execute(query).fetchone()
+        limits.at_most(count, limit, f"or more rows of {table}")
+        return bytes.fromhex(digits or "") if fitting == count else None
+
     def has_index(self, table: str, key: str) -> bool:
         """Whether the rows with a given `key` can be found without reading the whole table."""
         self.columns(table)

@@ -153,6 +153,9 @@ def test_a_missing_token_says_which_logs_were_searched(files, written, tmp_path)
         ScenarioError, match=r"3 of the 4 ids.*these 2 logs.*1 of the logs are unreadable.*veh-02"
     ):
         choose(tmp_path, ids_file=written[0] / "nuplan.yaml")
+    execute(files[0], "UPDATE lidar_pc SET token = x'00' WHERE rowid = 1")
+    with pytest.raises(ScenarioError, match="not the eight bytes"):
+        open_scenarios(files[0]).filter(ids=files[2].id)
     with pytest.raises(ScenarioError, match="NAVSIM's logs do not hold"):
         choose(written[0] / "navsim_logs", ids_file=written[0] / "nuplan.yaml")
     with pytest.raises(ScenarioError, match="no frame with this token"):

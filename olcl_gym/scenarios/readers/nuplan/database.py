@@ -40,6 +40,7 @@ _BOX = np.dtype([(_FRAME, "S8"), ("track_token", "S8"), *((name, float) for name
 _LIGHT = np.dtype([(_FRAME, "S8"), ("lane_connector_id", np.int64), ("status", "U10")])
 _ROW_RANGE = np.dtype([(_FRAME, "S8"), ("first", "<i8"), ("last", "<i8")])
 _INDEX_VERSION = 1
+_BAD_TOKEN = "a frame's token is not the eight bytes that nuPlan's are"
 
 
 class _Frame(NamedTuple):
@@ -58,7 +59,10 @@ def is_log(file: File) -> bool:
 def frame_tokens(file: File) -> bytes:
     """The tokens of all frames, eight bytes each."""
     with _opened(file) as database:
-        return b"".join(_checked([token for (token,) in database.rows("lidar_pc", ["token"], MAX_FRAMES)]))
+        tokens = database.joined_blobs("lidar_pc", "token", 8, MAX_FRAMES)
+    if tokens is None:
+        raise ScenarioError(_BAD_TOKEN)
+    return tokens
 
 
 def offered_scenes(file: File, navsim: bool) -> Offered:
@@ -122,17 +126,12 @@ def _opened(file: File) -> contextlib.AbstractContextManager[Database]:
     return sqlite.opened(file, "nuPlan log")
 
 
-def _checked(tokens: list[bytes]) -> list[bytes]:
-    if not set(map(type, tokens)) <= {bytes} or not set(map(len, tokens)) <= {8}:
-        raise ScenarioError("a frame's token is not the eight bytes that nuPlan's are")
-    return tokens
-
-
 def _frames(database: Database, where: str = "1", *values: object) -> list[_Frame]:
     frames = list(
         map(_Frame._make, sorted(database.rows("lidar_pc", _Frame._fields, MAX_FRAMES, where, values)))
     )
-    _checked([frame.token for frame in frames])
+    if not all(type(frame.token) is bytes and len(frame.token) == 8 for frame in frames):
+        raise ScenarioError(_BAD_TOKEN)
     return frames
 
 
