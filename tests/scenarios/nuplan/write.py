@@ -358,13 +358,13 @@ def write_log(folder, log):
     write_pickle(navsim_frames(log), folder / "navsim_logs" / "mini" / f"{log.name}.pkl")
 
 
-def write_dataset(folder, scenarios, pace=None, change=lambda log, number: log):
+def write_dataset(folder, scenarios, pace=None, change=lambda log, number: log, all_junctions=False):
     """Write one log for each scenario into an empty folder, after any `change` to it, and return the logs."""
     cities, logs = {name: City(epsg) for name, (_, epsg, _) in CITIES.items()}, []
     for number, scenario in enumerate(map(with_details, scenarios)):
         place, city = number // len(CITIES), list(CITIES)[number % len(CITIES)]
         shift = np.add(CITIES[city][2], [_APART * (place % 8), _APART * (place // 8), 0])
-        roads = Roads(cities[city], scenario, shift[:2])
+        roads = Roads(cities[city], scenario, shift[:2], all_junctions)
         name = f"2021.06.06.00.00.00_veh-01_{number:05}_{number + 28:05}"
         logs.append(change(make_log(name, city, scenario, roads, shift, pace), number))
         write_log(folder, logs[-1])

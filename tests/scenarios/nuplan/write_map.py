@@ -159,11 +159,12 @@ class Roads:
     """One scenario's map, added to a city. The scenario must have its details.
 
     nuPlan's lanes and connectors alternate. So each way through junction lanes becomes one connector, and
-    where a lane leads straight into another, its last metre becomes one.
+    where a lane leads straight into another, its last metre becomes one. NAVSIM counts a connector as
+    drivable only within an intersection, so `all_junctions` draws one around those outside junctions too.
     """
 
-    def __init__(self, city, scenario, shift):
-        self.city, self.map, self.shift = city, scenario.road_map, shift
+    def __init__(self, city, scenario, shift, all_junctions=False):
+        self.city, self.map, self.shift, self.all_junctions = city, scenario.road_map, shift, all_junctions
         self.lanes = {}  # feature: its lane's id
         self.block_of = {}  # lane or connector id: its roadblock's or roadblock connector's id
         self.strip_of = {}  # lane or connector id: its lines
@@ -296,7 +297,7 @@ class Roads:
         crossing = [
             outlines[blocks]
             for blocks, ways in groups.items()
-            if any(self.map.in_junction[way[1]].any() for way in ways)
+            if self.all_junctions or any(self.map.in_junction[way[1]].any() for way in ways)
         ]
         junctions = {
             self.city.add("intersections", shapely.Polygon(shape.exterior)): shape
