@@ -169,15 +169,16 @@ class ScenarioSource:
         """
         if tags is None and ids is None:
             return self
-        source = self if ids is None else self.holding(ids := _texts("ids", ids))
-        indices: Sequence[int] = range(len(source)) if ids is None else source._with_ids(ids)
+        names = None if ids is None else _texts("ids", ids)
+        source = self if names is None else self.holding(names)
+        indices: Sequence[int] = range(len(source)) if names is None else source._with_ids(names)
         if tags is not None:
             indices = source._with_tags(indices, _texts("tags", tags))
         return ScenarioSource([_Selection(source, indices)])
 
     def holding(self, ids: Collection[str], cut: Cut | None = None) -> "ScenarioSource":
         """See `Part.holding`."""
-        groups = itertools.groupby(self.parts, type)
+        groups = itertools.groupby(self.parts, lambda part: part.__class__)
         parts = tuple(part for kind, group in groups for part in kind.holding(list(group), ids, cut))
         return self if parts == self.parts else ScenarioSource(parts)
 

@@ -100,6 +100,18 @@ def test_edges_have_the_road_on_their_left_and_skip_cracks_and_the_cut_of_the_ma
     assert shapely.Polygon(island).area == pytest.approx(10, abs=0.1)
 
 
+def test_null_references_leave_out_only_what_they_name(tmp_path):
+    def edit(city):
+        first, *_, last = city.rows["lanes_polygons"].values()
+        first["left_boundary_fid"] = last["lane_group_fid"] = None
+
+    whole = read(tmp_path / "a", FORK, eastwards(5))[0].road_map
+    roads = read(tmp_path / "b", FORK, eastwards(5), edit=edit)[0].road_map
+    assert len(roads.left_borders[0]) == 0 < len(whole.left_borders[0])
+    assert np.array_equal(roads.left_borders.points, whole.left_borders.points[len(whole.left_borders[0]) :])
+    assert np.array_equal(roads.successors, whole.successors)
+
+
 def test_stop_lines_become_signs_for_the_lanes_that_cross_them(written):
     roads = open_scenarios(written[0] / "nuplan-v1.1")[3].road_map
     starts = roads.points[roads.starts[roads.stop_lanes]]

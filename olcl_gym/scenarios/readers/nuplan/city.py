@@ -105,16 +105,15 @@ def _loaded(file: File, _stamp: str) -> City:
     content = remembered(
         "nuplan-maps", file, hashlib.sha256(code).hexdigest(), lambda: _packed(_parsed(file))
     )
+    return _unpacked(content)
+
+
+def _unpacked(content: bytes) -> City:
     with np.load(io.BytesIO(content)) as saved:
         arrays = dict(saved)
-    return City(
-        **{
-            name.removeprefix("wkb_"): shapely.get_parts(shapely.from_wkb(array.tobytes()))
-            if name.startswith("wkb_")
-            else array
-            for name, array in arrays.items()
-        }
-    )
+    for name in [name for name in arrays if name.startswith("wkb_")]:
+        arrays[name.removeprefix("wkb_")] = shapely.get_parts(shapely.from_wkb(arrays.pop(name).tobytes()))
+    return City(**arrays)
 
 
 def _packed(city: City) -> bytes:

@@ -53,7 +53,7 @@ class Layers:
     ) -> dict[str, Array]:
         if layer not in self._geometry_columns:
             raise ScenarioError(f"this is no nuPlan map: it lacks the layer {layer}")
-        names = [*columns, *({optional} & set(self._database.columns(layer)))]
+        names = [*columns, *(name for name in self._database.columns(layer) if name == optional)]
         geometry = self._geometry_columns[layer].lower()
         rows = [row for row in self._database.rows(layer, [geometry, "rowid", *names], MAX_ROWS) if row[0]]
         self._bytes += sum(len(row[0]) for row in rows)
