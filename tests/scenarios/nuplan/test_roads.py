@@ -60,7 +60,8 @@ def test_the_route_changes_lanes_where_the_egos_lane_leaves_it(tmp_path):
 def test_navsims_route_keeps_its_lane_as_pdms_does(tmp_path):
     scene, drawn = read(tmp_path, FORK, eastwards(5), STRAIGHT_ON, "navsim")
     line = shapely.LineString(drawn(scene.route.points))
-    assert shapely.distance(shapely.points([(30, 0), (195, 0), (220, -5)]), line).max() < 0.01
+    assert shapely.distance(shapely.points([(30, 0), (195, 0)]), line).max() < 0.01
+    assert line.coords[-1][0] < 205  # it ends where that lane leaves the route
 
 
 def test_neither_the_route_nor_the_map_gives_away_where_the_log_stops(tmp_path):

@@ -51,15 +51,17 @@ def centre_line(city: City, excerpt: Excerpt, navsim: bool) -> Array | None:
     behind = driven[excerpt.start_step] + BEHIND
     ahead = max(_FASTEST * DT * (len(driven) - 1 - excerpt.start_step), driven[-1]) + _BEYOND
     earlier = _onward(city, start, -1, behind, allowed)[::-1]
-    later = _onward(city, legs[-1][-1], 1, ahead, allowed)
-    points = _points(city, earlier + legs[0])
+    later = [] if navsim else _onward(city, legs[-1][-1], 1, ahead, allowed)
+    points = (_with_joints if navsim else _points)(city, earlier + legs[0])
     for leg in legs[1:]:
         points = np.vstack([_moved_over(points, _points(city, leg[:1])[-1]), _points(city, leg[1:])])
     points = np.vstack([points, _points(city, later)])
     at = sum(city.lane_lengths[lane] for lane in earlier) + city.baselines[start].project(
         shapely.Point(ego[:2])
     )
-    points = _stretch(points, at - behind, at + ahead)
+    # NAVSIM's planner brakes for the line's end, and its progress stops there.
+    end = arc_lengths(points)[-1] if navsim else at + ahead
+    points = _stretch(points, at - behind, end)
     lanes = [*earlier, *itertools.chain(*legs), *later]
     return points if navsim or _is_followed(city, lanes, points, excerpt.ego[excerpt.start_step :]) else None
 
@@ -117,7 +119,18 @@ def _onward(city: City, lane: int, sign: int, length: float, preferred: set[int]
 
 
 def _points(city: City, lanes: list[int]) -> Array:
-    return shapely.get_coordinates(city.shapes[lanes])
+    return shapely.get_coordinates(city.baselines[lanes])
+
+
+def _with_joints(city: City, lanes: list[int]) -> Array:
+    """The lanes' points, with one more just before each lane's end.
+
+    PDM turns evenly from each point to the next. It has each joint twice, so it does not turn early.
+    """
+    points, lasts = _points(city, lanes), np.cumsum(shapely.get_num_coordinates(city.baselines[lanes])) - 1
+    steps, short = points[lasts] - points[lasts - 1], 1.05 * _SAME_POINT
+    shares = short / np.maximum(np.hypot(*steps.T), short)
+    return np.insert(points, lasts, points[lasts] - steps * shares[:, None], axis=0)
 
 
 def _moved_over(points: Array, end: Array) -> Array:

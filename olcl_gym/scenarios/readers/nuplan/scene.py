@@ -5,7 +5,7 @@ import shapely
 
 from olcl_gym.conventions import DT, REAR_AXLE, Array, FeatureKind, ObjectKind
 from olcl_gym.errors import ScenarioError
-from olcl_gym.kernels.polylines import arc_lengths, unit_vectors
+from olcl_gym.kernels.polylines import arc_lengths, resample, unit_vectors
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import assemble, stack_map
 from olcl_gym.scenarios.outlines import NO_BORDER
@@ -20,6 +20,7 @@ from olcl_gym.scenarios.scenario import Lights, RoadMap, Scenario, StaticKind, T
 EGO_SIZE = (5.176, 2.297, 1.777)  # m: the Chrysler Pacifica that recorded every log
 _MARGIN = 100.0  # m of map around the route and the log
 _WITHOUT_ROUTE = 250.0  # m of map around the log where there is no logged route to follow
+_NAVSIM_MAPPED = 300.0  # m of a NAVSIM scene's route, which may run on for kilometres, that get a map
 _GRID = 25.0  # m: the map is cut along these lines, so that its extent says little about the log
 _EGO = (ObjectKind.VEHICLE, StaticKind.NONE)
 _GENERIC = (ObjectKind.OTHER, StaticKind.GENERIC)
@@ -47,7 +48,8 @@ def nuplan_scenario(token: str, excerpt: Excerpt, city: City, navsim: bool) -> S
         if route is None:
             bounds = _bounds(excerpt.ego[:, :2], _WITHOUT_ROUTE)
         else:
-            bounds = _bounds(np.vstack([excerpt.ego[:, :2], route]), _MARGIN)
+            mapped = resample(route, np.linspace(0, _NAVSIM_MAPPED, 30)) if navsim else route
+            bounds = _bounds(np.vstack([excerpt.ego[:, :2], mapped]), _MARGIN)
         road_map = _road_map(city, bounds, navsim)
     except shapely.errors.ShapelyError as error:
         raise ScenarioError(
