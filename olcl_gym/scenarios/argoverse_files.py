@@ -21,13 +21,15 @@ Parsed = TypeVar("Parsed")
 _LABELS = ("annotations.feather", "annotations_with_ego.feather")
 _TABLE = re.compile(r"scenario_(.+)\.parquet")
 _MAP = re.compile(r"log_map_archive_(.+)\.json")
-_UNUSED = re.compile(r"___img_Sim2_city\.json$|[/\\]sensors[/\\]lidar[/\\]\d+\.feather$")  # of a sensor log
+_RASTER_PLACE = "___img_Sim2_city.json"  # of a sensor log's ground heights, and no scene for all its suffix
 
 
 def one_file_per_scene(files: Iterable[File]) -> list[File]:
     """Replace the files of each Argoverse 2 scene by the one that stands for it, even if that is missing."""
     return list(
-        {file.path: file for file in map(_standing_for, files) if not _UNUSED.search(file.path)}.values()
+        {
+            file.path: file for file in map(_standing_for, files) if not file.path.endswith(_RASTER_PLACE)
+        }.values()
     )
 
 
@@ -88,14 +90,16 @@ class ArgoverseScenes(Part):
 
 
 def _standing_for(file: File) -> File:
+    if not file.path.endswith((".json", ".feather")):  # a quick way past most files of a large folder
+        return file
     name = file.name
     if name in _LABELS:
         return _beside(file, ARGOVERSE_POSES)
     if map_name := _MAP.fullmatch(name):
-        folder = file._replace(path=os.path.dirname(file.path))
-        if folder.name == "map":
-            return _beside(folder, ARGOVERSE_POSES)
-        return _beside(file, f"scenario_{map_name[1]}.parquet")
+        folder = file.path.removesuffix(name)
+        if folder.endswith(("/map/", f"{os.sep}map{os.sep}")):
+            return File(folder[: -len("map/")] + ARGOVERSE_POSES, file.system)
+        return File(f"{folder}scenario_{map_name[1]}.parquet", file.system)
     return file
 
 

@@ -16,7 +16,7 @@ from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.faults import Fault, faults_in, trace_metrics, trace_values
 from olcl_gym.metrics.official.map_areas import car_parks
 from olcl_gym.metrics.official.pdm.course import course_of
-from olcl_gym.metrics.official.pdm.reference import LEAST_PROGRESS, plan_references
+from olcl_gym.metrics.official.pdm.reference import LEAST_PROGRESS, PROPOSALS, plan_references
 from olcl_gym.metrics.official.route_lanes import polygons_of
 from olcl_gym.metrics.official.smoothness import CHANGE_FILTERS, NUPLAN_FILTERS, PDM_FILTERS, changes_gently
 from olcl_gym.metrics.official.workspace import FINDING, HORIZON, workspace
@@ -174,8 +174,19 @@ def simulate_plans(
     """
     out = Tracked(np.empty((len(plans), len(checks.CHECKS)), FINDING), np.empty((len(plans), 4, HORIZON + 1)))
     work, parks = workspace(polygons=polygons_of(scene)), _known(logged or scene).parks
-    checks.check_plans(scene, work, course_of(scene), ego, steps, plans, parks, _FILTERS, *out)
+    accelerations = logged_accelerations(scene, ego, steps)
+    checks.check_plans(scene, work, course_of(scene), ego, steps, plans, parks, accelerations, _FILTERS, *out)
     return out
+
+
+def logged_accelerations(scene: Scene, ego: Array, steps: Array) -> Array:
+    """(K,) m/s² where the source logs it and the ego is as logged. Elsewhere NaN, and it is estimated."""
+    tracks = scene.scenario.tracks
+    if tracks.ego_acceleration is None:
+        return np.full(len(steps), math.nan)
+    logged = tracks.position[0].take(steps, axis=0, mode="clip")
+    is_logged = (ego["x"][steps] == logged[:, 0]) & (ego["y"][steps] == logged[:, 1])
+    return np.where(is_logged, tracks.ego_acceleration.take(steps, mode="clip").astype(float), math.nan)
 
 
 def extended_comfort(now: Array, before: Array) -> Array:
@@ -255,9 +266,10 @@ def planner_progress(scene: Scene, steps: Array, logged: Scene | None = None) ->
 
     `logged` is as in `simulate_plans`.
     """
-    progress, found = np.empty((len(steps), 2)), np.empty(len(checks.CHECKS), FINDING)
+    progress, found = np.empty((len(steps), 2)), np.empty((PROPOSALS, len(checks.CHECKS)), FINDING)
     work, parks = workspace(polygons=polygons_of(scene)), _known(logged or scene).parks
-    plan_references(scene, work, course_of(scene), steps, parks, _FILTERS, found, progress)
+    accelerations = logged_accelerations(scene, scene.log, steps)
+    plan_references(scene, work, course_of(scene), steps, parks, accelerations, _FILTERS, found, progress)
     return progress
 
 

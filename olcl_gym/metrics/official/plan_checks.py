@@ -1,9 +1,11 @@
 """Everything that NAVSIM checks of a plan, before any of it is weighed."""
 
+import math
+
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import half_extent, norm, rotate_into, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
-from olcl_gym.kernels.routes import HALF_LANE, follow_route, is_red, route_point
+from olcl_gym.kernels.routes import HALF_LANE, is_red, route_point
 from olcl_gym.metrics.comfort import motion_rates
 from olcl_gym.metrics.official.contacts import judge_plan_contacts
 from olcl_gym.metrics.official.map_areas import (
@@ -51,6 +53,7 @@ def check_plans(
     steps: Array,
     plans: Array,
     parks: Array,
+    accelerations: Array,
     filters: Array,
     findings: Array,
     traces: Array,
@@ -65,6 +68,7 @@ def check_plans(
         steps: (K,) the step at which each plan starts.
         plans: (K, HORIZON, 3) float32 in the ego frame.
         parks: From `car_parks`.
+        accelerations: (K,) m/s² at each start if it was logged, or else NaN.
         filters: (2, n) the comfort filters of v1 and of v2.
         findings: (K, len(CHECKS)) FINDING, to fill.
         traces: (K, 4, HORIZON + 1), to fill with the size of the acceleration, heading, x and y.
@@ -72,7 +76,7 @@ def check_plans(
     for index in range(len(plans)):
         step = steps[index]
         place_axles(work.rows, HORIZON, plans[index], AXLE_SHARE * ego[step].length)
-        track_reference(work, ego, step)
+        track_reference(work, ego, step, accelerations[index])
         judge_path(scene, work, course, ego, step, NO, parks, filters, findings[index])
         for ahead in range(HORIZON + 1):
             column, trace = HISTORY + ahead, traces[index]
@@ -82,23 +86,18 @@ def check_plans(
 
 
 @kernel
-def track_reference(work: Workspace, ego: Array, step: int) -> None:
+def track_reference(work: Workspace, ego: Array, step: int, logged: float) -> None:
     """Drive from `ego[step]` along the poses in `work.rows`, and fill `work.path` and `work.motion`."""
     acceleration, _, yaw_rate, _ = motion_rates(ego, step)
     speed, work.path[0] = _forward_speed(ego[step]), ego[step]
-    follow_reference(work, speed, acceleration)
+    follow_reference(work, speed, acceleration if math.isnan(logged) else logged)
     work.motion[SIDEWAYS, HISTORY] = speed * yaw_rate
 
 
 @kernel
-def path_progress(scene: Scene, work: Workspace, course: Course, step: int) -> float:
-    """The metres by which `work.path` gets along the route."""
-    start = end = follow_route(scene.route, wide(scene.log_arcs[step]), work.path[0])[0]
-    for ahead in range(1, HORIZON + 1):
-        end = follow_route(scene.route, end, work.path[ahead])[0]
-    if polygons_in(
-        work
-    ).has_polygons:  # then the route is the lanes' own centre line, and is followed exactly
+def path_progress(work: Workspace, course: Course, start: float, end: float) -> float:
+    """The metres by which `work.path` gets along the route, given its two ends' arcs on `scene.route`."""
+    if polygons_in(work).has_polygons:  # then the route is the lanes' own line, and is measured exactly
         first, last = work.path[0], work.path[HORIZON]
         start = arc_on_path(course, CENTRE, start, wide(first.x), wide(first.y))
         end = arc_on_path(course, CENTRE, end, wide(last.x), wide(last.y))
@@ -122,12 +121,22 @@ def judge_path(
     locate(scene, work.path, wide(scene.log_arcs[step]), YES, work.places)
     if polygons_in(work).has_polygons:
         locate_on_polygons(scene, polygons_in(work), work.path, work.places)
-    found[PROGRESS].value = path_progress(scene, work, course, step)
-    _judge_contacts(scene, work, step, in_forecast, found)
+    found[PROGRESS].value = path_progress(work, course, work.places[0].arc, work.places[HORIZON].arc)
     judge_drivable_area(scene, work.places, parks, 0.0, found[DAC])
     _judge_lanes(scene, work, found)
-    _judge_lights(scene, work, course, step, in_forecast, found[TLC])
+    judge_traffic(scene, work, course, step, in_forecast, found)
     _judge_comfort(work, ego, step, filters[: 1 if in_forecast else 2], found)
+
+
+@kernel
+def judge_traffic(
+    scene: Scene, work: Workspace, course: Course, step: int, in_forecast: bool, found: Array
+) -> None:
+    """The part of `judge_path` that depends on other objects and on the lights, for a located path."""
+    clear(found[NC1 : TTC2 + 1])
+    clear(found[TLC : TLC + 1])
+    _judge_contacts(scene, work, step, in_forecast, found)
+    _judge_lights(scene, work, course, step, in_forecast, found[TLC])
 
 
 @inline
@@ -157,9 +166,8 @@ def _judge_lanes(scene: Scene, work: Workspace, found: Array) -> None:
         state, before, place = work.path[ahead], work.path[max(ahead - 1, 0)], work.places[ahead]
         off_route[ahead] = 0.0 if place.on_route else norm(state.x - before.x, state.y - before.y)
         outside_junctions[ahead], strays = 0.0, abs(place.offset) > LANE_SLACK
-        if (strays or strayed or not place.on_route) and not at_junction(
-            scene, polygons_in(work), state, 0.0
-        ):
+        matters = not place.on_route or (found[LK].value > 0 and (strays or strayed > 0))
+        if matters and not at_junction(scene, polygons_in(work), state, 0.0):
             outside_junctions[ahead], strayed = off_route[ahead], strayed + 1 if strays else 0
             lower(found[LK], 1.0 if strayed < LANE_PATIENCE else 0.0, ahead)
     judge_direction(off_route, found[DDC1])

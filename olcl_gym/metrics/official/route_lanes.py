@@ -34,6 +34,7 @@ SAME_WAY = math.cos(math.radians(45))
 _LEAST_STRETCH = 3.0  # m of a lane that put it on the route; a connector must be followed from end to end
 _END_SLACK = 1.5  # m, since the route has a point every metre
 _ON_OUTLINE = 0.1  # m, which allows for both the outline and the road edges being simplified
+_EDGE_STRIDE = 4.0  # m between the points at which a road edge is compared with the outline
 _LISTINGS = 4  # bands in which a segment of the outline is listed, on average at most
 
 
@@ -176,7 +177,9 @@ def _is_cropped(polygons: Polygons, road_map: RoadMap) -> bool:
     assert rings is not None
     arcs = arc_lengths(rings.points)
     gaps = (arcs[rings.starts[1:] - 1] - arcs[rings.starts[:-1]]).sum() - edges.lengths.sum()
-    return len(edges.starts) > 0 and gaps > 1 and _on_outline(polygons, edges.starts)
+    if not len(edges.starts) or gaps < 1:
+        return False
+    return _on_outline(polygons, edges.split(np.ceil(edges.lengths / _EDGE_STRIDE).astype(np.int64)).starts)
 
 
 @kernel

@@ -85,7 +85,8 @@ class Workspace(Bundle):
     corridors: Array = array_field("f8", 2)  # (PATHS, 2) m: the arcs between which leaders are sought
     leaders: Array = array_field(LEADER, 3)  # (PATHS, LOOKS, MOST_FORECAST)
     leader_counts: Array = array_field("i8", 2)  # (PATHS, LOOKS)
-    proposals: Array = array_field("f8", 2)  # (PATHS * SPEEDS, 5) what each scored
+    proposed_paths: Array = array_field(STATE, 2)  # (PATHS * SPEEDS, HORIZON + 1) as `path`
+    proposed_places: Array = array_field(PLACE, 2)  # and as `places`
 
 
 _OWN = threading.local()
@@ -113,7 +114,8 @@ def workspace(states: int = 0, polygons: Polygons = NO_POLYGONS) -> Workspace:
             corridors=np.zeros((PATHS, 2)),
             leaders=np.zeros((PATHS, LOOKS, MOST_FORECAST), LEADER),
             leader_counts=np.zeros((PATHS, LOOKS), np.int64),
-            proposals=np.zeros((PATHS * SPEEDS, 5)),
+            proposed_paths=np.zeros((PATHS * SPEEDS, HORIZON + 1), STATE),
+            proposed_places=np.zeros((PATHS * SPEEDS, HORIZON + 1), PLACE),
         )
     if _OWN.work.polygons is not polygons:
         _OWN.work = dataclasses.replace(_OWN.work, polygons=polygons)

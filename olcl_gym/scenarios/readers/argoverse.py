@@ -156,7 +156,7 @@ def sensor_tracks(content: bytes, poses: Poses) -> Tracks:
     labels = [names[index].strip().upper() for index in name_of[np.unique(track, return_index=True)[1]]]
     others = [index for index, label in enumerate(labels) if label != "EGO_VEHICLE"]
 
-    centre = axles + turns.apply([AXLE_TO_CENTRE, 0, EGO_SIZE[2] / 2 - AXLE_HEIGHT])
+    centre = axles + turns.apply([AXLE_TO_CENTRE, 0, 0]) + [0, 0, EGO_SIZE[2] / 2 - AXLE_HEIGHT]
     ego = np.column_stack([centre, _yaw(turns), np.tile(EGO_SIZE, (len(seconds), 1))])
     states, valid = (
         np.concatenate([[ego], states[others]]),

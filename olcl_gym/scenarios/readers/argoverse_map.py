@@ -11,8 +11,9 @@ from olcl_gym.kernels.polylines import interpolate
 from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.assemble import join_lines, stack_map
 from olcl_gym.scenarios.outlines import NO_BORDER
-from olcl_gym.scenarios.readers.formats import Names
+from olcl_gym.scenarios.readers.formats import HEAD_BYTES, Format, Names, format_of, unknown_format
 from olcl_gym.scenarios.readers.gpudrive import parse_json
+from olcl_gym.scenarios.readers.rings import without_sides
 from olcl_gym.scenarios.readers.road_outline import road_outline
 from olcl_gym.scenarios.scenario import Polylines, RoadMap
 
@@ -44,6 +45,8 @@ _XYZ = operator.itemgetter(*"xyz")
 
 def read_map(content: bytes) -> RoadMap:
     """The map in a `log_map_archive` file. Its road edges are the outline of its drivable areas."""
+    if format_of(content[:HEAD_BYTES]) is not Format.JSON:
+        raise unknown_format(content[:HEAD_BYTES], "a map in JSON")
     archive = parse_json(content)
     if not isinstance(archive, dict) or not {"lane_segments", "drivable_areas"} <= archive.keys():
         raise ScenarioError("this JSON is no Argoverse 2 map: it lacks lane_segments or drivable_areas")
@@ -120,11 +123,7 @@ def _places_along(lines: Polylines) -> Array:
 def _road_edges(ring: Array) -> list[Array]:
     """A ring of the road's outline, without the sides at which the map was cut and the road goes on."""
     on_grid = ring[:-1, :2] % _TILE == 0
-    cuts = np.flatnonzero((on_grid & (ring[1:, :2] == ring[:-1, :2])).any(axis=1))
-    if not len(cuts):
-        return [ring]
-    first, *middle, last = np.split(ring, cuts + 1)
-    return [edge for edge in (np.concatenate([last, first[1:]]), *middle) if len(edge) > 1]
+    return without_sides(ring, (on_grid & (ring[1:, :2] == ring[:-1, :2])).any(axis=1))
 
 
 def _painted_lines(lanes: list[dict], *borders: list[Array]) -> list[tuple[FeatureKind, Array]]:

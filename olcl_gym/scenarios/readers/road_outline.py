@@ -7,9 +7,7 @@ import shapely
 
 from olcl_gym.conventions import Array
 from olcl_gym.errors import ScenarioError
-from olcl_gym.scenarios.outlines import signed_area
-
-_SLIVER = 0.02  # m of mean width, below which a hole is only the rounding of two polygons' common side
+from olcl_gym.scenarios.readers.rings import oriented_rings
 
 
 def road_outline(polygons: Sequence[Array]) -> list[Array]:
@@ -22,11 +20,4 @@ def road_outline(polygons: Sequence[Array]) -> list[Array]:
         road = shapely.union_all(parts[shapely.area(parts) > 0])
     except shapely.errors.GEOSException as error:
         raise ScenarioError(f"the map's drivable areas cannot be united: {error}") from error
-    rings = []
-    for part in shapely.get_parts(road):
-        for number, ring in enumerate(shapely.get_rings(part)):
-            points = shapely.get_coordinates(ring, include_z=True)
-            area = signed_area(points)
-            if 2 * abs(area) > _SLIVER * ring.length:
-                rings.append(points if (area > 0) == (number == 0) else points[::-1])
-    return rings
+    return oriented_rings(road)

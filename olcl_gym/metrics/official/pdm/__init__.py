@@ -1,1 +1,1 @@
-"""The PDM planner, which is the `pdm` baseline and the reference of NAVSIM's progress score."""
+"""Two planners after PDM-Closed: the reference of NAVSIM's progress score, and the `pdm` baseline."""

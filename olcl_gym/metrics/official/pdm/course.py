@@ -1,17 +1,20 @@
 """What NAVSIM takes from the route: its centre line, two lines beside that, and its lanes with lights."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
 from olcl_gym.conventions import Array
 from olcl_gym.kernels.bundle import Bundle, array_field
-from olcl_gym.kernels.jit import inline, kernel
+from olcl_gym.kernels.geometry import norm, wrap_angle
+from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.polylines import arc_lengths, in_frame, interpolate, unit_vectors
 from olcl_gym.kernels.routes import HALF_LANE
 from olcl_gym.metrics.official.polygons import ARC, Polygons, arc_along
 from olcl_gym.metrics.official.route_lanes import once_per_route, polygons_of
+from olcl_gym.scenarios import limits
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.scene import Scene
 
@@ -39,7 +42,11 @@ class Course(Bundle):
 @once_per_route
 def course_of(scene: Scene) -> Course:
     """A scene's course. Without polygons, a light's lane is the route for that lane's length."""
-    paths, polygons = _paths(scene.scenario.route.points), polygons_of(scene)
+    polygons, route = polygons_of(scene), scene.scenario.route
+    is_lanes_own = polygons.has_polygons and route.source == "supplied"  # then NAVSIM has the same points
+    paths = _paths(
+        np.array(route.points, order="C"), limits.MAX_DISTANCE if is_lanes_own else _LONGEST_SEGMENT
+    )
     lengths = [
         _connector_length(scene.scenario, light) if light >= 0 else 0.0 for light in scene.stops["light"]
     ]
@@ -63,20 +70,35 @@ def course_of(scene: Scene) -> Course:
     )
 
 
-def _paths(route: Array) -> Array:
-    """As in NAVSIM, a point's heading is that of the segment after it."""
-    points = route[:, :2].astype(np.float64)
-    points = points[np.append(True, np.diff(points, axis=0).any(axis=1))]
-    pieces = np.ceil(np.diff(arc_lengths(points)) / _LONGEST_SEGMENT)
-    if pieces.max() > 1:
-        points = interpolate(np.arange(pieces.sum() + 1), np.append(0, pieces.cumsum()), points)
-    steps = np.diff(points, axis=0)
-    headings = np.unwrap(np.arctan2(steps[:, 1], steps[:, 0]))
-    paths = np.empty((len(OFFSETS), len(points), 4))
-    paths[..., HEADING] = np.append(headings, headings[-1])
-    paths[..., :2] = points + OFFSETS[:, None, None] * unit_vectors(paths[0, :, HEADING] + np.pi / 2)
-    paths[..., ARC] = [arc_lengths(path) for path in paths]
+@kernel
+def _paths(route: Array, longest: float) -> Array:
+    """The route, in segments up to `longest`, at each offset. As in NAVSIM, a point heads for the next."""
+    pieces = np.empty(len(route) - 1, np.int64)
+    for index in range(len(pieces)):
+        pieces[index] = math.ceil(norm(*_step(route, index)) / longest)
+    paths, count, heading = np.empty((len(OFFSETS), pieces.sum() + 1, 4)), 0, 0.0
+    for index in range(len(pieces)):
+        if not pieces[index]:
+            continue
+        dx, dy = _step(route, index)
+        heading += wrap_angle(math.atan2(dy, dx) - heading)
+        cos, sin = dx / norm(dx, dy), dy / norm(dx, dy)
+        for piece in range(pieces[index] + 1):  # the next segment starts by writing over the last of these
+            for side in range(len(OFFSETS)):
+                point, before = paths[side, count + piece], paths[side, max(count + piece - 1, 0)]
+                point[0] = route[index, 0] + dx * piece / pieces[index] - OFFSETS[side] * sin
+                point[1] = route[index, 1] + dy * piece / pieces[index] + OFFSETS[side] * cos
+                point[ARC] = (
+                    before[ARC] + norm(point[0] - before[0], point[1] - before[1]) if count + piece else 0
+                )
+                point[HEADING] = heading
+        count += pieces[index]
     return paths
+
+
+@inline
+def _step(line: Array, index: int) -> tuple[float, float]:
+    return wide(line[index + 1, 0]) - line[index, 0], wide(line[index + 1, 1]) - line[index, 1]
 
 
 def _signalled_lanes(scenario: Scenario, polygons: Polygons) -> list[tuple[int, Array]]:

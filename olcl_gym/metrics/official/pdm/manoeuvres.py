@@ -1,4 +1,4 @@
-"""One proposal of the PDM planner: IDM along the route, easing over to an offset from it."""
+"""One proposal of the `pdm` baseline: IDM along the route, easing over to an offset from it."""
 
 import math
 from typing import NamedTuple
@@ -26,6 +26,8 @@ from olcl_gym.sim.vehicle import MAX_ACCELERATION, SPEED_PREVIEW, STEER_DISTANCE
 STYLE = IDM(min_gap=1.0, headway=1.5, acceleration=1.5, braking=3.0, exponent=10)
 SETTLING = 2.0  # s over which the offset changes
 SETTLING_DISTANCE = 10.0  # m: the shortest distance over which it changes
+JERK = 1.3  # m/s³, unless braking is urgent. Our tracker looks ahead, which about doubles it.
+SHORT_LEVER = 0.3  # m: our vehicle turns about its centre, so a short lever only smooths the plan's heading
 
 _ARCS = 7  # the workspace row that `roll_out` hands to `lay_out`
 
@@ -38,8 +40,6 @@ class Start(NamedTuple):
     slope: float  # of the offset along the route
     acceleration: float  # m/s²
     halt: float  # the arc at which the ego's centre must stop, or infinity
-    jerk: float  # m/s³ allowed, unless braking is urgent
-    lever: float  # m behind the centre: the point that moves along the heading
 
 
 @kernel
@@ -50,7 +50,7 @@ def roll_out(work: Workspace, start: Start, target: float, desired: float, steps
     """
     ego, arc, acceleration = work.path[0], start.arc, start.acceleration
     speed, rear, leader_speed = wide(speed_of(ego)), math.inf, 0.0
-    change = start.jerk * DT
+    change = JERK * DT
     for step in range(steps):
         if step % GLANCE == 0 and step < GLANCE * GLANCES:
             rear, leader_speed = leader_at(work, step // GLANCE, arc, target)
@@ -89,7 +89,7 @@ def _point(route: Array, start: Start, target: float, settling: float, arc: floa
 @kernel
 def lay_out(scene: Scene, work: Workspace, start: Start, target: float, plan: Array) -> None:
     """Turn the latest `roll_out` into ego-frame poses. The trailing rear axle sets the heading."""
-    ego, lever = work.path[0], start.lever
+    ego, lever = work.path[0], SHORT_LEVER
     settling = max(SETTLING * speed_of(ego), SETTLING_DISTANCE)
     # In a bend, an arc and an offset give the ego's place only roughly, so the path starts from its own.
     first_x, first_y = x, y = _point(scene.route, start, target, settling, start.arc)

@@ -31,8 +31,6 @@ SWERVE_COST = 0.03  # for each metre from where the ego is heading, so that it d
 FAILED = 0.05  # what is left of a score after a failure, so that the least bad proposal still wins
 LEAST_PROGRESS = 1.0  # m
 EMERGENCY = 20  # steps: a collision sooner than this is met with full braking
-JERK = 1.3  # m/s³. Our tracker looks ahead, which about doubles it.
-SHORT_LEVER = 0.3  # m: our vehicle turns about its centre, so a short lever only smooths the plan's heading
 
 
 @kernel
@@ -98,7 +96,7 @@ def _start_of(scene: Scene, history: Array, arc: float, halt: float) -> Start:
     dx, dy = ego.vx + ego.cos, ego.vy + ego.sin
     slope = clip((dy * cos - dx * sin) / max(dx * cos + dy * sin, 0.1), -1.0, 1.0)
     acceleration = min((speed_of(ego) - speed_of(history[-2])) / DT, STYLE.acceleration)
-    return Start(arc, offset, slope, acceleration, halt, JERK, SHORT_LEVER)
+    return Start(arc, offset, slope, acceleration, halt)
 
 
 @inline

@@ -12,7 +12,7 @@ from olcl_gym.metrics.official import plan_checks as checks
 from olcl_gym.metrics.official.pdm.course import HEADING, OFFSETS, Course, arc_on_path
 from olcl_gym.metrics.official.pdm.leaders import forecast_frames, list_leaders, nearest_leader
 from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT
-from olcl_gym.metrics.official.plan_checks import judge_path, path_progress, track_reference
+from olcl_gym.metrics.official.plan_checks import judge_path, judge_traffic, path_progress, track_reference
 from olcl_gym.metrics.official.polygons import ARC, alignment, lane_centre, lane_holds, nearest_on
 from olcl_gym.metrics.official.workspace import (
     FORECAST_FRAMES,
@@ -33,10 +33,8 @@ LEAST_PROGRESS = 5.0  # m: if no plan gets further, progress is not compared
 SPEED_SHARES = np.array([0.2, 0.4, 0.6, 0.8, 1.0])  # of the speed limit
 MIN_GAP, HEADWAY, ACCELERATION, BRAKING, EXPONENT = 1.0, 1.5, 1.5, 3.0, 10  # IDM's, in m, s and m/s²
 
-# Proposals are numbered by path and then by speed, and the first of the best wins.
-_PROPOSALS = PATHS * SPEEDS
-# Columns of `Workspace.proposals`. There is a gate, and a weighted sum of the other checks, for each version.
-_PROGRESS, _GATE, _OTHERS = 0, 1, 3
+PROPOSALS = PATHS * SPEEDS  # numbered by path and then by speed; the first of the best wins
+_V1, _V2 = np.arange(2)  # NumPy integers, because Numba compiles a function anew for each Python integer
 _WEIGHTS = np.array([12.0, 14.0])  # of all that each version weighs
 
 
@@ -47,24 +45,72 @@ def plan_references(
     course: Course,
     steps: Array,
     parks: Array,
+    accelerations: Array,
     filters: Array,
     found: Array,
     out: Array,
 ) -> None:
     """For each step, the metres that the planner gets among the logged traffic, times its gates.
 
-    `out` is (K, 2): NAVSIM v1 and v2 each let their own score choose the proposal. `found` is room for
-    one plan's findings, and the other arguments are as in `check_plans`.
+    `out` is (K, 2): NAVSIM v1 and v2 each let their own score choose the proposal. `found` is room for the
+    findings of all `PROPOSALS`, and the other arguments are as in `check_plans`.
     """
     for index in range(len(steps)):
         step = steps[index]
-        limit = _look_around(scene, work, course, step)
-        winners = _choose(scene, work, course, step, limit, parks, filters, found)
+        _check_proposals(scene, work, course, step, parks, accelerations[index], filters, found)
+        winners = _best(found, _V1)[0], _best(found, _V2)[0]
         for version in range(2):
-            if version == 0 or winners[0] != winners[1]:
-                _simulate(scene, work, course, step, limit, winners[version])
-                judge_path(scene, work, course, scene.log, step, NO, parks, filters, found)
-            out[index, version] = _gate(found, version) * found[checks.PROGRESS].value
+            winner = winners[version]
+            if version == _V1 or winner != winners[0]:
+                for ahead in range(HORIZON + 1):
+                    work.path[ahead] = work.proposed_paths[winner, ahead]
+                    work.places[ahead] = work.proposed_places[winner, ahead]
+                judge_traffic(scene, work, course, step, NO, found[winner])
+            out[index, version] = _gate(found[winner], version) * found[winner, checks.PROGRESS].value
+
+
+@inline
+def _check_proposals(
+    scene: Scene,
+    work: Workspace,
+    course: Course,
+    step: int,
+    parks: Array,
+    acceleration: float,
+    filters: Array,
+    found: Array,
+) -> None:
+    """Check in the forecast each proposal that could win. The others' progress is NaN.
+
+    A slower proposal gets less far along its path, so a path is dropped once that could not win either.
+    """
+    limit, furthest, dropped = _look_around(scene, work, course, step), 0.0, 0
+    for proposal in range(PROPOSALS):
+        found[proposal, checks.PROGRESS].value = math.nan
+    for share in range(SPEEDS - 1, -1, -1):
+        for side in range(PATHS):
+            if dropped >> side & 1:
+                continue
+            _propose(scene, work, course, step, side, SPEED_SHARES[share] * limit)
+            track_reference(work, scene.log, step, acceleration)
+            proposal, progress = side * SPEEDS + share, _progress(scene, work, course, step)
+            furthest = max(furthest, progress)
+            if _could_win(found, progress):
+                judge_path(scene, work, course, scene.log, step, YES, parks, filters, found[proposal])
+                for ahead in range(HORIZON + 1):
+                    work.proposed_paths[proposal, ahead] = work.path[ahead]
+                    work.proposed_places[proposal, ahead] = work.places[ahead]
+            dropped |= int(not _could_win(found, progress)) << side
+        if furthest <= LEAST_PROGRESS:  # whichever wins, it does not get far enough to count
+            break
+
+
+@inline
+def _progress(scene: Scene, work: Workspace, course: Course, step: int) -> float:
+    start = end = wide(follow_route(scene.route, wide(scene.log_arcs[step]), work.path[0])[0])
+    for ahead in range(1, HORIZON + 1):
+        end = wide(follow_route(scene.route, end, work.path[ahead])[0])
+    return path_progress(work, course, start, end)
 
 
 @inline
@@ -99,90 +145,51 @@ def _speed_limit(scene: Scene, work: Workspace, ego: Record, x: float, y: float,
 
 
 @inline
-def _choose(
-    scene: Scene,
-    work: Workspace,
-    course: Course,
-    step: int,
-    limit: float,
-    parks: Array,
-    filters: Array,
-    found: Array,
-) -> tuple[int, int]:
-    """The best proposal by each version's score. Those that could not win are not checked."""
-    table, furthest = work.proposals, 0.0
-    for proposal in range(_PROPOSALS):
-        table[proposal, _PROGRESS] = math.nan
-    for share in range(SPEEDS - 1, -1, -1):
-        is_open = False
-        for side in range(len(OFFSETS)):
-            proposal = side * SPEEDS + share
-            _simulate(scene, work, course, step, limit, proposal)
-            progress = path_progress(scene, work, course, step)
-            furthest = max(furthest, progress)
-            if _could_win(table, progress):
-                judge_path(scene, work, course, scene.log, step, YES, parks, filters, found)
-                _enter(table[proposal], found)
-                is_open = True
-        # Slower proposals get less far, so they can neither win now nor get far enough to matter.
-        if not is_open or furthest <= LEAST_PROGRESS:
-            break
-    return _best(table, 0)[0], _best(table, 1)[0]
-
-
-@inline
 def _gate(found: Array, version: int) -> float:
     """On a map without road edges, every proposal is on the road."""
     on_road = 0.0 if found[checks.DAC].value == 0 else 1.0
-    if version == 0:
+    if version == _V1:
         return on_road * found[checks.NC1].value
     return on_road * found[checks.NC2].value * found[checks.DDC2].value * found[checks.TLC].value
 
 
-@inline
-def _enter(row: Array, found: Array) -> None:
-    row[_PROGRESS] = found[checks.PROGRESS].value
-    row[_OTHERS] = 5 * found[checks.TTC1].value + 2 * found[checks.COMFORT].value
-    row[_OTHERS + 1] = 5 * found[checks.TTC2].value + 2 * found[checks.LK].value + 2  # it is given no history
-    for version in range(2):
-        row[_GATE + version] = _gate(found, version)
-
-
 @kernel
-def _best(table: Array, version: int) -> tuple[int, float, float]:
+def _best(found: Array, version: int) -> tuple[int, float, float]:
     """The best of the checked proposals, its score, and the progress that scores are measured against."""
     furthest, winner, best = 0.0, 0, -math.inf
-    for proposal in range(_PROPOSALS):
-        if table[proposal, _PROGRESS] >= 0:
-            furthest = max(furthest, table[proposal, _GATE + version] * table[proposal, _PROGRESS])
-    for proposal in range(_PROPOSALS):
-        progress, gate = table[proposal, _PROGRESS], table[proposal, _GATE + version]
+    for proposal in range(PROPOSALS):
+        progress = found[proposal, checks.PROGRESS].value
         if progress >= 0:
-            share = (
-                min(progress * (1.0 if version else gate) / furthest, 1.0)
-                if furthest > LEAST_PROGRESS
-                else 1.0
-            )
-            score = gate * (5 * share + table[proposal, _OTHERS + version]) / _WEIGHTS[version]
+            furthest = max(furthest, _gate(found[proposal], version) * progress)
+    for proposal in range(PROPOSALS):
+        own = found[proposal]
+        progress = own[checks.PROGRESS].value
+        if progress >= 0:
+            gate = _gate(own, version)
+            if version == _V1:
+                counted, others = gate * progress, 5 * own[checks.TTC1].value + 2 * own[checks.COMFORT].value
+            else:  # the planner's scorer is given no history, so history comfort passes
+                counted, others = progress, 5 * own[checks.TTC2].value + 2 * own[checks.LK].value + 2
+            share = min(counted / furthest, 1.0) if furthest > LEAST_PROGRESS else 1.0
+            score = gate * (5 * share + others) / _WEIGHTS[version]
             if score > best:
                 winner, best = proposal, score
     return winner, best, furthest
 
 
-@inline
-def _could_win(table: Array, progress: float) -> bool:
+@kernel
+def _could_win(found: Array, progress: float) -> bool:
     """Whether a proposal that gets this far would be a version's best if it passed every check."""
     for version in range(2):
-        _, best, furthest = _best(table, version)
-        if furthest <= LEAST_PROGRESS or 1 - 5 * (1 - progress / furthest) / _WEIGHTS[version] >= best:
+        _, best, furthest = _best(found, version)
+        if furthest <= LEAST_PROGRESS or 1 - 5 * (1 - progress / furthest) / _WEIGHTS[version] > best + 1e-9:
             return True
     return False
 
 
-@kernel
-def _simulate(scene: Scene, work: Workspace, course: Course, step: int, limit: float, proposal: int) -> None:
-    """Drive by IDM along a path, and let the tracker follow that from where the ego really is."""
-    side, desired = proposal // SPEEDS, SPEED_SHARES[proposal % SPEEDS] * limit
+@inline
+def _propose(scene: Scene, work: Workspace, course: Course, step: int, side: int, desired: float) -> None:
+    """Drive by IDM along a path, from its point beside the ego, and leave the poses for the tracker."""
     ego, path, box = scene.log[step], course.paths[side], work.probes[0]
     work.probes[0] = ego
     arc, speed = work.corridors[side, 0], wide(rotate_into(ego, ego.vx, ego.vy)[0])
@@ -198,7 +205,6 @@ def _simulate(scene: Scene, work: Workspace, course: Course, step: int, limit: f
         acceleration = ACCELERATION * (1 - (speed / desired) ** EXPONENT - crowding**2)
         arc, speed = arc + speed * DT, speed + clip(acceleration, -BRAKING, ACCELERATION) * DT
         index = _place(work, path, index, arc, ego, ahead)
-    track_reference(work, scene.log, step)
 
 
 @inline
