@@ -69,7 +69,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "hyperparameters": {"learning_rate": 2e-3, "batch_size": 512, "weight_decay": 0.01, "width": 256},
     },
     "planner": {
-        "steps": 750_000,
+        "steps": 600_000,
         "action": "trajectory",
         "observation": "scene",
         "perturbed": 1,
