@@ -186,7 +186,7 @@ def track_by_lqr(world: World, address: int, first: int, end: int) -> int:
             continue
         step, command = env.step, world.commands[index, env.step]
         if step == env.start:
-            start_actuators(ego[step - 1], ego[step], actuators)
+            start_actuators(ego[: step + 1], actuators)
         plan, age = _in_force(execution, index, step - env.start)
         ego[step + 1] = ego[step]
         command[0], command[1] = follow_by_lqr(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olcl_gym.conventions import DT, Array, Record
-from olcl_gym.kernels.geometry import clip, from_frame, rotate_into, to_frame, wrap_angle
+from olcl_gym.kernels.geometry import clip, from_frame, signed_speed, to_frame, wrap_angle
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.contacts import AXLE_SHARE, WHEELBASE_SHARE
 from olcl_gym.sim.scene import Scene
@@ -21,6 +21,7 @@ STOPPING_SPEED, STOPPING_GAIN = 0.2, 0.5  # m/s, 1/s
 HEADING_COST = 10.0  # beside 1 for the offset and 1 for the steering rate
 ACCELERATION_RESPONSE, STEERING_RESPONSE = 1 / 3, 2 / 3  # of a command, within a step
 MOST_STEERING = math.pi / 3
+START_SPAN = 5  # steps of the history that give the first acceleration, since one step of a log is noisy
 JERK_PENALTY = 1e-4
 CURVATURE_STIFFNESS, CURVATURE_RIDGE = 1e-2 / DT**2, 1e-10
 
@@ -45,9 +46,10 @@ class Bicycle(NamedTuple):
 
 
 @inline
-def start_actuators(before: Record, now: Record, actuators: Array) -> None:
-    """Set the acceleration from the last two states of the history. As in nuPlan, the wheels are straight."""
-    actuators[0], actuators[1] = (_forward_speed(now) - _forward_speed(before)) / DT, 0.0
+def start_actuators(history: Array, actuators: Array) -> None:
+    """Set the acceleration from the ego's states so far. As in nuPlan, the wheels start straight."""
+    gained = signed_speed(history[-1]) - signed_speed(history[-1 - START_SPAN])
+    actuators[0], actuators[1] = gained / (START_SPAN * DT), 0.0
 
 
 @kernel
@@ -78,7 +80,7 @@ def follow_by_lqr(
     x, y = to_frame(made_from, wide(now.x), wide(now.y))
     heading, (acceleration, steering) = wide(now.heading) - made_from.heading, actuators
     cos, sin, curvature = math.cos(heading), math.sin(heading), math.tan(steering) / wheelbase
-    x, y, speed = x - lever * cos, y - lever * sin, _forward_speed(now)
+    x, y, speed = x - lever * cos, y - lever * sin, wide(signed_speed(now))
     car = Bicycle(x, y, heading, cos, sin, speed, acceleration, steering, curvature)
     car = drive_step(reference, steps, min(age, steps), car, wheelbase)
 
@@ -155,11 +157,6 @@ def place_box(frame: Record, car: Bicycle, lever: float, state: Record) -> None:
         frame.sin * car.cos + frame.cos * car.sin,
     )
     state.vx, state.vy = car.speed * state.cos, car.speed * state.sin
-
-
-@inline
-def _forward_speed(state: Record) -> float:
-    return wide(rotate_into(state, state.vx, state.vy)[0])
 
 
 @inline

@@ -35,7 +35,8 @@ def seen_from(ego, axles):
 def test_each_step_is_the_devkits(name):
     case, actuators, rows = CASES[name], np.ones(2), []
     ego = pacifica(case.speed)
-    start_actuators(pacifica(case.speed - case.acceleration * DT), ego, actuators)
+    history = np.array([pacifica(case.speed + case.acceleration * DT * step) for step in range(-10, 1)])
+    start_actuators(history, actuators)
     for step in range(STEPS):
         if step % case.replan_every == 0:
             made_from, plan = ego, seen_from(ego, case.plan(step, axle(ego))[1:])
@@ -57,3 +58,11 @@ def test_past_a_plans_end_the_ego_goes_straight_on(steps):
         now, ego = ego, ego.copy()
         follow_by_lqr(ROAD, plan, made_from, age, now, actuators, ego)
     assert axle(ego) == pytest.approx([30, 0, 0], abs=1e-3)
+
+
+def test_a_start_that_slides_sideways_causes_no_jolt():
+    """In a turn, a logged box centre moves partly sideways. Dropping that part would read as braking."""
+    now, plan = box(0, 0, vx=4.0, vy=3.0), np.zeros((40, 3), np.float32)
+    plan[:, 0], after = 0.5 * np.arange(1, 41), now.copy()
+    follow_by_lqr(ROAD, plan, now, 0, now, np.zeros(2), after)
+    assert np.hypot(after["vx"], after["vy"]) == pytest.approx(5, abs=1e-3)
