@@ -47,7 +47,7 @@ def _plan_all(world: World, plans: Array) -> None:
 def _plan(scene: Scene, events: Record, ego: Record, frame: Array, step: int, plan: Array) -> None:
     speed, start, offset = wide(speed_of(ego)), wide(events.arc), wide(events.offset)
     gap, leader_speed = _leader(scene, ego, start, frame)
-    line = stop_line(scene, ego, events.arc, step, events.has_stopped, False)
+    line = stop_line(scene, ego, events.arc, step, events.has_stopped)
     arc, desired, settling = start, 0.0, max(SETTLING * speed, SETTLING_DISTANCE)
     for ahead in range(len(plan)):
         if ahead % 5 == 0:

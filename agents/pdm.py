@@ -10,7 +10,7 @@ from olcl_gym.kernels.geometry import speed_of
 from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.metrics.official.pdm.proposals import UNKNOWN_LIMIT, plan_best
 from olcl_gym.metrics.official.smoothness import PDM_FILTERS
-from olcl_gym.metrics.official.workspace import HORIZON, NO, Workspace, workspace
+from olcl_gym.metrics.official.workspace import HORIZON, Workspace, workspace
 from olcl_gym.sim.route_following import stop_line
 from olcl_gym.sim.world import RUNNING, World, current_frame, scene_of
 
@@ -34,5 +34,5 @@ def _plan_all(world: World, work: Workspace, filters: Array, plans: Array) -> No
             history, frame = world.ego[index][: step + 1], current_frame(world, index, scene)
             speed = wide(speed_of(history[step]))
             cruise = safe_speed(scene.route, arc, speed, max(UNKNOWN_LIMIT, speed))
-            halt = stop_line(scene, history[step], events.arc, step, events.has_stopped, NO)
+            halt = stop_line(scene, history[step], events.arc, step, events.has_stopped)
             plan_best(scene, work, history, frame, arc, cruise, halt, filters, plans[index])

@@ -97,7 +97,7 @@ class Driver:
                     self.observations, self.state, self.starts, self.deterministic
                 )
             status, self.starts = SIMULATOR_ERROR, np.zeros(simulator.num_envs, bool)
-            actions = _as_actions(simulator, returned, self.running)
+            actions = checked_actions(simulator, returned, self.running)
             try:
                 step = Step(self.observations, actions, simulator.step(actions))
             except ValueError:
@@ -239,7 +239,7 @@ def blame(status: str, error: BaseException) -> Failure:
     return Failure(status, describe(error))
 
 
-def _as_actions(simulator: Simulator, returned: Any, running: int) -> Array:
+def checked_actions(simulator: Simulator, returned: Any, running: int) -> Array:
     """What a policy returned, as an array of numbers with zeros for the envs that are not running."""
     try:
         actions = np.asarray(returned)

@@ -14,8 +14,9 @@ for _name, _backend in ("Drive", "builtin"), ("Waymax", "waymax"):
         f"olcl/{_name}-v0",
         entry_point="olcl_gym.envs.single:DriveEnv",
         vector_entry_point="olcl_gym.envs.vector:DriveVectorEnv",
-        kwargs={"backend": _backend},
+        kwargs={"backend": _backend, "as_traffic": "olcl_gym.agents.traffic:as_traffic"},
     )
+gymnasium.register("olcl/MultiDrive-v0", vector_entry_point="olcl_gym.envs.multi:MultiDriveEnv")
 gymnasium.register("olcl/Bench2Drive-v0", "olcl_gym.envs.bench2drive:Bench2DriveEnv", nondeterministic=True)
 
 # Imported on first use, so that an env starts without pandas or SciPy.
@@ -24,6 +25,7 @@ _LAZY = {
     "load_run": "olcl_gym.eval.results.finished_run",
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",
+    "parallel_env": "olcl_gym.envs.parallel",
     "protocol_settings": "olcl_gym.engine.protocols",
     "Scenario": "olcl_gym.scenarios",
     "SceneObservation": "olcl_gym.engine.scene_observation",

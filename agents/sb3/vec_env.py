@@ -9,7 +9,9 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from olcl_gym.agents.traffic import as_traffic
 from olcl_gym.conventions import Array
+from olcl_gym.envs.interop import infos_by_env
 from olcl_gym.envs.shell import METADATA, check_options
 from olcl_gym.envs.vector import DriveVectorEnv
 from olcl_gym.errors import SettingsError
@@ -34,10 +36,10 @@ class DriveVecEnv(VecEnv):
     ) -> None:
         if measure_every < 1:
             raise SettingsError(f"measure_every must be at least 1, not {measure_every}.")
-        self.batch = DriveVectorEnv(num_envs, AutoresetMode.SAME_STEP, scenarios=scenarios, **arguments)
+        self.batch = self._make_batch(num_envs, scenarios=scenarios, **arguments)
         self.batch.measure_every = measure_every
         super().__init__(num_envs, self.batch.single_observation_space, self.batch.single_action_space)
-        self.metadata = dict[str, Any](METADATA)
+        self.metadata = METADATA | {"render_fps": self.batch.metadata["render_fps"]}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "batch":
@@ -48,24 +50,24 @@ class DriveVecEnv(VecEnv):
         """Start new episodes, with the seeds and options that were set since the last reset."""
         given = [check_options(options) for options in self._options]
         options = {name: [each.get(name) for each in given] for name in ("scenario", "start_step")}
-        observations, info = self.batch.reset(seed=self._seeds, options=options)
+        observations, info = self._reset_batch(options)
         self._reset_seeds()
         self._reset_options()
-        self.reset_infos = _by_env(info, slice(None))
+        self.reset_infos = infos_by_env(info, slice(None))
         return observations
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, info = self.batch.step(self._actions)
+        observations, rewards, terminated, truncated, info = self._step_batch(self._actions)
         final_observations, final_info = (info.pop(name, None) for name in _FINAL)
-        dones, infos = terminated | truncated, _by_env(info, slice(None))
+        dones, infos = terminated | truncated, infos_by_env(info, slice(None))
         for each in infos:
             each["TimeLimit.truncated"] = False
         if final_info is not None:
             ended = dones.nonzero()[0]
-            for index, last in zip(ended.tolist(), _by_env(final_info, ended), strict=True):
+            for index, last in zip(ended.tolist(), infos_by_env(final_info, ended), strict=True):
                 del infos[index]["TimeLimit.truncated"]
                 self.reset_infos[index], infos[index] = infos[index], last
                 last["TimeLimit.truncated"] = not terminated[index]
@@ -73,11 +75,15 @@ class DriveVecEnv(VecEnv):
         return observations, rewards.astype(np.float32), dones, infos
 
     def get_images(self) -> Sequence[Array | None]:
-        return [self.batch.picture(index) for index in range(self.num_envs)]
+        return [self.batch.picture(index) for index in self._batch_rows(range(self.num_envs))]
 
     def render(self, mode: str | None = None) -> Array | None:
         """All envs in one picture. A window shows the first env only."""
-        return self.batch.picture(0) if self.render_mode == "human" else super().render(mode)
+        return (
+            self.batch.picture(self._batch_rows([0])[0])
+            if self.render_mode == "human"
+            else super().render(mode)
+        )
 
     def close(self) -> None:
         self.batch.release()
@@ -109,26 +115,24 @@ class DriveVecEnv(VecEnv):
             raise AttributeError(
                 f"A batched env has no {method_name!r}. It has: set_scenario_weights, {', '.join(methods)}."
             )
-        return [methods[method_name](index) for index in self._get_indices(indices)]
+        return [methods[method_name](index) for index in self._batch_rows(list(self._get_indices(indices)))]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
 
+    def _make_batch(self, num_envs: int, **arguments: Any) -> DriveVectorEnv:
+        return DriveVectorEnv(num_envs, AutoresetMode.SAME_STEP, as_traffic=as_traffic, **arguments)
+
+    def _reset_batch(self, options: dict[str, list]) -> tuple[Any, dict[str, Any]]:
+        return self.batch.reset(seed=self._seeds, options=options)
+
+    def _step_batch(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        return self.batch.step(actions)
+
+    def _batch_rows(self, indices: Sequence[int]) -> Sequence[int]:
+        """The rows of the vector env that these envs are."""
+        return indices
+
     def _check_all(self, shared: str, indices: VecEnvIndices) -> None:
         if len(set(self._get_indices(indices))) < self.num_envs:
             raise SettingsError(f"The envs of a batch share {shared}, so set it for all of them.")
-
-
-def _by_env(info: dict[str, Any], rows: Array | slice) -> list[dict[str, Any]]:
-    """A vector env's info as one dict for each of these envs, without the values that its masks rule out."""
-    names = [name for name in info if not name.startswith("_")]
-    columns = [
-        _by_env(info[name], rows) if isinstance(info[name], dict) else info[name][rows].tolist()
-        for name in names
-    ]
-    infos = [dict(zip(names, values, strict=False)) for values in zip(*columns, strict=True)]
-    for name in names:
-        if isinstance(info[name], dict):  # only whole groups, such as the metrics, are ever absent
-            for place in (~info["_" + name][rows]).nonzero()[0].tolist():
-                del infos[place][name]
-    return infos

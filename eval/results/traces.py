@@ -70,6 +70,8 @@ def record(drive: Drive, *, scenario: bool = False) -> bytes:
     if drive.candidates is not None and drive.candidate_scores is not None:
         arrays["candidates"] = series.compress(drive.candidates.reshape(-1, 3))
         arrays["candidate_scores"] = drive.candidate_scores.astype("<f4")
+    if "controlled" in drive.extras:
+        arrays["controlled"] = drive.extras["controlled"].astype("<i2")
     if drive.scene.light_states.tobytes() != drive.scenario.lights.states.tobytes():
         arrays["light_states"] = drive.scene.light_states  # a live simulator wrote its own
     if scenario:
@@ -115,6 +117,7 @@ def replay(trace: bytes, scenario: Scenario) -> Drive:
         series.expand(arrays["commands"], head["last_step"], 3),
         planned,
         head["horizon"],
+        {"controlled": arrays["controlled"]} if "controlled" in arrays else {},
         traced=head["traced"],
         plan_starts=plan_starts,
         rolled_out=head.get("rolled_out", False),

@@ -4,7 +4,7 @@ from olcl_gym.conventions import REACTIVE, Array
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.settings import Settings
-from olcl_gym.engine.traffic_policy import move_by_policy
+from olcl_gym.engine.traffic_policy import mover_of
 from olcl_gym.errors import check_choice
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.step import EVERYTHING, MOVE
@@ -18,7 +18,10 @@ class BuiltinBackend(Backend):
 
     def __init__(self, settings: Settings, num_envs: int) -> None:
         super().__init__(settings, num_envs)
-        if not callable(settings.traffic):
+        self._mover = mover_of(settings.traffic, num_envs)
+        if self._mover:
+            self.restorable = self._mover.restorable or settings.mode != REACTIVE
+        else:
             check_choice("traffic", settings.traffic, TRAFFIC)
             if settings.mode == REACTIVE:
                 self.traffic_kind = TRAFFIC[str(settings.traffic)]
@@ -35,9 +38,13 @@ class BuiltinBackend(Backend):
         return batch.advance(EVERYTHING, vectors)
 
     def move(self, batch: Batch) -> None:
-        assert callable(self.settings.traffic)
-        move_by_policy(batch, self.settings.traffic)
+        assert self._mover is not None
         batch.advance(MOVE)
+        self._mover.move(batch)
+
+    def close(self) -> None:
+        if self._mover:
+            self._mover.close()
 
     def own_state(self, batch: Batch, index: int) -> list[Array]:
         return [self._nuplan.riders(batch, index)] if self.traffic_kind == NUPLAN_TRAFFIC else []

@@ -10,6 +10,7 @@ from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.observations import ObservationKind
 from olcl_gym.engine.settings import Settings
 from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.stages import Stage
 from olcl_gym.sim.step import DECIDE, JUDGE, OBSERVE, START
 from olcl_gym.sim.traffic import retrace_traffic
 from olcl_gym.sim.world import EXTERNAL_TRAFFIC, IDM_TRAFFIC, LOG_TRAFFIC
@@ -67,6 +68,10 @@ class Backend(ABC):
     def judge(self, batch: Batch, vectors: Array) -> int:
         """Observe the moved world, write its rewards, endings and successes, and count the endings."""
         return batch.advance(JUDGE | START | OBSERVE, vectors)
+
+    def stages_around(self, phases: int) -> tuple[list[Stage], list[Stage]]:
+        """Stages of its own to run before, and after, those of a call of `batch.advance`."""
+        return [], []
 
     def own_state(self, batch: Batch, index: int) -> list[Array]:
         """Arrays of the backend's that are part of one env's state. They are saved, and restored in place."""

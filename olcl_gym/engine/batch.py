@@ -51,7 +51,7 @@ class Batch:
         self.drawing: Drawing | None = None  # set this before any env is to `draw`
         self._scoring: Callable[[World], Sequence[Stage]] | None = None
         self._scenes: dict[int, tuple[int, Scene]] = {}  # by env: the item that it drew or -1, and its scene
-        self._thread_count = useful_threads(threads, num_envs)
+        self.thread_count = useful_threads(threads, num_envs)
         self._connect()
         announce_compiling()
 
@@ -69,7 +69,7 @@ class Batch:
 
     def _connect(self) -> None:
         """Set up what a copy cannot share with its original: threads, views and addresses."""
-        self._threads = Threads(self._thread_count, self.num_envs) if self._thread_count > 1 else None
+        self._threads = Threads(self.thread_count, self.num_envs) if self.thread_count > 1 else None
         self._status = self.world.envs["status"]
         self._draws: Draws | None = None
         self._tables: dict[int, Array] = {}  # of stages, by phases
@@ -86,6 +86,19 @@ class Batch:
         env = self.world.envs[index]
         env["seed"] = seed
         env["status"], env["start_offset"] = STARTING, 0 if start_offset is None else start_offset
+
+    def load_together(
+        self, rows: Array, scenes: Sequence[Scene], start_offsets: Sequence[Array] | None, seed: int
+    ) -> None:
+        """`load`, for the viewpoints of one scene in envs that never draw. Seeds count up from `seed`."""
+        self._scenes.update(zip(rows.tolist(), ((-1, scene) for scene in scenes), strict=True))
+        steps = max(len(scene.log) for scene in scenes)
+        self._replace_world(self.world.with_room(steps, len(scenes[0].state_at)))
+        envs = self.world.envs
+        envs["shared"][rows] = [scene.shared.address for scene in scenes]
+        envs["mission"][rows] = [scene.mission.address for scene in scenes]
+        envs["start"][rows], envs["seed"][rows] = scenes[0].start, range(seed, seed + len(rows))
+        envs["status"][rows], envs["start_offset"][rows] = STARTING, start_offsets or 0
 
     def draw(self, indices: Any) -> None:
         """Have these envs draw their next scenes, and start them, at the next `reset` or `step`."""
@@ -164,13 +177,17 @@ class Batch:
     def _table(self, phases: int) -> Array:
         table = self._tables.get(phases)
         if table is None:
-            stages = self._step_stages(phases)
+            before, after = self._stages_around(phases)
+            stages = [*before, *self._step_stages(phases), *after]
             if phases & START and self._draws is not None:
                 stages.insert(0, Stage(draw_scenes, self._draws.address))
             if phases & JUDGE and self._scoring is not None:
                 stages += self._scoring(self.world)
             table = self._tables[phases] = stage_table(stages)
         return table
+
+    def _stages_around(self, phases: int) -> tuple[list[Stage], list[Stage]]:
+        return [], []
 
     def _step_stages(self, phases: int) -> list[Stage]:
         """The step's own kernel, cut in two where a controller or the traffic has to come between."""

@@ -17,6 +17,11 @@ from olcl_gym.sim.world import DRAWING, UNPREPARED, World
 MOST_FAILED_DRAWS = 100  # in a row, by one env
 
 
+def first_seed(generator: np.random.Generator) -> int:
+    """A seed for errors of perception. It draws nothing, so the same scenes come up with and without them."""
+    return int.from_bytes(hashlib.sha256(str(generator.bit_generator.state).encode()).digest()[:7])
+
+
 class Drawing:
     """How the envs of one batch draw from a pool."""
 
@@ -43,10 +48,7 @@ class Drawing:
             interface, drawer = generator.bit_generator.ctypes, self.drawers[index]
             drawer["next_double"] = ctypes.cast(interface.next_double, ctypes.c_void_p).value
             drawer["state"], self.generators[index] = interface.state_address, generator
-            # This draws nothing, so the same scenes come up with and without errors of perception.
-            drawer["seed"] = int.from_bytes(
-                hashlib.sha256(str(generator.bit_generator.state).encode()).digest()[:7]
-            )
+            drawer["seed"] = first_seed(generator)
 
     def find(self, scenario_id: str) -> Scene:
         """The pool's scene with this id."""

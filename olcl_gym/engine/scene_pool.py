@@ -12,7 +12,7 @@ import numpy as np
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios import open_scenarios
-from olcl_gym.sim.draws import PLACE
+from olcl_gym.sim.draws import PLACE, draw_item
 from olcl_gym.sim.prepare import read_scene
 from olcl_gym.sim.scene import Scene
 
@@ -32,7 +32,7 @@ class ScenePool:
         self.source, self.cache_mb = open_scenarios(scenarios), cache_mb
         self.cumulative_weights = np.empty(0)
         self._scenes: dict[int, Scene] = {}
-        self.attached: dict[int, Any] = {}  # what an observation has prepared for a scene
+        self.attached: dict[Any, Any] = {}  # what has been prepared for a scene, such as its agents
         self._placed: set[int] = set()  # those of them that `places` points to
         self._spare_bytes = cache_mb * 2**20
         self._made, self._reading_seconds = time.perf_counter(), 0.0
@@ -65,12 +65,12 @@ class ScenePool:
             started = time.perf_counter()
             self._scenes[item] = read_scene(self.source, item)
             self._note_reading(item, time.perf_counter() - started)
-            self._spare_bytes -= _memory_of(self._scenes[item])
+            self._spare_bytes -= memory_of(self._scenes[item])
             self._evict(item, in_use)
         return self._scenes[item]
 
-    def attach(self, item: int, value: Any, in_use: Array) -> None:
-        """Keep something that has `nbytes` for a scene, within the same budget."""
+    def attach(self, item: Any, value: Any, in_use: Array) -> None:
+        """Keep something that has `nbytes` under an item or another key, within the same budget."""
         self._detach(item)
         self.attached[item] = value
         self._spare_bytes -= value.nbytes
@@ -87,6 +87,10 @@ class ScenePool:
         )
         self._placed.add(item)
         return scene
+
+    def item_at(self, chance: float) -> int:
+        """The item that a random number from 0 to 1 draws, as it does in `draw_scenes`."""
+        return draw_item(len(self.source), self.cumulative_weights, chance)
 
     def set_weights(self, weights: Any) -> None:
         """Draw scenes in proportion to these, given in the source's order or by id. None is uniform."""
@@ -107,7 +111,7 @@ class ScenePool:
             raise SettingsError("Scenario weights must be finite and at least 0, and one must be above 0.")
         self.cumulative_weights = cumulative / cumulative[-1]
 
-    def _evict(self, newest: int, in_use: Array) -> None:
+    def _evict(self, newest: Any, in_use: Array) -> None:
         # With uniform draws, no order of eviction beats oldest first.
         needed = {newest, *in_use.tolist()} if self._spare_bytes < 0 else ()
         while self._spare_bytes < 0:
@@ -118,12 +122,12 @@ class ScenePool:
                 return
             self._detach(item)
             if item in self._scenes:
-                self._spare_bytes += _memory_of(self._scenes.pop(item))
+                self._spare_bytes += memory_of(self._scenes.pop(item))
             if item in self._placed:
                 self._placed.remove(item)
                 self.places[item] = 0, 0, 0
 
-    def _detach(self, item: int) -> None:
+    def _detach(self, item: Any) -> None:
         if item in self.attached:
             self._spare_bytes += self.attached.pop(item).nbytes
 
@@ -140,7 +144,12 @@ class ScenePool:
             )
 
 
-def _memory_of(scene: Scene) -> int:
-    holders = (scene.shared, scene.mission, scene.scenario.tracks, scene.scenario.road_map)
+def memory_of(*scenes: Scene) -> int:
+    """The bytes of these scenes' arrays. One that several share counts once."""
+    holders = (
+        holder
+        for each in scenes
+        for holder in (each.shared, each.mission, each.scenario.tracks, each.scenario.road_map)
+    )
     values = (getattr(holder, field.name) for holder in holders for field in dataclasses.fields(holder))
-    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+    return sum({id(value): value.nbytes for value in values if isinstance(value, np.ndarray)}.values())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -56,7 +56,7 @@ class Settings:
     mode: str = NONREACTIVE
     action: str = "control"
     observation: Any = "vector"
-    traffic: str | Callable | Mapping[str, Any] = "faithful"
+    traffic: Any = "faithful"
     terminate_on: Collection[str] = FAILURES
     horizon: float = 4.0
     plan_steps: int = 40

@@ -15,6 +15,7 @@ from olcl_gym.errors import SettingsError
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.observe import SIZE
 from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.stages import Stage
 from olcl_gym.sim.step import OBSERVE, START
 from olcl_gym.sim.world import (
     DRAWING,
@@ -142,6 +143,9 @@ class Simulator(Batch):
         """End the threads, and release the backend."""
         super().close()
         self.backend.close()
+
+    def _stages_around(self, phases: int) -> tuple[list[Stage], list[Stage]]:
+        return self.backend.stages_around(phases)
 
     def _new_vectors(self) -> Array:
         return np.empty((self.num_envs, SIZE), np.float32) if self.observation.uses_vector else NO_VECTORS

@@ -1,7 +1,8 @@
-"""Traffic that a user's function drives, on any backend."""
+"""Traffic that a user's function or a policy drives, on any backend."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.external import place_traffic
 from olcl_gym.sim.world import RUNNING
 
+TRAFFIC_NAMES = ("faithful", "idm", "nuplan", "stock")  # of the backends' own traffic models
 _NUMBERS = ["x", "y", "z", "heading", "vx", "vy", "length", "width", "height"]
 
 
@@ -35,15 +37,46 @@ class TrafficPolicy(Protocol):
         """The objects one step on, usually an edited `view.logged` or `view.others`."""
 
 
-def move_by_policy(batch: Batch, policy: TrafficPolicy) -> None:
-    """Have a traffic policy write every running env's coming frame."""
-    world = batch.world
-    for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
-        scene, step = batch.scene(index), int(world.envs["step"][index])
-        logged = scene.frame(step + 1)
-        ego, others = world.ego[index, step].copy(), batch.frame(index).copy()
-        frame = policy(TrafficView(index, scene.scenario, step, ego, others, logged.copy()))
-        place_traffic(world, index, _checked(frame, len(scene.state_at)))
+class TrafficMover(ABC):
+    """Moves the traffic of one batch, in Python."""
+
+    restorable = True  # it keeps nothing that a saved state would need
+
+    @abstractmethod
+    def move(self, batch: Batch) -> None:
+        """Write the coming frame of every running env, whose ego has moved."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever it holds."""
+
+
+class DrivenTraffic(ABC):
+    """A value of the `traffic` setting that brings its own way of moving a batch."""
+
+    @abstractmethod
+    def mover(self, num_envs: int) -> TrafficMover:
+        """A new one, for a batch of this size."""
+
+
+class _FunctionMover(TrafficMover):
+    def __init__(self, policy: TrafficPolicy) -> None:
+        self._policy = policy
+
+    def move(self, batch: Batch) -> None:
+        world = batch.world
+        for index in np.flatnonzero(world.envs["status"] == RUNNING).tolist():
+            scene, step = batch.scene(index), int(world.envs["step"][index])
+            logged = scene.frame(step + 1)
+            ego, others = world.ego[index, step].copy(), batch.frame(index).copy()
+            frame = self._policy(TrafficView(index, scene.scenario, step, ego, others, logged.copy()))
+            place_traffic(world, index, _checked(frame, len(scene.state_at)))
+
+
+def mover_of(traffic: Any, num_envs: int) -> TrafficMover | None:
+    """What moves this traffic on any backend, or None if it is a backend's own kind."""
+    if isinstance(traffic, DrivenTraffic):
+        return traffic.mover(num_envs)
+    return _FunctionMover(traffic) if callable(traffic) else None
 
 
 def _checked(frame: Array, tracks: int) -> Array:

@@ -58,3 +58,18 @@ def _callers(function: Callable) -> Iterator[Mapping[str, Any]]:
         if frame.f_code is function.__code__:
             yield frame.f_locals
         frame = frame.f_back
+
+
+def infos_by_env(info: dict[str, Any], rows: np.ndarray | slice) -> list[dict[str, Any]]:
+    """A vector env's info as one dict for each of these envs, without the values that its masks rule out."""
+    names = [name for name in info if not name.startswith("_")]
+    columns = [
+        infos_by_env(info[name], rows) if isinstance(info[name], dict) else info[name][rows].tolist()
+        for name in names
+    ]
+    infos = [dict(zip(names, values, strict=False)) for values in zip(*columns, strict=True)]
+    for name in names:
+        if isinstance(info[name], dict):  # only whole groups, such as the metrics, are ever absent
+            for place in (~info["_" + name][rows]).nonzero()[0].tolist():
+                del infos[place][name]
+    return infos

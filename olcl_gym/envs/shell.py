@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from olcl_gym.engine.drawing import Drawing
 from olcl_gym.engine.scene_pool import ScenePool
 from olcl_gym.engine.settings import Settings, check_start_step, names_in
 from olcl_gym.engine.states import EpisodeState, restore_state, save_state
+from olcl_gym.engine.traffic_policy import TRAFFIC_NAMES
 from olcl_gym.envs.factory import BackendSpec, make_simulator
 from olcl_gym.envs.interop import pass_text_through_conversions
 from olcl_gym.errors import SettingsError, check_choice
@@ -38,6 +39,8 @@ class Shell:
         threads: The most threads that share the batch.
         record: Whether to keep every frame of traffic. Rendering, and metrics that need it, turn this on.
         cache_mb: Memory for prepared scenes. Those that a packed store holds ready take none of it.
+        as_traffic: The function, or its import path, that turns a policy given as `traffic` into a setting.
+            Policies belong to a layer above the envs, so the env's registration supplies it.
         settings: The fields of `Settings`.
     """
 
@@ -56,6 +59,7 @@ class Shell:
         threads: int = 1,
         record: bool = False,
         cache_mb: float = 2048,
+        as_traffic: str | Callable[[Any], Any] | None = None,
         **settings: Any,
     ) -> None:
         if unknown := settings.keys() - (known := {field.name for field in dataclasses.fields(Settings)}):
@@ -70,8 +74,9 @@ class Shell:
         self.step_metrics = names_in("step_metrics", step_metrics)
         self.reward = None if reward is None else make_reward(reward)
         self._backend, self._threads, self._viewer = backend, threads, None
+        self._as_traffic = as_traffic
         self.simulator = make_simulator(
-            Settings(**settings), num_envs, backend, threads, record or bool(render_mode)
+            Settings(**self._with_traffic(settings)), num_envs, backend, threads, record or bool(render_mode)
         )
         # A backend that brings its own episodes draws from no pool.
         self.pool = None if self.simulator.backend.episode_ids else ScenePool(scenarios, cache_mb)
@@ -89,6 +94,7 @@ class Shell:
                 f"This env is already in {self.settings.mode} mode, so it cannot be {mode} too. "
                 "Make one env for each mode."
             )
+        settings = self._with_traffic(settings)
         self._rebuild(dataclasses.replace(self.settings, mode=mode, **settings), self.simulator.world.records)
 
     def add_metrics(self, names: Iterable[str]) -> None:
@@ -184,6 +190,15 @@ class Shell:
         self.simulator.close()
         if self._viewer is not None:
             self._viewer.close()
+
+    def _with_traffic(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The same settings, with a policy that is given as `traffic` loaded."""
+        traffic, load = settings.get("traffic", Settings.traffic), self._as_traffic
+        if load is None or (isinstance(traffic, str) and traffic in TRAFFIC_NAMES):
+            return settings
+        return settings | {
+            "traffic": (pkgutil.resolve_name(load) if isinstance(load, str) else load)(traffic)
+        }
 
     def _rebuild(self, settings: Settings, record: int) -> None:
         simulator = make_simulator(

@@ -77,11 +77,10 @@ class DriveVectorEnv(Shell, VectorEnv):
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         """Drive every env for 0.1 s or until the next plan, and start episodes as `autoreset_mode` says."""
-        simulator, restarting = self.simulator, self._waiting
-        if self.needs_reset or (len(restarting) and self.autoreset_mode == AutoresetMode.DISABLED):
-            raise gym.error.ResetNeeded("Call reset() first: an episode has ended, or has not begun.")
-        if len(restarting):
-            simulator.draw(restarting)
+        self._check_running()
+        simulator = self.simulator
+        if len(self._waiting):
+            self._replace(self._waiting)
         observations, rewards, terms, values = self.scored_step(actions)
         self._note_restarts()
         info = self._info(values if terms is None else values | {"reward_terms": self._masked(terms)})
@@ -132,6 +131,14 @@ class DriveVectorEnv(Shell, VectorEnv):
         is_many = isinstance(value, list | tuple) or np.ndim(value) > 0
         return value if is_many else [value] * self.num_envs
 
+    def _check_running(self) -> None:
+        if self.needs_reset or (len(self._waiting) and self.autoreset_mode == AutoresetMode.DISABLED):
+            raise gym.error.ResetNeeded("Call reset() first: an episode has ended, or has not begun.")
+
+    def _replace(self, rows: Array) -> None:
+        """Have other episodes start in the place of these, which have ended."""
+        self.simulator.draw(rows)
+
     def _note_restarts(self) -> None:
         """Take the ids of the scenes that the waiting envs have drawn."""
         if len(self._waiting):
@@ -147,7 +154,7 @@ class DriveVectorEnv(Shell, VectorEnv):
         for index in self._waiting.tolist():
             observation = observation_of(observations, index)
             final[index] = observation if isinstance(observation, dict) else observation.copy()
-        self.simulator.draw(self._waiting)
+        self._replace(self._waiting)
         observations = self.simulator.restart(observations)
         self._note_restarts()
         info = self._info({name: np.where(ended, np.nan, value) for name, value in values.items()})

@@ -152,6 +152,7 @@ class Painter:
             logged = scene.states.take(places)
             reacting = (places >= 0) & (np.abs(points_of(frame) - points_of(logged)) > OFF_LOG)
             colours[reacting] = theme.REACTING
+        colours[np.isin(frame["track"], drive.extras.get("controlled", ()))] = theme.AGENT
         colours[frame["track"] == moment.touched] = theme.RED
         on_level = _on_same_level(frame["z"] - ego["z"], distances)
         yield road_users(frame, colours, np.where(on_level, 1.0, 0.25))

@@ -16,7 +16,7 @@ EGO, GHOST, PLAN, CANDIDATE = map(_rgb, ("38bdf8", "f1f5f9", "5eead4", "3f9d92")
 VEHICLE, REACTING, PEDESTRIAN, CYCLIST, OBSTACLE = map(
     _rgb, ("97a3b6", "e9c46a", "f9a8d4", "b79cff", "fb923c")
 )
-SHADOW = _rgb("0b0e13")
+AGENT, SHADOW = map(_rgb, ("4f8ff7", "0b0e13"))
 
 RED, AMBER, GREEN = map(_rgb, ("f4434f", "fbbf24", "3ddc84"))
 TEXT, FAINT_TEXT, PANEL = map(_rgb, ("f1f5f9", "9aa6b8", "0b0e13"))

@@ -55,7 +55,11 @@ def draw_scenes(world: World, address: int, first: int, end: int) -> int:
         if env.status == DRAWING:
             if drawer.uses_left <= 0:
                 drawer.item, drawer.uses_left = (
-                    _draw(draws, next_random(drawer.next_double, drawer.state)),
+                    draw_item(
+                        len(draws.places),
+                        draws.cumulative_weights,
+                        next_random(drawer.next_double, drawer.state),
+                    ),
                     draws.episodes_per_scene,
                 )
             drawer.uses_left -= 1
@@ -76,10 +80,10 @@ def draw_scenes(world: World, address: int, first: int, end: int) -> int:
 
 
 @inline
-def _draw(draws: Draws, chance: float) -> int:
-    weights = draws.cumulative_weights
+def draw_item(count: int, weights: Array, chance: float) -> int:
+    """The item that a random number from 0 to 1 stands for. `weights` are cumulative, or empty if equal."""
     if not len(weights):
-        return int(chance * len(draws.places))
+        return int(chance * count)
     return min(np.searchsorted(weights, chance * weights[-1], side="right"), len(weights) - 1)
 
 

@@ -23,25 +23,23 @@ def route_direction(route: Array, arc: float) -> tuple[float, float]:
 
 
 @kernel
-def stop_line(scene: Scene, ego: Record, arc: float, step: int, has_stopped: bool, red_only: bool) -> float:
+def stop_line(scene: Scene, ego: Record, arc: float, step: int, has_stopped: bool) -> float:
     """The arc at which the ego's centre should stop for a light or a sign, or infinity.
 
     Args:
         scene, ego, arc, step: The ego, and where and when it is on the route.
         has_stopped: Whether it has already stopped for the sign ahead.
-        red_only: Whether to follow PDM-Closed, which stops for every red light and for nothing else.
     """
     for index in range(len(scene.stops)):
         stop = scene.stops[index]
         distance = stop.arc - arc
         if stop.light < 0:
-            applies = not red_only and distance > -STOP_AFTER and not (has_stopped and distance < SAME_SIGN)
+            applies = distance > -STOP_AFTER and not (has_stopped and distance < SAME_SIGN)
         else:
             state = scene.light_states[step, stop.light]
-            braking = 0.0 if red_only else speed_of(ego) ** 2 / (2 * max(distance, 0.01))
+            braking = speed_of(ego) ** 2 / (2 * max(distance, 0.01))
             applies = distance > 0 and (
-                (is_red(state) and braking < RED_BRAKING)
-                or (is_yellow(state) and braking < YELLOW_BRAKING and not red_only)
+                (is_red(state) and braking < RED_BRAKING) or (is_yellow(state) and braking < YELLOW_BRAKING)
             )
         if applies:
             return wide(stop.arc - 0.5 * ego.length - LINE_GAP)

@@ -61,12 +61,12 @@ def advance_traffic(world: World, unused: int, first: int, end: int) -> int:
             continue
         scene, drivers, step = scene_of(world, index), world.drivers[index], env.step
         if step == scene.start:
-            _start_traffic(scene, drivers)
+            start_traffic(scene, drivers)
         prefetch(logged_frame(scene, step + 1))
         frame, start = current_frame(world, index, scene), next_frame_start(world, env)
         plain, out = world.traffic_kind == IDM_TRAFFIC, world.traffic[index][start:]
         end_frame(
-            world, index, start, _move_traffic(scene, drivers, plain, step, world.ego[index], frame, out)
+            world, index, start, move_traffic(scene, drivers, plain, step, world.ego[index], frame, out)
         )
     return 0
 
@@ -78,15 +78,15 @@ def retrace_traffic(scene: Scene, plain: bool, ego: Array, states: Array, frame_
     `states` and `frame_starts` hold the frames up to the start, and have room for the rest.
     """
     drivers = np.empty(len(scene.state_at), DRIVER)
-    _start_traffic(scene, drivers)
+    start_traffic(scene, drivers)
     for step in range(scene.start, len(ego) - 1):
         end = frame_starts[step + 1]
         frame = states[frame_starts[step] : end]
-        frame_starts[step + 2] = end + _move_traffic(scene, drivers, plain, step, ego, frame, states[end:])
+        frame_starts[step + 2] = end + move_traffic(scene, drivers, plain, step, ego, frame, states[end:])
 
 
 @inline
-def _start_traffic(scene: Scene, drivers: Array) -> None:
+def start_traffic(scene: Scene, drivers: Array) -> None:
     """Put everyone on the log at the first step."""
     for track in range(len(scene.state_at)):
         driver = drivers[track]
@@ -96,12 +96,12 @@ def _start_traffic(scene: Scene, drivers: Array) -> None:
 
 
 @kernel
-def _move_traffic(
+def move_traffic(
     scene: Scene, drivers: Array, plain: bool, step: int, ego: Array, frame: Array, out: Array
 ) -> int:
     """Write the frame after `frame` to `out`, and return its length. `ego` already holds that step."""
     logged = scene.log[step]
-    ego_disturbs = plain or _is_off_log(ego[step], logged.x, logged.y, speed_of(logged))
+    ego_disturbs = plain or is_off_log(ego[step], logged.x, logged.y, speed_of(logged))
     # Map queries share this array, but only plain IDM makes any, and it lists no disturbers.
     disturbers, count = scene.ranking[0].items, 0
     for index in range(len(frame)):
@@ -139,7 +139,7 @@ def _move_traffic(
         state = following[index]
         driver = drivers[state.track]
         if not driver.delayed and (
-            driver.seen == step or _may_appear(scene, state, ego[step + 1], ego_disturbs, delayed)
+            driver.seen == step or may_appear(scene, state, ego[step + 1], ego_disturbs, delayed)
         ):
             out[written] = state
             driver.seen = step + 1
@@ -148,7 +148,7 @@ def _move_traffic(
 
 
 @inline
-def _is_off_log(state: Record, x: float, y: float, speed: float) -> bool:
+def is_off_log(state: Record, x: float, y: float, speed: float) -> bool:
     return norm(state.x - x, state.y - y) > OFF_PLACE or abs(speed_of(state) - speed) > OFF_SPEED
 
 
@@ -174,7 +174,7 @@ def _join_log(scene: Scene, driver: Record, state: Record, step: int) -> None:
 
 
 @kernel
-def _may_appear(scene: Scene, state: Record, ego: Record, ego_disturbs: bool, delayed: Array) -> bool:
+def may_appear(scene: Scene, state: Record, ego: Record, ego_disturbs: bool, delayed: Array) -> bool:
     """An object that the log brings in waits, unseen, until it has room."""
     if _time_to_hit(scene, state, ego) <= (SAFE_ARRIVAL if ego_disturbs else 0.0):
         return False

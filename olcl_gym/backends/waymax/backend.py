@@ -10,7 +10,7 @@ from olcl_gym.engine.actions import ActionKind
 from olcl_gym.engine.backend import Backend
 from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.settings import Settings
-from olcl_gym.engine.traffic_policy import move_by_policy
+from olcl_gym.engine.traffic_policy import mover_of
 from olcl_gym.sim.external import place_egos
 from olcl_gym.sim.step import MOVE
 from olcl_gym.sim.world import RUNNING
@@ -20,7 +20,8 @@ from olcl_gym.waymax_state.tables import ACTION, ORDER_COLUMNS, write_orders
 class WaymaxBackend(Backend):
     """Steps a batch with one jitted, vmapped call of Waymax's `PlanningAgentEnvironment`.
 
-    The `traffic` setting is "faithful", "stock", a dict of `IDMRoutePolicy` arguments, or a `TrafficPolicy`.
+    The `traffic` setting is "faithful", "stock", a dict of `IDMRoutePolicy` arguments, or what `mover_of`
+    takes.
     """
 
     moves_ego = True
@@ -31,7 +32,10 @@ class WaymaxBackend(Backend):
         self._kind = settings.action if settings.action in self.own_actions() else "control"
         self._orders = np.zeros((num_envs, ORDER_COLUMNS), np.float32)
         self._traffic: DeviceTraffic | None = None
-        if not callable(settings.traffic):
+        self._mover = mover_of(settings.traffic, num_envs)
+        if self._mover:
+            self.restorable = self._mover.restorable or settings.mode != REACTIVE
+        else:
             idm = idm_arguments(settings.traffic)
             if settings.mode == REACTIVE:
                 self._traffic = DeviceTraffic(num_envs, self._kind, idm)
@@ -52,9 +56,9 @@ class WaymaxBackend(Backend):
         if self._traffic is not None:
             place_egos(world, self._traffic.step(batch, orders))
             return
-        if self.settings.mode == REACTIVE and callable(self.settings.traffic):
-            move_by_policy(batch, self.settings.traffic)
         place_egos(world, np.array(step_egos(self._kind, orders)))
+        if self.settings.mode == REACTIVE and self._mover:
+            self._mover.move(batch)
 
     def judge(self, batch: Batch, vectors: Array) -> int:
         if self.settings.mode == OPEN_LOOP and isinstance(batch.action, Delta):
@@ -64,3 +68,5 @@ class WaymaxBackend(Backend):
 
     def close(self) -> None:
         self._traffic = None
+        if self._mover:
+            self._mover.close()
