@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 # Raise this when a definition changes: runs with different versions are not comparable.
 METRIC_VERSION = 2
-OPT_IN_FAMILIES = ("wosac", "waymax", "carla", "epdms_two_stage")  # slow, or in need of outside software
+# These are slow, need outside software, or mean something only in some runs.
+OPT_IN_FAMILIES = ("wosac", "waymax", "carla", "epdms_two_stage", "traffic", "scene")
 
 Compute = Callable[["Drive"], Mapping[str, float | str]]
 

@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 
 from olcl_gym.conventions import DT, HISTORY, PLAN_EVERY, Array
-from olcl_gym.kernels.geometry import rotate_into
 from olcl_gym.kernels.jit import kernel, wide
 from olcl_gym.kernels.routes import follow_route
-from olcl_gym.metrics.comfort import motion_rates
-from olcl_gym.metrics.official.navsim import Tracked, planner_progress, simulate_plans
-from olcl_gym.metrics.official.tracker import follow_plan
+from olcl_gym.metrics.official.navsim import Tracked, logged_accelerations, planner_progress, simulate_plans
+from olcl_gym.metrics.official.plan_checks import track_reference
 from olcl_gym.metrics.official.workspace import HORIZON, Workspace, workspace
 from olcl_gym.sim.contacts import AXLE_SHARE
+from olcl_gym.sim.lqr import place_axles
 from olcl_gym.sim.scene import Scene
 from olcl_gym.sim.traffic import retrace_traffic
 from olcl_gym.sim.vehicle import follow_ground
@@ -54,11 +53,12 @@ class Moment:
         )
         mission.log[logged.start + 1 : self.step + 1] = way
         self.scene = Scene(logged.scenario, shared, mission, self.step)
+        self.acceleration = float(logged_accelerations(self.scene, mission.log, np.array([self.step]))[0])
         _set_present(logged, self.scene)
 
     def drive(self, plan: Array) -> Array:
         """Track a plan, (40, 3), have the traffic react, and return the ego's STATE at each of its steps."""
-        _drive(self.logged, self.scene, workspace(), plan)
+        _drive(self.logged, self.scene, workspace(), self.acceleration, plan)
         return self.scene.log[self.step + 1 :].copy()
 
     def check(self, plans: Array) -> Tracked:
@@ -104,11 +104,10 @@ def half_a_second_earlier(scene: Scene) -> Scene:
 
 
 @kernel
-def track_from(work: Workspace, ego: Array, step: int, plan: Array) -> None:
+def track_from(work: Workspace, ego: Array, step: int, acceleration: float, plan: Array) -> None:
     """Fill `work.path` with a plan as NAVSIM's checks track it from `ego[step]`."""
-    work.path[0] = ego[step]
-    speed = wide(rotate_into(ego[step], ego[step].vx, ego[step].vy)[0])
-    follow_plan(work, plan, speed, motion_rates(ego, step)[0])
+    place_axles(work.rows, HORIZON, plan, AXLE_SHARE * ego[step].length)
+    track_reference(work, ego, step, acceleration)
 
 
 @kernel
@@ -129,8 +128,8 @@ def _set_present(logged: Scene, scene: Scene) -> None:
 
 
 @kernel
-def _drive(logged: Scene, scene: Scene, work: Workspace, plan: Array) -> None:
-    track_from(work, scene.log, scene.start, plan)
+def _drive(logged: Scene, scene: Scene, work: Workspace, acceleration: float, plan: Array) -> None:
+    track_from(work, scene.log, scene.start, acceleration, plan)
     for ahead in range(1, HORIZON + 1):
         follow_ground(scene, work.path[ahead - 1], work.path[ahead])
         scene.log[scene.start + ahead] = work.path[ahead]

@@ -43,7 +43,7 @@ def sample_ways(scene: Scene) -> Array:
     def add(ahead: float, left: float) -> bool:
         is_new = (ahead, left) not in tried and len(ways) < MOST_STARTS
         tried.add((ahead, left))
-        if not (is_new and _aim(scene, workspace(), ahead, left, plan[0])):
+        if not (is_new and _aim(scene, workspace(), moment.acceleration, ahead, left, plan[0])):
             return False
         way = moment.drive(plan[0])
         if (moment.check(plan).findings["value"][0, _MUST_PASS] < 1).any():
@@ -74,14 +74,14 @@ def _rows(scene: Scene) -> list[float]:
 
 
 @kernel
-def _aim(scene: Scene, work: Workspace, ahead: float, left: float, plan: Array) -> bool:
+def _aim(scene: Scene, work: Workspace, acceleration: float, ahead: float, left: float, plan: Array) -> bool:
     """Find the plan whose tracked end is this far ahead and to the left of the human's, if there is one."""
     end = scene.start + HORIZON
     human_arc, human_offset = follow_route(scene.route, wide(scene.log_arcs[end]), scene.log[end])
     arc, offset = goal_arc, goal_offset = human_arc + ahead, human_offset + left
     for _ in range(AIMS):
         _plan_to(scene, arc, offset, plan)
-        track_from(work, scene.log, scene.start, plan)
+        track_from(work, scene.log, scene.start, acceleration, plan)
         reached_arc, reached_offset = follow_route(scene.route, goal_arc, work.path[HORIZON])
         if norm(goal_arc - reached_arc, goal_offset - reached_offset) <= LARGEST_MISS:
             last = work.path[HORIZON]
