@@ -1,9 +1,12 @@
 """The arrays of a batch of views, and how things are ranked for them."""
 
 import dataclasses
+from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from olcl_gym.conventions import Array
 from olcl_gym.kernels.bundle import Bundle, array_field, integer_field
@@ -11,6 +14,7 @@ from olcl_gym.kernels.jit import inline, kernel, narrow
 from olcl_gym.kernels.memory import pointer
 
 BUCKETS = 128
+_intrinsic: Any = intrinsic  # type checkers do not know that callers leave out the first argument
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +85,20 @@ def clear(array: Array) -> None:
     values = flat(array)
     for index in range(len(values)):
         values[index] = 0
+
+
+@_intrinsic
+def copy_into(typing_context: Any, target: Any, source: Any) -> Any:
+    """Fill a contiguous array from a like one. A loop would move a short one word by word."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        into, out_of = (
+            context.make_array(kind)(context, builder, arg)
+            for kind, arg in zip(signature.args, args, strict=True)
+        )
+        cgutils.raw_memcpy(builder, into.data, out_of.data, into.nitems, into.itemsize)
+
+    return numba.types.none(target, source), generate
 
 
 @kernel

@@ -1,6 +1,7 @@
 """The map and the route in the planner's view. `origin` is the state whose frame the view is in."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from olcl_gym.sim.view.arrays import (
     Viewer,
     Views,
     clear,
+    copy_into,
     flat,
     rank,
 )
@@ -24,6 +26,7 @@ from olcl_gym.sim.view.guide import ROAD_WIDTH, Guide
 
 LEFT, STRAIGHT, RIGHT, UNKNOWN = range(4)  # NAVSIM's driving commands
 COMMAND_AHEAD, COMMAND_ASIDE = 20.0, 2.0  # m
+_FAR_OFF = 1e30  # m²
 _MOST_LANES_AHEAD = 32  # that are followed for the command, in case they form a ring
 
 
@@ -38,12 +41,15 @@ def measure_shapes(
     dxs, dys, distances = segments[DX][start:stop], segments[DY][start:stop], keys.view(np.float32)
     for index in range(len(begins)):
         distances[index] = nearest_share(x - xs[index], y - ys[index], dxs[index], dys[index])[1]
-    # Distances sort as their bits do, and with integers this loop needs no branch.
-    least, lowest, shape = squared.view(np.uint32), np.uint32(0), np.uint64(0)
+    # A running minimum that starts afresh with each shape. In this form it compiles without branches.
+    lowest, shape = narrow(0), np.uint64(0)
     for index in range(len(begins)):
-        begun = np.uint32(begins[index])
-        lowest, shape = min(np.uint32(lowest | np.uint32(-np.int64(begun))), keys[index]), shape + begun
-        least[shape - np.uint64(1)] = lowest
+        lowest += narrow(begins[index]) * narrow(_FAR_OFF)
+        lowest, shape = (
+            lowest if lowest < distances[index] else distances[index],
+            shape + np.uint64(begins[index]),
+        )
+        squared[shape - np.uint64(1)] = lowest
     bottoms, tops = guide.heights[0][first:end], guide.heights[1][first:end]
     for index in range(end - first):
         rise = max(max(bottoms[index] - narrow(ground), narrow(ground) - tops[index]), narrow(0))
@@ -57,9 +63,7 @@ def _show(shapes: Array, order: Array, origin: Record, out: Array, mask: Array) 
     for row in range(len(order)):
         prefetch(shapes[order[row]])
     for row in range(len(order)):
-        source, target = shapes[order[row]], out[row * size :]
-        for index in range(size):
-            target[index] = source[index]
+        copy_into(out[row * size : (row + 1) * size], shapes[order[row]])
     # One long loop over all points fills the vector registers, which a loop for each shape would not.
     x, y, cos, sin = origin.x, origin.y, origin.cos, origin.sin
     for point in range(len(order) * size // 2):
@@ -89,6 +93,7 @@ def view_map(views: Views, index: int, lights: Array, guide: Guide, sight: tuple
     `lights` are their states, and `sight` holds the origin, the height of the ground there, and the range.
     """
     lanes, order = len(guide.lanes), work[2]
+    first_lane: Any = np.int64(0)  # a literal would be compiled for separately
     edges, lines = guide.pieces[: guide.edge_count], guide.pieces[guide.edge_count :]
     if views.edges.shape[1]:
         _show_nearest(guide, edges, lanes, sight, flat(views.edges[index]), views.edges_mask[index], work)
@@ -103,7 +108,7 @@ def view_map(views: Views, index: int, lights: Array, guide: Guide, sight: tuple
         first, out = lanes + len(guide.pieces), flat(views.crosswalks[index])
         _show_nearest(guide, guide.crosswalks, first, sight, out, views.crosswalks_mask[index], work)
     count = _show_nearest(
-        guide, guide.lanes, 0, sight, flat(views.lanes[index]), views.lanes_mask[index], work
+        guide, guide.lanes, first_lane, sight, flat(views.lanes[index]), views.lanes_mask[index], work
     )
     _describe_lanes(views, index, lights, guide, order[:count], work[1])
 
