@@ -17,6 +17,7 @@ from olcl_gym.agents.callables import BatchedPolicy, OneByOnePolicy
 from olcl_gym.agents.declarations import DECLARATIONS, attribute_settings, comes_from, declared_settings
 from olcl_gym.agents.models import load_model
 from olcl_gym.agents.policy import Policy
+from olcl_gym.engine.scene_observation import as_scene_observation
 from olcl_gym.errors import OlclError, SettingsError, check_choice, describe
 from olcl_gym.files import name_of
 
@@ -36,6 +37,8 @@ def policy(**declared: Any) -> Callable[[Target], Target]:
             keeps nothing between calls but `predict`'s `state`.
     """
     _check_declarations(declared)
+    if callable(declared.get("observation")):  # on a class, a bare function would become a method
+        declared["observation"] = as_scene_observation(declared["observation"])
 
     def decorate(target: Target) -> Target:
         for name, value in declared.items():

@@ -1,6 +1,5 @@
 """Find out which env settings a user's policy needs, from its attributes and its spaces."""
 
-import functools
 from types import FunctionType
 from typing import Any
 
@@ -12,7 +11,7 @@ from olcl_gym.engine.settings import POLICY_SETTINGS
 DECLARATIONS = (*POLICY_SETTINGS, "batched")
 _TYPES = {
     "action": str,
-    "observation": str | SceneObservation | FunctionType | functools.partial,
+    "observation": str | SceneObservation | FunctionType,
     "plan_steps": int,
     "plan_dt": float | int,
     "candidates": int,

@@ -52,6 +52,15 @@ def test_the_runner_gives_a_policy_its_view_and_degrades_it():
     assert blind["nonreactive"] == blind["reactive"] == 1
 
 
+def test_a_class_can_declare_a_function_of_the_view():
+    @policy(observation=gap_and_speed)
+    class Driver:
+        def predict(self, observation):
+            return keep_distance(observation)
+
+    assert as_policy(Driver).env_settings["observation"] == SceneObservation(function=gap_and_speed)
+
+
 @pytest.mark.parametrize("observation", [SMALL, gap_and_speed], ids=["sizes", "function"])
 def test_an_sb3_model_keeps_its_view(observation, scenes, tmp_path):
     sb3 = pytest.importorskip("stable_baselines3")

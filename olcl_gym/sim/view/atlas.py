@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from olcl_gym.kernels.records import record
 from olcl_gym.scenarios.details import with_lane_details
 from olcl_gym.scenarios.scenario import Polylines, RoadMap
 from olcl_gym.scenarios.segments import Segments, segments_of
-from olcl_gym.scenarios.simplify import simplify
+from olcl_gym.scenarios.simplify import simplify, simplify_lines
 
 SHORTEST_SEGMENT = 0.01  # m
+ROUGHNESS = 0.5  # m by which the sketch may miss a shape
 X, Y, Z, DX, DY, DZ = range(6)  # the rows of `Atlas.segments`
 _LAYER_OF_KIND = np.full(max(FeatureKind) + 1, -1)  # the order in which shapes are stored
 _LAYER_OF_KIND[list(LANES)], _LAYER_OF_KIND[list(EDGES)], _LAYER_OF_KIND[FeatureKind.CROSSWALK] = 0, 1, 3
@@ -50,11 +51,16 @@ class Atlas(Bundle):
     crosswalks: Array = array_field("f4", 2)  # (C, R * 2) m
     edge_count: int = integer_field()
     shapes: Array = array_field(SHAPE)  # (K,)
-    segments: Array = array_field("f4", 2)  # (6, S) m: each one's start and span, as rows for vector loops
-    owners: Array = array_field("i4")  # (S,) each segment's shape, never decreasing
-    begins_shape: Array = array_field("?")  # (S,) the same in a quarter of the memory, for each step to read
     heights: Array = array_field("f4", 2)  # (2, K) m: each shape's lowest and highest point
-    segment_starts: Array = array_field("i8")  # (K + 1,) where each shape's segments begin
+
+    # Each step ranks all shapes by distance, so it reads a rough sketch of them, in rows for vector loops.
+    sketch: Array = array_field("f4", 2)  # (4, S) m: the x, y, dx and dy of each stroke
+    begins_shape: Array = array_field("?")  # (S,)
+    sketch_starts: Array = array_field("i8")  # (K + 1,) where each shape's strokes begin
+
+    segments: Array = array_field("f4", 2)  # (6, G) m: the lanes' exact centre lines, as starts and spans
+    owners: Array = array_field("i4")  # (G,) each segment's lane
+    segment_starts: Array = array_field("i8")  # (L + 1,)
     neighbours: Array = array_field("i8", 2)  # (N, 2) lanes that run side by side in the same direction
 
 
@@ -71,7 +77,7 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
     edges, lines = (
         each.split(np.ceil(each.lengths / resolution.line_length).astype(np.int64)) for each in (edges, lines)
     )
-    firsts = [
+    begins = [
         _firsts(lanes),
         *(
             _cut(each.features, each.lengths, resolution.line_length, resolution.line_points - 1)
@@ -80,14 +86,19 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
         _firsts(crosswalks),
     ]
     owners, starts, ends = map(np.concatenate, zip(lanes, edges, lines, crosswalks, strict=True))
-    is_first = np.concatenate(firsts)
+    is_first = np.concatenate(begins)
     segments = np.ascontiguousarray(np.hstack([starts, ends - starts]).T, np.float32)
     segment_starts, features = np.append(np.flatnonzero(is_first), len(is_first)), owners[is_first]
-    lanes_end, edges_end, lines_end, _ = np.cumsum(list(map(np.count_nonzero, firsts))).tolist()
+    lanes_end, edges_end, lines_end, _ = np.cumsum(list(map(np.count_nonzero, begins))).tolist()
 
     shapes = np.zeros(len(features), SHAPE)
     shapes["feature"], shapes["speed_limit"] = features, road_map.speed_limits[features]
     shapes["kind"], shapes["in_junction"] = road_map.kinds[features], road_map.in_junction[features]
+    firsts, bottoms, tops = (
+        segment_starts[:-1],
+        np.minimum(starts, ends)[:, 2],
+        np.maximum(starts, ends)[:, 2],
+    )
     return Atlas(
         resolution=resolution,
         lanes=_lane_outlines(road_map, features[:lanes_end], resolution.lane_points),
@@ -95,19 +106,29 @@ def make_atlas(road_map: RoadMap, resolution: Resolution) -> Atlas:
         crosswalks=_outlines(segments, segment_starts[lines_end:], resolution.crosswalk_points),
         edge_count=edges_end - lanes_end,
         shapes=shapes,
-        segments=segments,
-        owners=(is_first.cumsum() - 1).astype(np.int32),
-        begins_shape=is_first,
         heights=np.array(
-            [
-                each.reduceat(each(starts[:, 2], ends[:, 2]), segment_starts[:-1])
-                for each in (np.minimum, np.maximum)
-            ],
-            np.float32,
+            [np.minimum.reduceat(bottoms, firsts), np.maximum.reduceat(tops, firsts)], np.float32
         ),
-        segment_starts=segment_starts,
+        **_sketch(starts, ends, segment_starts),
+        segments=segments[:, : len(lanes.features)].copy(),
+        owners=is_first[: len(lanes.features)].cumsum(dtype=np.int32) - 1,
+        segment_starts=segment_starts[: lanes_end + 1].copy(),
         neighbours=_neighbours(road_map, features[:lanes_end]),
     )
+
+
+def _sketch(starts: Array, ends: Array, firsts: Array) -> dict[str, Any]:
+    """The atlas's sketch, from the ends of all segments and the index of each shape's first."""
+    points = np.insert(starts, firsts[1:], ends[firsts[1:] - 1], axis=0)
+    lines = simplify_lines(Polylines(points, (firsts + np.arange(len(firsts))).astype(np.int32)), ROUGHNESS)
+    corners, sketch_starts = lines.points[:, :2], lines.starts - np.arange(len(firsts))
+    strokes = np.delete(
+        np.hstack([corners, np.roll(corners, -1, axis=0) - corners]), lines.starts[1:] - 1, axis=0
+    )
+    strokes[~strokes[:, 2:].any(axis=1), 2] = SHORTEST_SEGMENT  # a tiny ring has become a point
+    begins_shape = np.zeros(len(strokes), bool)
+    begins_shape[sketch_starts[:-1]] = True
+    return {"sketch": strokes.T.copy(), "begins_shape": begins_shape, "sketch_starts": sketch_starts}
 
 
 def _firsts(segments: Segments) -> Array:

@@ -21,7 +21,7 @@ from olcl_gym.sim.view.arrays import (
     flat,
     rank,
 )
-from olcl_gym.sim.view.atlas import DX, DY, X, Y
+from olcl_gym.sim.view.atlas import DX, DY, ROUGHNESS, X, Y
 from olcl_gym.sim.view.guide import ROAD_WIDTH, Guide
 
 LEFT, STRAIGHT, RIGHT, UNKNOWN = range(4)  # NAVSIM's driving commands
@@ -34,11 +34,11 @@ _MOST_LANES_AHEAD = 32  # that are followed for the command, in case they form a
 def measure_shapes(
     guide: Guide, first: int, end: int, origin: Record, ground: float, squared: Array, keys: Array
 ) -> None:
-    """Write the squared distance of shapes `first` to `end`, or infinity for those on another level."""
-    start, stop = guide.segment_starts[first], guide.segment_starts[end]
-    segments, begins, x, y = guide.segments, guide.begins_shape[start:stop], origin.x, origin.y
-    xs, ys = segments[X][start:stop], segments[Y][start:stop]
-    dxs, dys, distances = segments[DX][start:stop], segments[DY][start:stop], keys.view(np.float32)
+    """Write the rough squared distance of shapes `first` to `end`, or infinity for those on another level."""
+    start, stop = guide.sketch_starts[first], guide.sketch_starts[end]
+    sketch, begins, x, y = guide.sketch, guide.begins_shape[start:stop], origin.x, origin.y
+    xs, ys = sketch[0][start:stop], sketch[1][start:stop]
+    dxs, dys, distances = sketch[2][start:stop], sketch[3][start:stop], keys.view(np.float32)
     for index in range(len(begins)):
         distances[index] = nearest_share(x - xs[index], y - ys[index], dxs[index], dys[index])[1]
     # A running minimum that starts afresh with each shape. In this form it compiles without branches.
@@ -202,7 +202,7 @@ def _own_lane(guide: Guide, origin: Record, squared: Array) -> tuple[int, float]
     """The segment of the route's lanes that fits the ego best, or -1, and the share of it that is behind."""
     least, best, behind, segments = math.inf, -1, 0.0, guide.segments
     for lane in range(len(guide.lanes)):
-        if squared[lane] < narrow(HALF_LANE**2) and guide.on_route[lane]:
+        if squared[lane] < narrow((HALF_LANE + ROUGHNESS) ** 2) and guide.on_route[lane]:
             for index in range(guide.segment_starts[lane], guide.segment_starts[lane + 1]):
                 x, y = origin.x - segments[X, index], origin.y - segments[Y, index]
                 dx, dy = segments[DX, index], segments[DY, index]

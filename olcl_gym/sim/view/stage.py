@@ -25,13 +25,16 @@ def fill_views(world: World, address: int, first: int, end: int) -> int:
     The rows of envs that hold no episode are left as they are.
     """
     views, viewer, origin = _views_at(world.output[0]), _viewer_at(address), np.empty(1, STATE)
+    memory = np.empty((3, 0), np.uint32)
     for index in range(first, end):
         env = world.envs[index]
         if env.status != RUNNING and env.status != ENDED:
             continue
         scene, guide = scene_of(world, index), _guide_at((viewer.guides[index, 0], viewer.guides[index, 1]))
-        room = max(len(guide.owners), len(guide.ids), len(scene.stop_lines)) + BUCKETS + 2
-        work = np.empty(room, np.float32), np.empty(room, np.uint32), np.empty(room, np.uint32)
+        room = max(len(guide.begins_shape), len(guide.ids), len(scene.stop_lines)) + BUCKETS + 2
+        if room > memory.shape[1]:
+            memory = np.empty((3, 2 * room), np.uint32)
+        work = memory[0].view(np.float32), memory[1], memory[2]
 
         ego, arc = world.ego[index, env.step], wide(world.events[index].arc)
         lever = AXLE_SHARE * ego.length if viewer.rear_axle else 0.0
