@@ -9,7 +9,8 @@ from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.engine.simulator import Simulator
 from olcl_gym.kernels.geometry import (
     boxes_overlap,
-    half_extent,
+    footprints_overlap,
+    from_frame,
     norm,
     on_same_level,
     project_on_segment,
@@ -17,6 +18,7 @@ from olcl_gym.kernels.geometry import (
     set_heading,
     speed_of,
     to_frame,
+    within_reach,
     wrap_angle,
 )
 from olcl_gym.kernels.idm import IDM
@@ -64,9 +66,9 @@ def _plan(
     scene: Scene, ego: Record, arc: float, desired: float, frame: Array, step: int, plan: Array
 ) -> None:
     """Take Euler steps of half a second along the route, and join their poses by straight lines."""
-    boxes, speed = np.empty(2, STATE), wide(rotate_into(ego, ego.vx, ego.vy)[0])
+    boxes, speed = np.empty(3, STATE), wide(rotate_into(ego, ego.vx, ego.vy)[0])
     boxes[0] = boxes[1] = ego
-    planned, obstacles = boxes[0], _obstacles(scene, ego, arc, frame)
+    planned, obstacles = boxes[0], _obstacles(scene, ego, arc, frame, boxes[2])
     for first in range(0, len(plan), STRIDE):
         gap, leader_speed = _leader(scene, planned, arc, desired * HORIZON, frame, obstacles, step)
         _put_on_route(scene.route, arc, boxes[1])
@@ -96,19 +98,21 @@ def _join(ego: Record, start: Record, end: Record, poses: Array) -> None:
 
 
 @inline
-def _obstacles(scene: Scene, ego: Record, arc: float, frame: Array) -> Array:
-    """(objects, 2): the arcs between which each blocks the route, or NaN if it does not."""
+def _obstacles(scene: Scene, ego: Record, arc: float, frame: Array, metre: Record) -> Array:
+    """(objects, 2): the arcs between which each blocks the route, or NaN. `metre` is a box to work with."""
     spans = np.full((len(frame), 2), np.nan)
+    metre.length, metre.width = 1.0, ego.width
     for index in range(len(frame)):
         other = frame[index]
-        distance = norm(other.x - ego.x, other.y - ego.y)
+        distance, reach = norm(other.x - ego.x, other.y - ego.y), int(other.length + other.width) + 1
         if distance < RADIUS and on_same_level(other.z - ego.z, distance):
-            place = place_ahead(scene.route, arc - ego.length - other.length, other)
-            point = scene.route[place]
-            forward, left = to_frame(point, other.x, other.y)
-            if abs(left) < 0.5 * ego.width + half_extent(other, -point.sin, point.cos):
-                reach = half_extent(other, point.cos, point.sin)
-                spans[index, 0], spans[index, 1] = place + forward - reach, place + forward + reach
+            abreast = place_ahead(scene.route, arc - ego.length - reach, other)
+            for place in range(max(abreast - reach, 0), min(abreast + reach, len(scene.route))):
+                point = scene.route[place]
+                metre.x, metre.y = from_frame(point, 0.5, 0.0)
+                metre.cos, metre.sin = point.cos, point.sin
+                if within_reach(metre, other, 0.0) and footprints_overlap(metre, other):
+                    spans[index, 0], spans[index, 1] = np.fmin(spans[index, 0], place), place + 1
     return spans
 
 
@@ -124,22 +128,15 @@ def _leader(
         if (spans[index, 1] > begins and spans[index, 0] < ends) or boxes_overlap(ego, other):
             distance = box_distance(ego, other)
             if distance < gap:
-                is_static = other.kind == ObjectKind.OTHER.value
-                gap, speed = (
-                    distance,
-                    0.0 if is_static else speed_of(other) * rotate_into(ego, other.cos, other.sin)[0],
-                )
+                moves = other.kind != ObjectKind.OTHER.value
+                gap, speed = distance, moves * speed_of(other) * rotate_into(ego, other.cos, other.sin)[0]
     for index in range(len(scene.stops)):
         stop = scene.stops[index]
-        if stop.light >= 0 and is_red(scene.light_states[step, stop.light]):
-            distance = max(stop.arc - arc - 0.5 * ego.length, 0.0)
-            # As in nuPlan, the light's whole lane is an obstacle, also to an ego that entered it on green.
-            if (
-                stop.arc < ends
-                and distance < gap
-                and (stop.arc > arc or arc - 0.5 * ego.length < _lane_end(scene, stop))
-            ):
-                gap, speed = distance, 0.0
+        is_closed = stop.light >= 0 and stop.arc < ends and is_red(scene.light_states[step, stop.light])
+        distance = max(stop.arc - arc - 0.5 * ego.length, 0.0)
+        # As in nuPlan, the light's whole lane is an obstacle, also to an ego that entered it on green.
+        if is_closed and distance < gap and (distance > 0 or arc - 0.5 * ego.length < _lane_end(scene, stop)):
+            gap, speed = distance, 0.0
     return (gap, speed) if gap < math.inf else (len(scene.route) - 1 - arc - 0.5 * ego.length, 0.0)
 
 

@@ -6,6 +6,8 @@ For each scenario and run, the file gets `TOKEN/PLANNER/MODE/NAME` with these na
     scores: (9,) in the order of `SCORES`.
     ego: (T, 4) x, y, heading and speed of the box centre. Places count from the ego's start.
     tracks, others: In reactive, the (N,) tokens of the vehicles, and the same for them: (T, N, 4), or NaN.
+    failure: In place of those, why the devkit stopped. Its traffic can fail at dead ends, and its IDM
+        planner needs a route of two road blocks.
 """
 
 import sys
@@ -121,7 +123,11 @@ def main(folder, out, *runs):
     saved = {}
     for planner, mode, *tokens in (run.replace(",", ":").split(":") for run in runs):
         for scenario in scenarios(Path(folder).resolve(), tokens):
-            history = simulate(scenario, planner, mode)
+            try:
+                history = simulate(scenario, planner, mode)
+            except AssertionError as error:
+                saved[f"{scenario.token}/{planner}/{mode}/failure"] = str(error)
+                continue
             with tempfile.TemporaryDirectory() as scratch:
                 arrays = {"scores": score(scenario, history, mode, scratch), **paths(history, mode)}
             saved.update({f"{scenario.token}/{planner}/{mode}/{name}": arrays[name] for name in arrays})
