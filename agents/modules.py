@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from olcl_gym.agents.callables import ModelPolicy
 from olcl_gym.agents.declarations import attribute_settings
 from olcl_gym.agents.networks import read_network
+from olcl_gym.agents.planner.sim_agent import SimAgentNetwork, SimAgentPolicy
 from olcl_gym.agents.policy import Policy
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
@@ -87,9 +88,12 @@ def module_policy(spec: nn.Module | Path, declared: dict[str, Any]) -> Policy:
     """A module's policy. Its action kind, unless declared, is told from the shape of its output."""
     module = _read(spec) if isinstance(spec, Path) else spec
     settings = {**getattr(module, "env_settings", {}), **attribute_settings(module), **declared}
+    files = [spec] if isinstance(spec, Path) else []
+    if isinstance(module, SimAgentNetwork):
+        return SimAgentPolicy(module, settings, files)
     wrapped = Module(module)
     settings = _action_settings(wrapped, settings.get("observation", "vector")) | settings
-    return ModelPolicy(wrapped, settings, [spec] if isinstance(spec, Path) else [])
+    return ModelPolicy(wrapped, settings, files)
 
 
 def _read(file: Path) -> nn.Module:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from olcl_gym.agents.archives import checked_entries
 from olcl_gym.agents.features import EGO_FEATURES, OBJECT_FEATURES, SPEED, route_features, steering_scale
 from olcl_gym.agents.planner.network import PlannerNetwork
+from olcl_gym.agents.planner.sim_agent import SimAgentNetwork
 from olcl_gym.conventions import DT
 from olcl_gym.envs.actions import ACTIONS, DISCRETE_COMMANDS
 from olcl_gym.errors import SettingsError, check_choice, describe
@@ -97,6 +98,7 @@ class DrivingNetwork(nn.Module):
 _FORMATS: dict[str, tuple[Any, int]] = {
     "olcl-gym network": (DrivingNetwork, 1),
     "olcl-gym planner": (PlannerNetwork, 1),
+    "olcl-gym sim agent": (SimAgentNetwork, 1),
 }
 
 

@@ -1,5 +1,7 @@
 """What the planner learns from: imitation, and penalties on the plan that would be driven."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
@@ -9,9 +11,10 @@ from olcl_gym.agents.planner.features import View, rotate
 from olcl_gym.agents.planner.network import PLAN_DT, Plans
 
 WINNER_WEIGHT, SCORE_WEIGHT = 0.3, 0.1
+DRAWN_WEIGHT, CHANCE_WEIGHT = 0.1, 0.2
 HEADING_WEIGHT = 3.0  # m that a radian of error is worth
 NEAR_OBJECTS = 6  # that the collision loss considers
-WATCHED = slice(1, 15, 2)  # the poses at which it looks
+WATCHED, EARLIER = slice(1, 15, 2), slice(0, 14, 2)  # the poses at which it looks, and those just before
 ROOM_AHEAD, ROOM_ASIDE = 1.0, 0.3  # m to keep between boxes
 HALF_LANE = 2.0  # m
 TIME_TO_COLLISION = 1.2  # s to keep
@@ -20,25 +23,49 @@ FIRM_BRAKING, FIRM_ACCELERATION = 3.0, 1.9  # m/s²
 FIRM_YAW_RATE, FIRM_YAW_ACCELERATION = 0.7, 0.8  # rad/s and rad/s²
 
 
-def planner_losses(plans: Plans, view: View, example: dict[str, Tensor]) -> dict[str, Tensor]:
+def planner_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]:
     """The unweighted losses of a batch from `demonstrations`."""
-    target, mask = example["action"][:, 0, :, :3], example["action_mask"]
-    # Early poses weigh more, since they are what is driven, and their errors are small.
-    weights = mask * 2 / (PLAN_DT * torch.arange(1, mask.shape[1] + 1, device=mask.device) + 0.3)
+    view, target, weights = example["observation"], example["action"][:, 0, :, :3], _weights(example)
     errors = _imitation_errors(plans, target, weights)
     batch, best = torch.arange(len(errors)), plans.scores.argmax(dim=1)
     poses, speeds, accelerations = (each[batch, best] for each in plans[:3])
     # The nearest candidate learns each example, so that they spread out. So does the one that is driven.
     imitation = errors[batch, best].mean() + WINNER_WEIGHT * errors.amin(dim=1).mean()
+    ranking = cross_entropy(plans.scores, (-errors.detach()).softmax(dim=1))
     limit = features.speed_limits(view)[:, :1]
     return {
-        "imitation": imitation
-        + SCORE_WEIGHT * cross_entropy(plans.scores, (-errors.detach()).softmax(dim=1)),
+        "imitation": imitation + SCORE_WEIGHT * ranking,
         "collision": _closeness(poses, speeds, view, example),
         "lagging": _lag(poses, target, weights),
         "speeding": ((speeds - limit).relu() * (limit > 0)).mean(),
         "discomfort": _discomfort(poses[..., 2], accelerations * (speeds > 0), view["ego"]),
     }
+
+
+def sim_agent_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]:
+    """The same for a driver that draws its plan. Each score learns how often its candidate is the nearest.
+
+    If the batch has the `choice` that a rollout drew and its `advantage`, there is a policy gradient too.
+    """
+    errors = _imitation_errors(plans, example["action"][:, 0, :, :3], _weights(example))
+    choices = torch.distributions.Categorical(logits=plans.scores, validate_args=False)
+    batch, drawn, (least, nearest) = torch.arange(len(errors)), choices.sample(), errors.min(dim=1)
+    ranking = -(choices.log_prob(nearest) * example["action_mask"][:, 0]).mean()
+    losses = {
+        "imitation": least.mean() + DRAWN_WEIGHT * errors[batch, drawn].mean() + CHANCE_WEIGHT * ranking,
+        "collision": _closeness(
+            plans.poses[batch, drawn], plans.speeds[batch, drawn], example["observation"], example
+        ),
+    }
+    if "advantage" in example:
+        losses["policy_gradient"] = -(example["advantage"] * choices.log_prob(example["choice"])).mean()
+    return losses
+
+
+def _weights(example: dict[str, Any]) -> Tensor:
+    """(B, T). Early poses weigh more, since they are what is driven, and their errors are small."""
+    mask = example["action_mask"]
+    return mask * 2 / (PLAN_DT * torch.arange(1, mask.shape[1] + 1, device=mask.device) + 0.3)
 
 
 def _imitation_errors(plans: Plans, target: Tensor, weights: Tensor) -> Tensor:
@@ -71,38 +98,10 @@ def _discomfort(headings: Tensor, accelerations: Tensor, ego: Tensor) -> Tensor:
 
 
 def _closeness(poses: Tensor, speeds: Tensor, view: View, example: dict[str, Tensor]) -> Tensor:
-    """The m by which plans come too close to what is ahead, now or if both kept their velocities.
-
-    The others move as they did in the log. Only those that the target stays behind count. A follower
-    does not, though its log may run through an ego that is slower than its own log.
-    """
+    """The m by which plans come too close to what is ahead, now or if both kept their velocities."""
     x, y, heading = poses[:, None, WATCHED].unbind(-1)
-    target, futures, known = example["action"][:, :1, WATCHED], example["others"], example["others_mask"]
     with torch.no_grad():
-        apart = futures[:, :, WATCHED, :2] - target[..., :2]
-        ahead, aside = rotate(apart[..., 0], apart[..., 1], target[..., 2].cos(), target[..., 2].sin())
-        earlier = slice(WATCHED.start - 1, WATCHED.stop - 1, WATCHED.step)
-        counts = (
-            known[:, :, WATCHED]
-            & known[:, :, earlier]
-            & (ahead > 0)
-            & example["action_mask"][:, None, WATCHED]
-        )
-        follows = (futures[:, :, :1, 0] < 0) & (futures[:, :, :1, 1].abs() < HALF_LANE)
-        counts &= ~follows
-        near = (
-            (ahead + 4 * aside.abs() + 1e3 * ~counts).amin(dim=-1).topk(NEAR_OBJECTS, largest=False).indices
-        )
-        batch = torch.arange(len(near))[:, None]
-        futures, counts, sizes = (
-            futures[batch, near],
-            counts[batch, near],
-            example["others_sizes"][batch, near],
-        )
-        others, velocities = (
-            futures[:, :, WATCHED],
-            (futures[:, :, WATCHED] - futures[:, :, earlier]) / PLAN_DT,
-        )
+        others, velocities, sizes, counts = _nearest_ahead(example)
         turn = others[..., 2] - heading
         cos, sin, length, width = turn.cos().abs(), turn.sin().abs(), sizes[..., :1], sizes[..., 1:]
         reach_ahead = (view["ego"][:, 5, None, None] + length * cos + width * sin) / 2 + ROOM_AHEAD
@@ -116,3 +115,22 @@ def _closeness(poses: Tensor, speeds: Tensor, view: View, example: dict[str, Ten
         overlap = ((reach_aside - aside.abs()) / (2 * ROOM_ASIDE)).clamp(0, 1)
         total = total + (depth.log1p() * overlap * counts).sum(dim=1).mean()
     return total
+
+
+def _nearest_ahead(example: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The nearest others' logged poses and velocities at the watched times, their sizes, and which count.
+
+    Only those that the target stays behind count. A follower does not, though its log may run through an
+    ego that is slower than its own log.
+    """
+    target, futures, known = example["action"][:, :1, WATCHED], example["others"], example["others_mask"]
+    apart = futures[:, :, WATCHED, :2] - target[..., :2]
+    ahead, aside = rotate(apart[..., 0], apart[..., 1], target[..., 2].cos(), target[..., 2].sin())
+    follows = (futures[:, :, :1, 0] < 0) & (futures[:, :, :1, 1].abs() < HALF_LANE)
+    is_logged = known[:, :, WATCHED] & known[:, :, EARLIER] & example["action_mask"][:, None, WATCHED]
+    counts = is_logged & (ahead > 0) & ~follows
+    remoteness = (ahead + 4 * aside.abs() + 1e3 * ~counts).amin(dim=-1)
+    near = torch.arange(len(counts))[:, None], remoteness.topk(NEAR_OBJECTS, largest=False).indices
+    futures = futures[near]
+    velocities = (futures[:, :, WATCHED] - futures[:, :, EARLIER]) / PLAN_DT
+    return futures[:, :, WATCHED], velocities, example["others_sizes"][near], counts[near]

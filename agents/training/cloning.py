@@ -45,6 +45,15 @@ class NetworkTrainer(ABC):
     def losses(self) -> Iterator[dict[str, Tensor]]:
         """For batch after batch, the "loss" to minimise, and any of its parts that are worth a curve."""
 
+    def rate_share(self) -> float:
+        """The share of the learning rate for the coming batch."""
+        return self.schedule(self.steps / self.training.steps)
+
+    @staticmethod
+    def schedule(done: float) -> float:
+        """That share over a run: it warms up, and then falls to zero."""
+        return min(done / WARM_UP + 0.1, 1 - done)
+
     def save(self, file: Path) -> None:
         """Write the network, its settings and the optimiser."""
         with writing(file) as stream:
@@ -58,12 +67,11 @@ class NetworkTrainer(ABC):
         self.steps = saved["steps"]
 
     def learn(self, logger: Logger, keep_going: Callable[[], bool]) -> None:
-        """Train up to the settings' steps, with a learning rate that warms up and then falls to zero."""
+        """Train up to the settings' steps."""
         size, rate = (self.training.hyperparameters[name] for name in ("batch_size", "learning_rate"))
         batches = self.losses()
         while self.steps < self.training.steps and keep_going():
-            done = self.steps / self.training.steps
-            self.optimizer.param_groups[0]["lr"] = rate * min(done / WARM_UP + 0.1, 1 - done)
+            self.optimizer.param_groups[0]["lr"] = rate * self.rate_share()
             losses = next(batches)
             self.optimizer.zero_grad()
             losses["loss"].backward()

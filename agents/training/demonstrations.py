@@ -122,7 +122,7 @@ def _in_memory(
         parts += map(_pairs, _episodes(on_log, scenes, seed))
         for copy in range(perturbed):
             parts += map(_pairs, _episodes(shifted, scenes, seed * perturbed + copy, RECOVERY_STEPS))
-    return Demonstrations(*map(_joined, zip(*parts, strict=True)))
+    return Demonstrations(*map(joined, zip(*parts, strict=True)))
 
 
 def export_minari(dataset_id: str, scenarios: Scenarios = TRAINING, **settings: Any) -> Any:
@@ -205,10 +205,11 @@ def _pairs(episode: _Episode) -> tuple:
     )
 
 
-def _joined(parts: Sequence[Any]) -> Any:
-    if isinstance(parts[0], dict):
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return np.concatenate(parts)
+def joined(batches: Sequence[Any]) -> Any:
+    """Arrays end to end. Dicts of arrays are joined by the keys of the first."""
+    if isinstance(batches[0], dict):
+        return {name: joined([batch[name] for batch in batches]) for name in batches[0]}
+    return np.concatenate(batches)
 
 
 def _batches(scenes: Iterable[Scene]) -> Iterator[list[Scene]]:

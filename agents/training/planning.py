@@ -12,8 +12,9 @@ from olcl_gym.agents.planner.losses import planner_losses
 from olcl_gym.agents.planner.mirror import mirror_example, mirror_poses
 from olcl_gym.agents.planner.network import PlannerNetwork, as_action
 from olcl_gym.agents.training.cloning import NetworkTrainer
-from olcl_gym.agents.training.demonstrations import demonstrations
+from olcl_gym.agents.training.demonstrations import demonstrations, joined
 from olcl_gym.agents.training.settings import Training
+from olcl_gym.agents.training.stream import DemonstrationStream
 from olcl_gym.agents.training.targets import Targets, recovery_actions
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
@@ -25,7 +26,6 @@ from olcl_gym.sim.world import RUNNING
 FLEETS = 8  # of closed-loop envs, which take turns, so that one batch does not repeat the last
 SHORTEST_DRIVE = 30  # steps that a closed-loop episode has before it, where its log allows
 _SIZES = ("candidates", "plan_steps", "lanes", "width", "layers", "state_dropout")
-_PENALTIES = ("collision", "lagging", "speeding", "discomfort")
 
 
 class PlannerTrainer(NetworkTrainer):
@@ -38,48 +38,64 @@ class PlannerTrainer(NetworkTrainer):
         self.scenes = viewpoints(scenes) if training.viewpoints else scenes
 
     def make_network(self) -> PlannerNetwork:
-        training = self.training
-        sizes = {name: training.hyperparameters[name] for name in _SIZES}
-        return PlannerNetwork(training.ego_state, training.history, training.route_line, **sizes)
+        return PlannerNetwork(**self.network_arguments())
 
-    def losses(self) -> Iterator[dict[str, Tensor]]:
-        training, chosen, settings = self.training, self.training.hyperparameters, self.model.env_settings
-        seed, others = (training.seed, self.steps), settings["observation"].objects
-        rng, own = np.random.default_rng(seed), int(training.closed_loop * chosen["batch_size"])
-        stream = demonstrations(
+    def network_arguments(self) -> dict[str, Any]:
+        """The switches and the sizes."""
+        switches = {name: getattr(self.training, name) for name in ("ego_state", "history", "route_line")}
+        return switches | {name: self.training.hyperparameters[name] for name in _SIZES}
+
+    def stream(self, batch_size: int, rng: np.random.Generator) -> DemonstrationStream:
+        """The logged examples and their shifted copies."""
+        training, settings = self.training, self.model.env_settings
+        return demonstrations(
             self.scenes,
             training.perturbed,
             training.start_noise,
             int(rng.integers(2**31)),
             stream=True,
-            others=others,
-            batch_size=chosen["batch_size"] - own,
-            scenes_in_memory=chosen["scenes_in_memory"],
+            others=settings["observation"].objects,
+            batch_size=batch_size,
+            scenes_in_memory=training.hyperparameters["scenes_in_memory"],
             **settings,
         )
-        closed = Settings(mode=training.mode, **settings)
-        fleets = itertools.cycle([_Fleet(closed, own, others, rng) for _ in range(FLEETS)] if own else [None])
-        for logged in itertools.chain.from_iterable(itertools.repeat(stream)):
+
+    def weighed(self, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The losses and their total. Imitation has a weight of 1, and the others that of their name."""
+        weights = {"imitation": 1.0, **self.training.hyperparameters}
+        return losses | {"loss": torch.stack([weights[name] * loss for name, loss in losses.items()]).sum()}
+
+    def losses(self) -> Iterator[dict[str, Tensor]]:
+        training, chosen = self.training, self.training.hyperparameters
+        rng, own = (
+            np.random.default_rng([training.seed, self.steps]),
+            int(training.closed_loop * chosen["batch_size"]),
+        )
+        stream, closed = (
+            self.stream(chosen["batch_size"] - own, rng),
+            Settings(mode=training.mode, **self.model.env_settings),
+        )
+        fleets = itertools.cycle([_Fleet(closed, own, rng) for _ in range(FLEETS)] if own else [None])
+        for logged in passes(stream):
             fleet = next(fleets)
-            example = _as_tensors([fleet.example(stream.scenes), logged] if fleet else [logged], self.device)
+            example = as_tensors(
+                joined([fleet.example(stream.scenes), logged]) if fleet else logged, self.device
+            )
             if is_mirrored := rng.random() < chosen["mirrored"]:
                 example = mirror_example(example)
             plans = self.model.plan(example["observation"])
             if fleet:  # the plans that it learns from also drive, so closed loop needs no pass of its own
                 actions = as_action(plans)[:own].detach()
                 fleet.actions = (mirror_poses(actions) if is_mirrored else actions).cpu().numpy()
-            losses = planner_losses(plans, example["observation"], example)
-            yield losses | {
-                "loss": losses["imitation"] + sum(chosen[name] * losses[name] for name in _PENALTIES)
-            }
+            yield self.weighed(planner_losses(plans, example))
 
 
 class _Fleet:
     """Envs that the planner drives. The target in each of their states is the way back to the log."""
 
-    def __init__(self, settings: Settings, count: int, others: int, rng: np.random.Generator) -> None:
+    def __init__(self, settings: Settings, count: int, rng: np.random.Generator) -> None:
         self.simulator, self.rng = make_simulator(settings, count, record=False), rng
-        self.targets = Targets(self.simulator, others)
+        self.targets = Targets(self.simulator, settings.observation.objects)
         self.actions: Array | None = None  # of the next step
 
     def example(self, scenes: Sequence[Scene]) -> dict[str, Any]:
@@ -93,8 +109,13 @@ class _Fleet:
         return {"observation": view, "action": recovery_actions(simulator), **self.targets.masks_and_others()}
 
 
-def _as_tensors(batches: Sequence[Any], device: str) -> Any:
-    """Batches joined into one, with the keys of the first."""
-    if isinstance(batches[0], dict):
-        return {name: _as_tensors([batch[name] for batch in batches], device) for name in batches[0]}
-    return torch.as_tensor(np.concatenate(batches), device=device)
+def passes(stream: DemonstrationStream) -> Iterator[dict[str, Any]]:
+    """The batches of one pass after another, without end."""
+    return itertools.chain.from_iterable(itertools.repeat(stream))
+
+
+def as_tensors(batch: Any, device: str) -> Any:
+    """A batch with tensors in place of its arrays."""
+    if isinstance(batch, dict):
+        return {name: as_tensors(part, device) for name, part in batch.items()}
+    return torch.as_tensor(batch, device=device)

@@ -1,30 +1,39 @@
-"""PPO, SAC and DQN from Stable-Baselines3, set up for driving."""
+"""PPO, SAC and DQN from Stable-Baselines3, set up for driving. Self-play is PPO on every vehicle at once."""
 
 import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from torch import nn
 
 from olcl_gym.agents.models import model_file
-from olcl_gym.agents.networks import DrivingNetwork, read_network
-from olcl_gym.agents.sb3 import DrivePolicy, DriveSACPolicy, DriveVecEnv, RouteExtractor, save_model
+from olcl_gym.agents.networks import DrivingNetwork, control_scales, read_network
+from olcl_gym.agents.sb3 import (
+    DrivePolicy,
+    DriveSACPolicy,
+    DriveVecEnv,
+    MultiDriveVecEnv,
+    RouteExtractor,
+    save_model,
+)
 from olcl_gym.agents.sb3.callback import EpisodeMetricsCallback
 from olcl_gym.agents.sb3.normalization import thaw
 from olcl_gym.agents.sb3.saving import read_extras
 from olcl_gym.agents.training.settings import Training
+from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
 from olcl_gym.metrics import FAMILIES
 from olcl_gym.scenarios import ScenarioSource
 
-ALGORITHMS: dict[str, Any] = {"ppo": PPO, "sac": SAC, "dqn": DQN}
+ALGORITHMS: dict[str, Any] = {"ppo": PPO, "sac": SAC, "dqn": DQN, "selfplay": PPO}
 CACHE_MB = 2048  # holds the built-in training scenes, which would otherwise be generated over and over
 MEASURE_EVERY = 32
 CLONE_LOG_STD = -2.0  # a policy that can drive already needs less noise to explore
@@ -43,7 +52,8 @@ class ReinforcementTrainer:
             {each.name: each.default for each in parameters if each.name not in _OURS}
         )
         settings = {name: getattr(training, name) for name in ("mode", "action", "observation", "reward")}
-        env = DriveVecEnv(
+        clone = _read_clone(training) if training.clone else None
+        env: VecEnv = (MultiDriveVecEnv if training.algorithm == "selfplay" else DriveVecEnv)(
             training.envs,
             scenes,
             start_noise=training.start_noise,
@@ -55,13 +65,14 @@ class ReinforcementTrainer:
         # Observations are already scaled. PPO also needs scaled returns, since one optimiser minimises the
         # sum of its policy loss and its value loss.
         self.normalization = VecNormalize(
-            VecMonitor(env),
+            _ClonePenalty(VecMonitor(env), clone, training.clone_penalty)
+            if clone and training.clone_penalty
+            else VecMonitor(env),
             norm_obs=False,
             norm_reward=algorithm is PPO,
             gamma=training.hyperparameters["gamma"],
         )
         policy, keywords = _policy(training)
-        clone = _read_clone(training) if training.clone else None
         if clone:
             keywords |= _keywords_like(clone)
         arguments = {"device": device, **training.hyperparameters}
@@ -102,7 +113,7 @@ class ReinforcementTrainer:
         self.model.learn(
             self.training.steps - self.steps,
             [EpisodeMetricsCallback(), _Supervisor(keep_going)],
-            log_interval=1 if self.training.algorithm == "ppo" else 100,
+            log_interval=1 if isinstance(self.model, PPO) else 100,
             reset_num_timesteps=False,
         )
 
@@ -122,6 +133,31 @@ class _Supervisor(BaseCallback):
             is_refilled = self.num_timesteps - self._began > self.model.learning_starts
             self.model.gradient_steps = self._gradient_steps if is_refilled else 0  # type: ignore[assignment, unused-ignore]
         return self._keep_going()
+
+
+class _ClonePenalty(VecEnvWrapper):
+    """Lowers each reward by how unlikely the clone finds the action, which keeps self-play near to people."""
+
+    def __init__(self, env: VecEnv, clone: DrivingNetwork, weight: float) -> None:
+        super().__init__(env)
+        self._clone, self._weight = clone, weight
+
+    def reset(self) -> Any:
+        self._observations: Any = self.venv.reset()
+        return self._observations
+
+    @torch.no_grad()
+    def step_async(self, actions: Array) -> None:
+        seen, taken = torch.from_numpy(self._observations), torch.from_numpy(actions)
+        if self._clone.env_settings["action"] == "discrete":
+            self._surprise = nn.functional.cross_entropy(self._clone(seen), taken, reduction="none")
+        else:  # this is the error that cloning minimised
+            self._surprise = ((taken - self._clone(seen)).abs() / control_scales(seen)).sum(dim=1)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> Any:
+        self._observations, rewards, dones, infos = self.venv.step_wait()
+        return self._observations, rewards - self._weight * self._surprise.numpy(), dones, infos
 
 
 def _policy(training: Training) -> tuple[Any, dict[str, Any]]:

@@ -34,6 +34,7 @@ CHECKPOINT_COUNT = 10  # checkpoints in a run, each of which is evaluated
 _CLONERS = {
     "bc": "olcl_gym.agents.training.cloning:CloningTrainer",
     "planner": "olcl_gym.agents.training.planning:PlannerTrainer",
+    "sim-agent": "olcl_gym.agents.training.sim_agent:SimAgentTrainer",
 }
 _LEARNER = "olcl_gym.agents.training.reinforcement:ReinforcementTrainer"
 

@@ -12,7 +12,7 @@ from olcl_gym.engine.settings import MOST_CANDIDATES
 from olcl_gym.errors import SettingsError, check_choice, check_count
 
 GAMMA = 0.98  # a horizon of about five seconds, in an episode of eight
-CLONERS = ("bc", "planner")  # the algorithms that learn from demonstrations
+CLONERS = ("bc", "planner", "sim-agent")  # the algorithms that learn from demonstrations
 SWITCHES = ("ego_state", "history", "route_line", "viewpoints")  # of the planner
 _OFF_POLICY = {
     "gamma": GAMMA,
@@ -21,22 +21,41 @@ _OFF_POLICY = {
     "n_steps": 5,
     "train_freq": 1,
 }
+_PPO = {
+    "envs": 256,
+    "clone": None,
+    "action": "control",
+    "hyperparameters": {
+        "gamma": GAMMA,
+        "learning_rate": 1e-3,
+        "n_steps": 32,
+        "batch_size": 1024,
+        "n_epochs": 4,
+        "gae_lambda": 0.9,
+    },
+}
+_PLANNING = {
+    "action": "trajectory",
+    "observation": "scene",
+    "perturbed": 1,
+    "start_noise": (0.75, 0.1, 1.5),
+    "closed_loop": 0.5,
+    **dict.fromkeys(SWITCHES, True),
+}
+_TRANSFORMER = {
+    "learning_rate": 3e-3,
+    "batch_size": 256,
+    "weight_decay": 0.2,
+    "width": 64,
+    "layers": 2,
+    "lanes": 12,
+    "plan_steps": 20,
+    "mirrored": 0.5,
+    "scenes_in_memory": 2048,
+}
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "ppo": {
-        "steps": 1_500_000,
-        "envs": 256,
-        "clone": None,
-        "action": "control",
-        "hyperparameters": {
-            "gamma": GAMMA,
-            "learning_rate": 1e-3,
-            "n_steps": 32,
-            "batch_size": 1024,
-            "n_epochs": 4,
-            "gae_lambda": 0.9,
-        },
-    },
+    "ppo": {**_PPO, "steps": 1_500_000},
     "sac": {
         "steps": 400_000,
         "envs": 64,
@@ -69,29 +88,30 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "hyperparameters": {"learning_rate": 2e-3, "batch_size": 512, "weight_decay": 0.01, "width": 256},
     },
     "planner": {
+        **_PLANNING,
         "steps": 600_000,
-        "action": "trajectory",
-        "observation": "scene",
-        "perturbed": 1,
-        "start_noise": (0.75, 0.1, 1.5),
-        "closed_loop": 0.5,
-        **dict.fromkeys(SWITCHES, True),
         "hyperparameters": {
-            "learning_rate": 3e-3,
-            "batch_size": 256,
-            "weight_decay": 0.2,
-            "width": 64,
-            "layers": 2,
-            "lanes": 12,
+            **_TRANSFORMER,
             "candidates": 4,
-            "plan_steps": 20,
             "state_dropout": 0.3,
-            "mirrored": 0.5,
             "collision": 14.0,
             "lagging": 0.7,
             "speeding": 0.2,
             "discomfort": 1.0,
-            "scenes_in_memory": 2048,
+        },
+    },
+    "selfplay": {**_PPO, "steps": 2_000_000, "clone_penalty": 0.0},
+    "sim-agent": {
+        **_PLANNING,
+        "steps": 400_000,
+        "start_noise": (0.5, 0.05, 0.5),
+        "reward": {"ade": -0.2, "speed_error": -0.2, "collision": -2.0, "offroad": -2.0},
+        "hyperparameters": {
+            **_TRANSFORMER,
+            "candidates": 6,
+            "state_dropout": 0.1,
+            "collision": 4.0,
+            "policy_gradient": 1.0,
         },
     },
 }
@@ -100,28 +120,19 @@ _BUFFERS = {"dict": {"n_steps": 1}, "bev": {"buffer_size": 25_000}}
 _FINE_TUNING = {"learning_rate": 2e-4}  # the usual rate would undo a clone in a few updates
 _REINFORCEMENT: dict[str, Any] = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
 _CLONING: dict[str, Any] = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
-_OPTIONAL = (
-    "reward",
-    "envs",
-    "perturbed",
-    "clone",
-    "closed_loop",
-    *SWITCHES,
-)  # not every algorithm has these
-_LEAST = {"gradient_steps": -1, "target_entropy": -math.inf} | dict.fromkeys(
-    (
-        "batch_size",
-        "buffer_size",
-        "n_epochs",
-        "n_steps",
-        "train_freq",
-        "width",
-        "layers",
-        "lanes",
-        "scenes_in_memory",
-    ),
-    1,
+# The settings that only some algorithms have.
+_OPTIONAL = ("reward", "envs", "perturbed", "clone", "clone_penalty", "closed_loop", *SWITCHES)
+_COUNTS = (
+    "batch_size",
+    "buffer_size",
+    "n_epochs",
+    "n_steps",
+    "train_freq",
+    "width",
+    "lanes",
+    "scenes_in_memory",
 )
+_LEAST = {"gradient_steps": -1, "target_entropy": -math.inf} | dict.fromkeys(_COUNTS, 1)
 # A plan covers from the 4 s that open loop scores to nuPlan's 8 s.
 _PLANNER_SIZES = {
     "plan_steps": (20, 40),
@@ -135,6 +146,8 @@ _ACTIONS = {
     "dqn": ("discrete",),
     "bc": ("trajectory", "control", "discrete"),
     "planner": ("trajectory",),
+    "selfplay": ("control", "discrete"),
+    "sim-agent": ("trajectory",),
 }
 
 
@@ -143,23 +156,25 @@ class Training:
     """The settings of `train`. Those left as None take the algorithm's default.
 
     Attributes:
-        algorithm: "ppo", "sac", "dqn", "bc" or "planner".
+        algorithm: "ppo", "sac", "dqn", "bc", "planner", "selfplay" or "sim-agent".
         scenarios: The scenes to train on.
         held_out: Other scenes to evaluate on, or how many to take off the end of `scenarios`.
         limit: Train on only this many scenes, from the first.
-        steps: Env steps in all; for "bc" and "planner", examples shown.
+        steps: Env steps in all; for those in `CLONERS`, examples shown.
         seed: Of the network, the scenes' order and exploration.
         mode: The closed loop to train and evaluate in.
         action: As for an env. A cloned trajectory has 8 poses, half a second apart.
         observation: As for an env. Kinds other than "vector" get SB3's stock networks.
-        reward: A preset's name, weights by metric, or a function. Only for the SB3 algorithms.
+        reward: A preset's name, weights by metric, or a function. A sim agent takes only weights.
         envs: The size of the batch. Only for the SB3 algorithms.
         start_noise: The largest shift of the ego's start: m sideways, rad, and m/s.
         perturbed: For "bc", the shifted starts of each scene from which the expert shows how to recover.
             For "planner", the shifted copies of every step.
-        hyperparameters: Arguments of the SB3 algorithm; for "bc" and "planner", those in `DEFAULTS`.
-        clone: For "ppo", the folder or model of a "bc" run, whose network the policy starts from.
-        closed_loop: For "planner", the share of each batch that is states of its own driving.
+        hyperparameters: Arguments of the SB3 algorithm, or else those in `DEFAULTS`.
+        clone: For "ppo" and "selfplay", the folder or model of a "bc" run, which the policy starts from.
+        clone_penalty: For "selfplay", the weight of a penalty on actions that differ from the clone's.
+        closed_loop: For "planner", the share of each batch that is states of its own driving. For
+            "sim-agent", the share of the steps, at the end, in which it is tuned.
         ego_state: Whether the planner sees the ego's speed, acceleration and yaw rate.
         history: Whether the planner sees the past.
         route_line: Whether the planner sees the route's line.
@@ -181,6 +196,7 @@ class Training:
     perturbed: Any = None
     hyperparameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     clone: Any = None
+    clone_penalty: Any = None
     closed_loop: Any = None
     ego_state: Any = None
     history: Any = None
@@ -216,7 +232,14 @@ class Training:
             check_count(name, getattr(self, name))
         if not 0 <= self.seed < 2**31 or (self.perturbed or 0) < 0:
             raise SettingsError("seed must be from 0 to 2**31 - 1, and perturbed at least 0.")
-        if self.algorithm == "planner":
+        if self.clone_penalty is not None:
+            if not (isinstance(self.clone_penalty, int | float) and 0 <= self.clone_penalty < math.inf):
+                raise SettingsError(f"clone_penalty must be a number from 0, not {self.clone_penalty!r}.")
+            if self.clone_penalty and not self.clone:
+                raise SettingsError(
+                    "clone_penalty needs a clone: the folder of `olcl train bc --action control`."
+                )
+        if self.observation == "scene":
             self._check_planner()
 
     def _check_planner(self) -> None:

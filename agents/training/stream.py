@@ -99,7 +99,7 @@ class DemonstrationStream(IterableDataset):
         batch = {"observation": simulator.reset(), "action": simulator.expert_actions()}
         if shifted.any():
             batch["action"][:count][shifted] = recovery_actions(simulator)[:count][shifted]
-        batch = _first_rows(batch | targets.masks_and_others(), count)
+        batch = rows_of(batch | targets.masks_and_others(), slice(count))
         return batch | {"perturbed": shifted, "scene": indices.copy(), "step": steps.copy()}
 
 
@@ -139,7 +139,10 @@ def _recall_stops(world: World, start_step: int) -> None:
             events.arc = arc
 
 
-def _first_rows(batch: Any, count: int) -> Any:
-    if isinstance(batch, dict):
-        return {name: _first_rows(part, count) for name, part in batch.items()}
-    return batch[:count]
+def rows_of(batch: Any, rows: Any) -> Any:
+    """Some rows of an array, or of each array in nested dicts."""
+    return (
+        {name: rows_of(part, rows) for name, part in batch.items()}
+        if isinstance(batch, dict)
+        else batch[rows]
+    )

@@ -14,7 +14,7 @@ _SHOWN = ("failure", "at_fault_collision", "offroad", "progress", "ade")
 
 
 def train(
-    algorithm: Annotated[str, Argument(help="ppo, sac, dqn, bc or planner.")],
+    algorithm: Annotated[str, Argument(help="ppo, sac, dqn, bc, planner, selfplay or sim-agent.")],
     scenarios: Annotated[
         list[str] | None, Option(help="A file, folder, glob or URL. Repeatable. By default, builtin:train.")
     ] = None,
@@ -52,16 +52,22 @@ def train(
         ),
     ] = None,
     clone: Annotated[
-        Path | None, Option(help="ppo: start from this folder of `olcl train bc --action control`.")
+        Path | None, Option(help="ppo, selfplay: start from this folder of `olcl train bc --action control`.")
+    ] = None,
+    clone_penalty: Annotated[
+        float | None, Option(help="selfplay: the weight of a penalty for acting unlike --clone, such as 0.1.")
     ] = None,
     closed_loop: Annotated[
-        float | None, Option(help="planner: the share of examples that come from its own driving.")
+        float | None,
+        Option(help="planner: the share of examples from its own driving. sim-agent: the share of tuning."),
     ] = None,
     ego_state: Annotated[
         bool | None, Option(help="planner: see the ego's speed, acceleration and yaw rate. On by default.")
     ] = None,
     history: Annotated[bool | None, Option(help="planner: see the last 2 s. On by default.")] = None,
-    route_line: Annotated[bool | None, Option(help="planner: see the route's line. On by default.")] = None,
+    route_line: Annotated[
+        bool | None, Option(help="planner, sim-agent: see the route. On by default.")
+    ] = None,
     viewpoints: Annotated[
         bool | None, Option(help="planner: learn from every moving vehicle. On by default.")
     ] = None,
@@ -104,6 +110,7 @@ def train(
         perturbed=perturbed,
         hyperparameters=dict(map(key_value, hyperparameters or ())),
         clone=clone,
+        clone_penalty=clone_penalty,
         closed_loop=closed_loop,
         ego_state=ego_state,
         history=history,

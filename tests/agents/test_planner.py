@@ -91,7 +91,7 @@ def test_the_collision_loss_slows_only_a_plan_that_runs_into_something(x, y, is_
     batch = examples(network, scene(other, ego=along_x(10 * braking - 2 * braking**2)))
     plans = network.plan(batch["observation"])  # untrained, it keeps its speed
     plans.speeds.retain_grad()
-    loss = planner_losses(plans, batch["observation"], batch)["collision"]
+    loss = planner_losses(plans, batch)["collision"]
     loss.backward()
     first = batch["step"] < 15
     assert (plans.speeds.grad[first].sum() > 0) == is_hit

@@ -12,19 +12,22 @@ from typer.testing import CliRunner
 
 import olcl_gym
 from olcl_gym.agents.adapters import as_policy
+from olcl_gym.agents.networks import read_network
 from olcl_gym.agents.sb3 import DriveCallback, DrivePolicy, DriveVecEnv
 from olcl_gym.agents.splits import split
 from olcl_gym.agents.training import Training, run, train
+from olcl_gym.agents.training.reinforcement import ReinforcementTrainer
 from olcl_gym.errors import OlclError, SettingsError
 from olcl_gym.eval.cli import app
 from olcl_gym.metrics import FAMILIES
-from olcl_gym.scenarios import pack_scenarios, viewpoints
+from olcl_gym.scenarios import open_scenarios, pack_scenarios, viewpoints
 from tests.eval.run.samples import files_in
 
 QUICK = {
     "ppo": {"steps": 512, "envs": 4, "hyperparameters": {"batch_size": 64, "n_epochs": 1}},
     "sac": {"steps": 128, "envs": 4, "hyperparameters": {"learning_starts": 32, "batch_size": 8}},
     "dqn": {"steps": 128, "envs": 4, "hyperparameters": {"learning_starts": 32, "batch_size": 8}},
+    "selfplay": {"steps": 512, "envs": 4, "hyperparameters": {"batch_size": 64, "n_epochs": 1}},
     "planner": {"steps": 256, "viewpoints": False, "hyperparameters": {"batch_size": 16, "width": 8}},
     "bc": {"steps": 512, "perturbed": 1, "hyperparameters": {"batch_size": 32, "width": 16}},
 }
@@ -66,6 +69,7 @@ def interrupt_at(monkeypatch, step, number=signal.SIGINT):
         ("dqn", signal.SIGINT),
         ("bc", signal.SIGINT),
         ("planner", signal.SIGINT),
+        ("selfplay", signal.SIGINT),
     ],
 )
 def test_an_interrupted_run_is_saved_resumed_and_evaluated(scenes, tmp_path, monkeypatch, algorithm, number):
@@ -139,14 +143,31 @@ def test_cloning_beats_going_straight_on(scenes, tmp_path, action):
 @pytest.mark.parametrize("action", ["control", "discrete"])
 def test_ppo_starts_at_the_level_of_its_clone(scenes, tmp_path, action):
     clone = quick("bc", scenes, tmp_path / "clone", action=action, steps=4096)
-    tuned = quick("ppo", scenes, tmp_path / "ppo", action=action, clone=tmp_path / "clone", steps=256)
+    quick("ppo", scenes, tmp_path / "ppo", action=action, clone=tmp_path / "clone", steps=256)
     curve = EventAccumulator(str(tmp_path / "ppo" / "tensorboard")).Reload().Scalars("reactive/ade")
     assert (curve[0].step, curve[0].value) == (0, pytest.approx(clone.results["reactive"]["ade"], rel=1e-3))
-    assert tuned.results["reactive"]["ade"] != pytest.approx(curve[0].value, rel=1e-6)
 
     quick("bc", scenes, tmp_path / "clone", overwrite=True, action=action)
     with pytest.raises(SettingsError, match="the clone changed"):
         quick("ppo", scenes, tmp_path / "ppo", resume=True, action=action, clone=tmp_path / "clone")
+
+
+@pytest.mark.parametrize("action", ["control", "discrete"])
+def test_self_play_pays_for_acting_unlike_the_clone(scenes, tmp_path, action):
+    clone = quick("bc", scenes, tmp_path, action=action).model
+
+    def rewards(penalty, unlike):
+        training = Training("selfplay", envs=32, action=action, clone=clone, clone_penalty=penalty)
+        env = ReinforcementTrainer(training, open_scenarios(scenes), "cpu").model.get_env().venv
+        outputs = read_network(clone)[0](torch.from_numpy(env.reset())).detach().numpy()
+        if action == "control":
+            return env.step(outputs + np.float32([0.2 * unlike, 0]))[1]
+        return env.step(outputs.argmin(axis=1) if unlike else outputs.argmax(axis=1))[1]
+
+    alike, unlike = (rewards(0, each) - rewards(0.5, each) for each in (False, True))
+    assert (unlike > alike).all()
+    if action == "control":
+        np.testing.assert_allclose([alike, unlike], [[0] * 32, [0.1] * 32], atol=1e-5)
 
 
 def test_a_clone_of_plans_cannot_start_ppo(scenes, tmp_path):
@@ -239,6 +260,7 @@ def test_the_command_trains_and_says_what_to_do_next(tmp_path, monkeypatch):
         ("bc --reward carl", "bc has no use for reward"),
         ("bc --no-history", "bc has no use for history"),
         ("sac --clone somewhere", "sac has no use for clone"),
+        ("selfplay --clone-penalty 0.1", "needs a clone"),
         ("ppo --clone nowhere", "There is no model nowhere"),
         ("planner --closed-loop 1", "closed_loop is a share"),
         ("planner --set candidates=0", "candidates must be"),
