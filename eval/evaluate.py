@@ -55,6 +55,7 @@ def evaluate(
     seeds: int | Iterable[int] = 1,
     out: str | os.PathLike | None = None,
     metrics: str | Iterable[str] | None = None,
+    agents: str = "ego",
     protocol: str | None = None,
     traffic: Any = None,
     horizon: float | None = None,
@@ -96,8 +97,10 @@ def evaluate(
         seeds: How many times to drive each scene, or the seeds themselves.
         out: The run folder. One that holds a run needs `resume` or `overwrite`. By default nothing is saved.
         metrics: Metrics or families, by name. "default" is all but the opt-in families, such as "wosac".
+        agents: "all" has the policy drive every vehicle that moves, and gives each a row.
         protocol: "nuplan" sets the controller, traffic, horizon and duration of nuPlan's own episodes.
-        traffic: Who drives the others in `reactive`, as for an env. By default, "faithful".
+        traffic: Who drives the others in `reactive`, as for an env. By default, "faithful". A list is
+            one model, a mix of those policies. With a dict of models by name, each is driven in turn.
         horizon: Seconds over which open loop scores a plan. By default, 4.
         duration: Seconds after which an episode ends, if its log has not ended by then.
         plan_source: How open loop gets plans from a policy that returns commands. "rollout" lets it drive
@@ -138,6 +141,7 @@ def evaluate(
         backend=backend,
         backend_options=dict(backend_options or {}),
         metrics=listed("metrics", "default" if metrics is None else metrics),
+        agents=agents,
         protocol=protocol,
         plan_source=plan_source,
         replan_every=chosen_intervals(replan_every),
@@ -265,6 +269,8 @@ class _Run:
                 if self._is_under_way or any(row["status"] == OK for row in outcome.rows):
                     self._save_waiting()
                 self._done.add(task)
+                if self._job.agents == "all":  # how many agents a scene has is known only once it is read
+                    bar.total = (bar.n + len(outcome.rows)) * self._work.tasks // len(self._done)
                 bar.update(len(outcome.rows))
 
         with bar, _noting_ctrl_c() as interrupted:

@@ -57,8 +57,13 @@ def evaluate(
         str | None, Option(help="nuplan: the controller, traffic, horizon and duration of its own episodes.")
     ] = None,
     traffic: Annotated[
-        str | None, Option(help="In reactive: faithful (the default), idm, nuplan, or module:name.")
+        list[str] | None,
+        Option(
+            help="In reactive: [NAME=] faithful (the default), idm, nuplan, module:name, any --policy, or "
+            "a mix such as pdm+runs/ppo. Repeatable."
+        ),
     ] = None,
+    agents: Annotated[str, Option(help="ego, or all to drive and score every vehicle that moves.")] = "ego",
     horizon: Annotated[
         float | None, Option(help="Seconds over which open loop scores a plan. By default, 4.")
     ] = None,
@@ -138,7 +143,8 @@ def evaluate(
             out=out,
             metrics=metrics,
             protocol=protocol,
-            traffic=import_object(traffic) if traffic and ":" in traffic else traffic,
+            traffic=_traffic_models(traffic) if traffic else None,
+            agents=agents,
             duration=duration,
             plan_source=plan_source,
             horizon=horizon,
@@ -178,9 +184,28 @@ def evaluate(
 def _named(text: str) -> str | tuple[str, str]:
     """NAME=POLICY as a pair. A path may hold "=" too, as in runs/lr=0.1/model.zip."""
     name, equals, spec = text.partition("=")
-    files = text, f"{text}.zip", text.rpartition(":")[0]
-    is_path = any(mark in name for mark in "/\\:") or any(map(os.path.exists, files))
+    is_path = any(mark in name for mark in "/\\:") or _is_path(text)
     return (name, spec) if equals and not is_path else text
+
+
+def _traffic_models(texts: list[str]) -> Any:
+    """What each --traffic names. One without a NAME= is given alone, and any others as a dict."""
+    from olcl_gym.eval.run.job import name_of_traffic
+
+    models: dict[str, Any] = {}
+    for named in map(_named, dict.fromkeys(texts)):
+        name, text = named if isinstance(named, tuple) else ("", named)
+        model = text.split("+") if "+" in text and not _is_path(text) else text
+        if not name and len(texts) == 1:
+            return model
+        if (name := name or name_of_traffic(model)) in models:
+            raise SettingsError(f"Two traffic models are called {name!r}. Name them: --traffic NAME=MODEL.")
+        models[name] = model
+    return models
+
+
+def _is_path(text: str) -> bool:
+    return any(map(os.path.exists, (text, f"{text}.zip", text.rpartition(":")[0])))
 
 
 def key_value(text: str) -> tuple[str, Any]:

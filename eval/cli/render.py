@@ -18,6 +18,9 @@ def render(
     replan_every: Annotated[
         float | None, Option(metavar="S", help="One of the run's values. By default, the shortest.")
     ] = None,
+    traffic: Annotated[
+        str | None, Option(help="One of the run's traffic models. By default, the first.")
+    ] = None,
     out: Annotated[
         Path | None, Option(help="An .mp4 or .gif file, or a folder. By default, the run's videos folder.")
     ] = None,
@@ -44,11 +47,12 @@ def render(
         raise SettingsError(f"{out} can show one policy. Choose it with --policy: {', '.join(policies)}.")
     chosen_modes = [mode.strip() for mode in (modes or "").split(",") if mode.strip()]
     options: dict[str, Any] = {"modes": chosen_modes, "span": span, "every": every, "scenarios": scenarios}
-    options[REPLAN_EVERY] = replan_every
+    options |= {REPLAN_EVERY: replan_every, "traffic": traffic}
     missing = 0
     for name in policies:
         stem = f"{file_name(scenario)}-{file_name(name)}-{seed}"
         stem += "" if replan_every is None else f"-every-{replan_every:g}s"
+        stem += "" if traffic is None else f"-among-{file_name(traffic)}"
         path = out if is_file else out / f"{stem}.{'gif' if gif else 'mp4'}"
         try:
             typer.echo(episode_video(results, name, scenario, seed, path, size, **options))

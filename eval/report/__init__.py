@@ -18,7 +18,7 @@ __all__ = ["write_report"]
 
 _TABLES = (
     "summary excused policy_tests mode_tests reversals scene_correlations scene_ranking policy_correlations "
-    "snowball breakdown failures replanning replanning_tests"
+    "snowball breakdown failures replanning replanning_tests traffic traffic_reversals traffic_card"
 ).split()
 
 

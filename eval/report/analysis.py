@@ -5,15 +5,23 @@ from typing import Any
 
 import pandas as pd
 
-from olcl_gym.conventions import OPEN_LOOP
+from olcl_gym.conventions import OPEN_LOOP, REFERENCE
 from olcl_gym.eval import stats
 from olcl_gym.eval.results.captions import CLOSED_SCORES, OPEN_SCORES
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method
-from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, has_several
 
 _EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
 _MOST_TAGS = 60
+REALISM = "wosac_2025"
+# The metrics of the logged drive's episode that judge a traffic model, and what each says of it.
+TRAFFIC_CARD = {
+    "traffic_ade": "distance from the log (m)",
+    "traffic_collision_rate": "vehicles that collide",
+    "traffic_offroad_rate": "vehicles that leave the road",
+    "collision": "scenes where it meets the logged ego",
+}
 
 
 class Analysis:
@@ -32,13 +40,18 @@ class Analysis:
         self.closed_scores = self._scores(self.mode, CLOSED_SCORES) if table.closed_modes else []
         self.comparable = bool(self.open_scores and self.closed_scores)
         self.headlines = list(dict.fromkeys([*self.closed_scores, *self.open_scores, *table.headlines]))
+        # Where a policy drives every vehicle, the scene's realism is an outcome of that policy.
+        self.drives_all = any(run.info["settings"].get("agents") == "all" for run in runs)
+        self.headlines += [
+            name for name in (REALISM, "scene_failure") if self.drives_all and name in table.metrics
+        ]
 
         self.summary = stats.summarize(table)
         self._means = {(row.policy, row.mode, row.metric): row for row in self.summary.itertuples()}
         self.excused = stats.summarize(table, [n for n in _EXCUSED if n in table.metrics], excuse_expert=True)
         self.snowball = stats.snowball(table)
         self.failures = stats.closed_loop_failures(table)
-        tags = sorted(table.tags, key=lambda tag: -table.tags[tag].sum())[:_MOST_TAGS]
+        tags = sorted(table.single.tags, key=lambda tag: -table.single.tags[tag].sum())[:_MOST_TAGS]
         by_tag = [*self.closed_scores[:1], *self.open_scores[:1], *{"failure"} & table.metrics.keys()]
         self.breakdown = stats.breakdown(table, by_tag, tags)
 
@@ -51,6 +64,15 @@ class Analysis:
         is_varied = has_several(table.all_episodes, REPLAN_EVERY)
         self.replanning = stats.summarize_by(table, REPLAN_EVERY, None if is_varied else ())
         self.replanning_tests = stats.compare_values(table, REPLAN_EVERY, self.headlines if is_varied else ())
+
+        by_traffic = self.headlines if has_several(table.all_episodes, TRAFFIC) else ()
+        self.traffic = stats.summarize_traffic(table, by_traffic)
+        self.traffic_reversals = stats.traffic_reversals(table, by_traffic)
+        is_judged = "traffic_collision_rate" in table.metrics
+        card = stats.summarize_traffic(
+            table, [name for name in TRAFFIC_CARD if is_judged and name in table.metrics]
+        )
+        self.traffic_card = card[card["policy"] == REFERENCE]
 
         outcomes = None if all_outcomes else self.headlines
         self.scene_correlations = stats.scene_correlations(table, method, outcomes=outcomes)

@@ -8,7 +8,7 @@ from olcl_gym.conventions import DT, OPEN_LOOP, REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.text import count, quoted
 from olcl_gym.eval.results.captions import UNLIKE_LOOPS, execution, perception
-from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, has_several
 from olcl_gym.eval.terminal import listing
 from olcl_gym.kernels.averages import mean_known
 
@@ -44,10 +44,28 @@ def caveats(analysis: Analysis) -> Iterator[str]:
             f"`{_BLIND_CONTROL}` sees only its speed and the route. It is ranked like any policy, and shows "
             "what a score gives away to a policy that never looks at traffic."
         )
-    if faults := int(table.expert_faults.sum()):
+    yield from _agents(analysis)
+    if faults := int(table.single.expert_faults.sum()):
+        logs = count(len(table.single.scenes), "viewpoint" if table.has_parents else "scene")
         yield (
-            f"In {faults:,} of {count(len(table.scenes), 'scene')} the logged drive itself collides or "
+            f"In {faults:,} of {logs} the logged drive itself collides or "
             "leaves the road. They count in all figures but the excused rates."
+        )
+
+
+def _agents(analysis: Analysis) -> Iterator[str]:
+    table = analysis.table
+    if table.has_parents:
+        viewpoints, scenes = count(len(table.single.scenes), "viewpoint"), count(len(table.scenes), "scene")
+        yield (
+            f"The {viewpoints} belong to {scenes}. "
+            "Each figure is a mean over scenes of the mean within each, and intervals and tests count scenes."
+        )
+    if analysis.drives_all:
+        yield (
+            "The policy drives every vehicle that is there from the start and moves, each with a route from "
+            "its own log. Everyone else follows the log, or reacts along it, and counts in WOSAC's scores. "
+            "Both give away the future, so those scores are not comparable with the challenge's."
         )
 
 
@@ -99,6 +117,11 @@ def _settings(analysis: Analysis) -> Iterator[str]:
         yield (
             "The Replanning section compares the values of `replan_every`. Every other figure, test, "
             "failure and video is of each policy's shortest."
+        )
+    if has_several(analysis.table.all_episodes, TRAFFIC):
+        yield (
+            "The Traffic section compares the traffic models. Every other reactive figure, test, failure and "
+            f"video is among the first, {quoted(analysis.table.episodes[TRAFFIC].dropna().unique())}."
         )
     settings = [own | {REPLAN_EVERY: own.get(REPLAN_EVERY, [DT])[0]} for own in settings]
     if any(own.get("stop_on_failure") for own in settings):

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import pandas as pd
 
 from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP, REFERENCE
-from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.analysis import REALISM, Analysis
 from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, number, quoted, share
+from olcl_gym.eval.report.traffic import name_of
 from olcl_gym.eval.stats.intervals import ALPHA
 
 
@@ -28,7 +29,11 @@ def findings(analysis: Analysis) -> list[Finding]:
     steps = [_leader]
     if analysis.comparable:
         steps = [_reversal, _leader, _across_scenes, _across_policies, _warnings, _wrong_way, _snowball]
-    return [finding for step in [*steps, _replanning, _traffic] for finding in step(analysis)]
+    return [
+        finding
+        for step in [*steps, _realism, _traffic_models, _replanning, _traffic]
+        for finding in step(analysis)
+    ]
 
 
 def _tested(passed: object, title: str, otherwise: str, text: str, section: str) -> Finding:
@@ -107,7 +112,7 @@ def _leader(analysis: Analysis) -> Iterator[Finding]:
 
 
 def _warnings(analysis: Analysis) -> Iterator[Finding]:
-    table, mode = analysis.table, analysis.mode
+    table, mode = analysis.table.single, analysis.mode
     if not (table.has(OPEN_LOOP, "failure") and table.has(mode, "failure")):
         return
     planned, driven = (table.contest(side, "failure")[:, ~table.expert_faults] for side in (OPEN_LOOP, mode))
@@ -225,6 +230,49 @@ def _snowball(analysis: Analysis) -> Iterator[Finding]:
     )
     otherwise = "Drives are not shown to stray further than plans of equal length"
     yield _tested(len(further), title, otherwise, text, "snowball")
+
+
+def _realism(analysis: Analysis) -> Iterator[Finding]:
+    ranking = analysis.scene_ranking
+    chosen = (
+        (ranking["mode"] == analysis.mode) & (ranking["outcome"] == REALISM) & (ranking["predictor"] == "ade")
+    )
+    for row in ranking[chosen].dropna(subset="agreement").itertuples() if analysis.drives_all else ():
+        text = (
+            f"From scene to scene, the agents' mean open-loop `ade` has a median agreement of "
+            f"{coefficient(row.agreement)} ({row.strength}) with `{REALISM}` {IN_MODE[analysis.mode]}. "
+            f"That is significant for {row.supported or 'none'} of {count(row.defined, 'policy')}."
+        )
+        titles = (
+            "Open-loop error tells where a policy is unrealistic",
+            "Open-loop error is not shown to tell realism",
+        )
+        yield _tested(2 * row.supported > row.defined, *titles, text, "prediction")
+
+
+def _traffic_models(analysis: Analysis) -> Iterator[Finding]:
+    if analysis.traffic.empty or len(analysis.table.competitors) < 2 or not analysis.closed_scores:
+        return
+    score = analysis.closed_scores[0]
+    found = analysis.traffic_reversals[analysis.traffic_reversals["metric"] == score]
+    if found.empty:
+        text = f"On `{score}`, no two policies change places from one of these traffic models to another."
+        yield Finding(
+            "observed", "Every traffic model puts these policies in the same order", text, "traffic"
+        )
+        return
+    row, metric = found.iloc[0], analysis.table.metrics[score]
+    text = (
+        f"On `{score}`, `{row['leader_a']}` leads `{row['leader_b']}` by {gap(row['lead_a'], metric)} among "
+        f"`{name_of(row['traffic_a'])}`, and trails by {gap(row['lead_b'], metric)} among "
+        f"`{name_of(row['traffic_b'])}`. That holds in {share(row['share'])} of resamples. Of "
+        f"{count(len(found), 'reversal')}, {found['confirmed'].sum() or 'none'} went beyond chance."
+    )
+    titles = (
+        "The traffic model changes who leads",
+        "Ranks change with the traffic model, but it may be chance",
+    )
+    yield _tested(row["confirmed"], *titles, text, "traffic")
 
 
 def _replanning(analysis: Analysis) -> Iterator[Finding]:

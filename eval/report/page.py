@@ -9,8 +9,16 @@ from markupsafe import Markup, escape
 
 import olcl_gym
 from olcl_gym.conventions import OPEN_LOOP
-from olcl_gym.eval.report import correlation_figures, failure_tables, figures, replanning, tables, text
-from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report import (
+    correlation_figures,
+    failure_tables,
+    figures,
+    replanning,
+    tables,
+    text,
+    traffic,
+)
+from olcl_gym.eval.report.analysis import REALISM, Analysis
 from olcl_gym.eval.report.caveats import caveats
 from olcl_gym.eval.report.cells import MOST_ROWS, Table
 from olcl_gym.eval.report.clips import FailureVideo
@@ -53,6 +61,9 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> t
         not_run=failure_tables.not_run(analysis),
         snowballs=figures.snowballs(analysis),
         replanning=replanning.panels(analysis),
+        traffic_tables=traffic.planners(analysis),
+        traffic_reversals=traffic.reversals(analysis),
+        traffic_card=traffic.report_card(analysis),
         **_summaries(analysis),
         **_prediction(analysis),
         **_comparisons(analysis),
@@ -69,7 +80,7 @@ def _summaries(analysis: Analysis) -> dict[str, Any]:
     table = analysis.table
     modes = {MODE_NAMES[mode]: mode for mode in table.modes}
     settings = [run.info["settings"] for run in analysis.runs]
-    excusable = set(analysis.excused["mode"]) if table.expert_faults.any() else set()
+    excusable = set(analysis.excused["mode"]) if table.single.expert_faults.any() else set()
     by_tag = dict(list(analysis.breakdown.dropna(subset="mean").groupby(["mode", "metric"], sort=False)))
     return {
         "coverage": {name: coverage(table, mode, settings) for name, mode in modes.items()},
@@ -96,6 +107,8 @@ def _prediction(analysis: Analysis) -> dict[str, Any]:
     pairs = [(name, score) for score in analysis.closed_scores[:1] for name in analysis.open_scores]
     if modes and "failure" in analysis.closed_scores[1:]:
         pairs.append((analysis.open_scores[0], "failure"))
+    if modes and REALISM in analysis.headlines and table.has(analysis.mode, REALISM):
+        pairs.append((analysis.open_scores[0], REALISM))
     return {
         "heat_maps": {MODE_NAMES[mode]: correlation_figures.heat_maps(analysis, mode) for mode in modes},
         "predictors": {

@@ -8,7 +8,7 @@ import pandas as pd
 
 from olcl_gym.conventions import DT, NONREACTIVE, OPEN_LOOP
 from olcl_gym.eval.stats import SceneTable
-from olcl_gym.eval.stats.varied import REPLAN_EVERY, VARIED, has_several
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, VARIED, has_several
 from olcl_gym.eval.terminal import listing
 from olcl_gym.kernels.averages import mean_known
 
@@ -37,6 +37,8 @@ def coverage(table: SceneTable, mode: str, settings: Sequence[Mapping[str, Any]]
         if durations := sorted({each["duration"] for each in settings if each.get("duration")}):
             end += f" and for at most {_either(durations)} s"
         traffic = "replayed" if mode == NONREACTIVE else "reactive"
+        if mode != NONREACTIVE and has_several(table.all_episodes, TRAFFIC):
+            traffic = listing(f"`{name}`" for name in table.episodes[TRAFFIC].dropna().unique())
         text = f"Each figure covers one drive through the scene, to {end}, among {traffic} traffic."
         return " ".join([text, *execution(table, settings)])
     horizons = sorted({each["horizon"] for each in settings if "horizon" in each})

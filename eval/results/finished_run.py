@@ -35,7 +35,7 @@ class Results:
     """What `evaluate` returns. Printing it gives the summary.
 
     Attributes:
-        episodes: One row for each policy, mode, scenario and seed, and for each value of `replan_every`.
+        episodes: One row for each policy, mode, scenario, seed, `replan_every` and `traffic`.
         info: The contents of run.json.
         folder: The run folder, or None if the run was not saved.
         scratch: The temporary folder that holds an unsaved run's drives for as long as this object lives.
@@ -73,7 +73,8 @@ class Results:
     def summary(self, metrics: Iterable[str] | None = None, by: str | None = None) -> pd.DataFrame:
         """Means with 95% intervals, by policy, mode and metric. By default, of the headline metrics.
 
-        They are those of the shortest `replan_every`. With `by="replan_every"`, each value has its own rows.
+        They are those of the shortest `replan_every` and the first `traffic`. With one of these two names as
+        `by`, each of its values has its own rows.
         """
         table = SceneTable(self.episodes, self.metrics)
         usual = table.headlines or list(table.metrics)[:_SHOWN_WITHOUT_HEADLINES]
@@ -85,8 +86,8 @@ class Results:
     ) -> "Drive":
         """The very drive that one row scored. Give `scenarios` if the files have moved since the run.
 
-        Where the run has several values of a setting, name one, as in `replan_every=2`. By default it is the
-        one that summaries use.
+        Where the run has several values of a setting, name one, as in `replan_every=2` or `traffic="idm"`.
+        By default it is the one that summaries use.
         """
         from olcl_gym.eval.results import traces  # only drives need Numba
 
@@ -106,6 +107,10 @@ class Results:
             reason = rows[0]["error"] or "none was recorded"
             raise OlclError(f"{policy} has no {mode} drive in {scenario_id}: {reason}")
         origin = trace if traces.holds_scenario(trace) else rows[0]["origin"] or origin
+        if scenarios is not None and self.info["settings"].get("agents") == "all" and rows[0]["parent"]:
+            from olcl_gym.scenarios import open_scenarios, viewpoints
+
+            scenarios = viewpoints(open_scenarios(scenarios).filter(ids=[rows[0]["parent"]]))
         scenario = traces.scenario_of(origin, scenario_id, scenarios)
         if self.info["format_version"] == 1:
             from olcl_gym.eval.results import version_1

@@ -113,12 +113,14 @@ class _Scenes:
     def add(self, task: int, part: pa.Table) -> pa.Table:
         """Note a part's scenes, and return it without the duplicates."""
         self.unreadable += _unreadable(part)
+        duplicates = set()
         columns = (part[name].to_pylist() for name in ("scenario_id", "item", "source"))
         for scenario_id, item, source in dict.fromkeys(zip(*columns, strict=True)):
             first_item, first_source = self._first.setdefault(scenario_id, (item, source))
             if item == first_item:
                 self.tasks.setdefault(scenario_id, []).append(task)
-            else:
+            elif item not in duplicates:  # each of a scene's agents has an id of its own
+                duplicates.add(item)
                 error = f"{source}: the id {scenario_id!r} is a duplicate; it came first in {first_source}"
                 self.unreadable.append({"source": source, "error": error})
                 part = part.filter(pc.not_equal(part["item"], item))

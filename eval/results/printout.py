@@ -21,7 +21,7 @@ from olcl_gym.eval.results.captions import (
 from olcl_gym.eval.stats.combine import Run
 from olcl_gym.eval.stats.summary import summarize_by
 from olcl_gym.eval.stats.table import SceneTable, metrics_from_json
-from olcl_gym.eval.stats.varied import REPLAN_EVERY, has_several
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, VARIED, has_several
 
 if TYPE_CHECKING:
     from olcl_gym.metrics import Metric
@@ -41,28 +41,31 @@ def printout(results: SummarizedRun) -> str:
     episodes, summary, scenes = results.episodes, results.summary(), len(results.info["scenarios"])
     table = SceneTable(episodes, metrics_from_json(results.info["metrics"]))
     blocks = [f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."]
+    if table.has_parents:
+        blocks[0] += f"\nThey are viewpoints of {len(table.scenes):,} scenes, each of which counts once."
     for mode, rows in table.episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
         failed = (rows["status"] != "ok").groupby(rows["policy"], sort=False).sum()
         means = _means(summary[summary["mode"] == mode], failed, table.metrics).rename_axis(columns=mode)
         caption = coverage(table, str(mode), [results.info["settings"]])
         blocks.append(f"{terminal.table(means)}\n{_paragraph(caption)}")
-    if has_several(episodes, REPLAN_EVERY):
-        blocks += _replanning(table, summary["metric"].unique().tolist())
+    for setting in (name for name in VARIED if has_several(episodes, name)):
+        blocks += _by_value(table, setting, summary["metric"].unique().tolist())
     notes = [UNLIKE_LOOPS] if OPEN_LOOP in table.modes and table.closed_modes else []
     if notes := notes + perception([results.info["settings"]]) + metric_notes(summary["metric"]):
         blocks.append("\n".join(map(_paragraph, notes)))
     return "\n\n".join([*blocks, *_failures(episodes), *_unreadable(results.info)])
 
 
-def _replanning(table: SceneTable, shown: list[str]) -> Iterator[str]:
-    """The main closed-loop score at each value, in the most realistic mode."""
+def _by_value(table: SceneTable, setting: str, shown: list[str]) -> Iterator[str]:
+    """The main closed-loop score at each value of a setting, in the most realistic mode."""
     mode = table.modes[-1]
     for name in table.names(mode, [*(name for name in CLOSED_SCORES if name in shown), *shown])[:1]:
-        means, cells = summarize_by(table, REPLAN_EVERY, [name]), dict[str, dict[str, str]]()
+        means, cells = summarize_by(table, setting, [name]), dict[str, dict[str, str]]()
         for row in means[means["mode"] == mode].to_dict("records"):
-            cells.setdefault(f"{row[REPLAN_EVERY]:g} s", {})[row["policy"]] = _cell(row, table.metrics[name])
-        frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=REPLAN_EVERY)
-        caption = f"This is {_heading(table.metrics[name])} in {mode}, by the time between plans."
+            value = f"{row[setting]:g} s" if setting == REPLAN_EVERY else row[setting]
+            cells.setdefault(value, {})[row["policy"]] = _cell(row, table.metrics[name])
+        frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=setting)
+        caption = f"This is {_heading(table.metrics[name])} in {mode}, at each value of {setting}."
         yield f"{terminal.table(frame)}\n{_paragraph(caption)}"
 
 

@@ -9,7 +9,18 @@ from olcl_gym.eval.stats.varied import VARIED
 Row = dict[str, Any]
 
 OK = "ok"  # the status of an episode that ran to its end
-COLUMNS = ("policy", "mode", "scenario_id", "seed", "status", "error", "plan_source", "tags", *VARIED)
+COLUMNS = (
+    "policy",
+    "mode",
+    "scenario_id",
+    "seed",
+    "status",
+    "error",
+    "plan_source",
+    "tags",
+    *VARIED,
+    "parent",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from olcl_gym.agents.policy import Policy
 from olcl_gym.agents.rollout import (
@@ -20,6 +21,7 @@ from olcl_gym.agents.rollout import (
     random_state,
     seed_everything,
 )
+from olcl_gym.agents.traffic import PolicyTraffic, as_traffic
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
@@ -50,6 +52,18 @@ class Case(NamedTuple):
     mode: str
     variant: Variant
     seed: int
+
+
+class Party(Protocol):
+    """The agents that a policy drives in one scene."""
+
+    @property
+    def scenes(self) -> Sequence[Scene]:
+        """The scene as each of them sees it, the ego first."""
+
+
+class _Alone(NamedTuple):
+    scenes: Sequence[Scene]
 
 
 def episode_row(result: Drive | Failure, metrics: Sequence[Metric], *, scenario: bool = False) -> Row:
@@ -109,6 +123,7 @@ class Evaluator:
             for variant in job.variants(mode, policy.env_settings)
             for seed in job.seeds
         ]
+        self.traffic = {name: _loaded_traffic(spec, job) for name, spec in job.traffic.items()}
         self._watchdog = watchdog
         self._simulators: dict[tuple, Simulator] = {}
 
@@ -129,36 +144,40 @@ class Evaluator:
                     )
                     raise SettingsError(f"Cannot {doing}: {error}") from error
 
-    def run(self, indices: range, elsewhere: Callable[[int, Case], Row] | None = None) -> Outcome:
-        """The rows of these scenes: by scene, then policy, mode, variant and seed.
+    def run(self, indices: range, elsewhere: Callable[[int, Case], list[Row]] | None = None) -> Outcome:
+        """The rows of these scenes: by scene, then agent, policy, mode, variant and seed.
 
         Args:
             indices: Into the source.
-            elsewhere: Another process's `episode`, to drive in this one's place.
+            elsewhere: Another process's `episode`, to drive in this one's place. One row that it gives
+                stands for all of a scene's agents.
         """
-        scenes, unreadable = {}, []
+        parties, unreadable = {}, []
         for index in indices:
             try:
-                scenes[index] = self._scene(index)
+                parties[index] = self._party(index)
             except ScenarioError as error:
                 unreadable.append({"source": self.source.locate(index), "error": str(error)})
-        rows: dict[int, list[Row]] = {index: [] for index in scenes}
+        rows: dict[tuple[int, int], list[Row]] = {
+            (index, agent): [] for index, party in parties.items() for agent in range(len(party.scenes))
+        }
         for case in self.cases:
             results = (
-                (elsewhere(index, case) for index in scenes)
+                (elsewhere(index, case) for index in parties)
                 if elsewhere
-                else self._results(case, list(scenes.values()))
+                else self._rows(case, list(parties.values()))
             )
-            for index, row in zip(scenes, results, strict=True):
-                row.update(case.variant, policy=case.policy, mode=case.mode, seed=case.seed)
-                rows[index].append(row)
-        for index, scene in scenes.items():
-            self._label(rows[index], index, scene)
-        return Outcome([row for of_scene in rows.values() for row in of_scene], unreadable)
+            keys = {**case.variant, "policy": case.policy, "mode": case.mode, "seed": case.seed}
+            for (index, party), of_scene in zip(parties.items(), results, strict=True):
+                for agent, row in zip(range(len(party.scenes)), itertools.cycle(of_scene)):
+                    rows[index, agent].append(row | keys)
+        for (index, agent), of_agent in rows.items():
+            self._label(of_agent, index, agent, parties[index].scenes[agent])
+        return Outcome([row for of_agent in rows.values() for row in of_agent], unreadable)
 
-    def episode(self, index: int, case: Case) -> Row:
-        """The status and metrics of one episode."""
-        return next(self._results(case, [self._scene(index)]))
+    def episode(self, index: int, case: Case) -> list[Row]:
+        """The status and metrics of each agent in one episode."""
+        return next(self._rows(case, [self._party(index)]))
 
     def close(self) -> None:
         """Release the simulators and the watchdog."""
@@ -169,17 +188,28 @@ class Evaluator:
     def _scene(self, index: int) -> Scene:
         return read_scene(self.source, index).starting_at(self.job.start_step)
 
-    def _label(self, rows: list[Row], index: int, scene: Scene) -> None:
-        scenario, source = scene.scenario, self.source.locate(index)
-        for row in rows:
-            row.update(scenario_id=scenario.id, tags=";".join(scenario.tags), item=index, source=source)
-        rows[0]["origin"] = traces.record_origin(scenario, self.source.origin(index))
+    def _party(self, index: int) -> Party:
+        return _Alone([self._scene(index)])
 
-    def _results(self, case: Case, scenes: list[Scene]) -> Iterator[Row]:
+    def _origin(self, index: int, agent: int) -> tuple[str, int] | None:
+        return self.source.origin(index)
+
+    def _label(self, rows: list[Row], index: int, agent: int, scene: Scene) -> None:
+        scenario, source = scene.scenario, self.source.locate(index)
+        labels = {"scenario_id": scenario.id, "parent": scenario.parent, "tags": ";".join(scenario.tags)}
+        for row in rows:
+            row.update(labels, item=index, source=source)
+        rows[0]["origin"] = traces.record_origin(scenario, self._origin(index, agent))
+
+    def _rows(self, case: Case, parties: list[Party]) -> Iterator[list[Row]]:
+        results = self._results(case, [party.scenes[0] for party in parties])
+        return ([episode_row(each, self._metrics[case.mode])] for each in results)
+
+    def _results(self, case: Case, scenes: list[Scene]) -> Iterator[Drive | Failure]:
         results = self._each(case, scenes, self._drives)
         if self._two_stage_metrics(case):
             results = map(_with_two_stages, self._two_stage_scores(case, scenes), results)
-        return (episode_row(each, self._metrics[case.mode]) for each in results)
+        return results
 
     def _each(
         self, case: Case, scenes: list[Scene], drive: Callable[[Case, list[Scene], int], Iterable[Result]]
@@ -234,12 +264,16 @@ class Evaluator:
         ids = list(dict.fromkeys(scene.scenario.id for scene in scenes))
         return policy_timer(self._watchdog, self.job, case.policy, case.mode, ids)
 
+    def _settings(self, case: Case) -> Settings:
+        settings = self.job.env_settings(case.mode, self.policies[case.policy].env_settings, case.variant)
+        return dataclasses.replace(settings, traffic=self.traffic[self.job.traffic_name(case.variant)])
+
     def _simulator(self, case: Case, size: int, for_moments: bool = False) -> Simulator:
         """`for_moments` is for the two-stage score, whose scenes only the built-in engine can show."""
         of_policy = self.policies[case.policy].env_settings
         key = (case.mode, *case.variant.items(), size, for_moments, repr(sorted(of_policy.items())))
         if key not in self._simulators:
-            settings, backend = self.job.env_settings(case.mode, of_policy, case.variant), self.job.backend
+            settings, backend = self._settings(case), self.job.backend
             if for_moments:
                 settings = dataclasses.replace(
                     settings, start_step=None, duration=None, traffic=Settings.traffic
@@ -247,6 +281,13 @@ class Evaluator:
                 backend = "builtin"
             self._simulators[key] = make_simulator(settings, size, backend)
         return self._simulators[key]
+
+
+def _loaded_traffic(spec: Any, job: Job) -> Any:
+    traffic = as_traffic(spec)
+    if isinstance(traffic, PolicyTraffic) and traffic is not spec:
+        traffic.deterministic = job.deterministic
+    return traffic
 
 
 def _with_two_stages(scores: dict[str, float] | Exception, result: Drive | Failure) -> Drive | Failure:

@@ -8,17 +8,21 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from olcl_gym.agents.baselines import BASELINES, DEFAULT_BASELINES
-from olcl_gym.conventions import DT, MODES, OPEN_LOOP, REFERENCE
+from olcl_gym.backends import BACKENDS
+from olcl_gym.conventions import DT, MODES, OPEN_LOOP, REACTIVE, REFERENCE
 from olcl_gym.engine.protocols import protocol_settings
 from olcl_gym.engine.settings import FAILURES, LONGEST_PLAN, POLICY_SETTINGS, Settings, names_in
+from olcl_gym.engine.traffic_policy import TRAFFIC_NAMES
 from olcl_gym.errors import SettingsError, check_choice, check_count
 from olcl_gym.eval.results.rows import COLUMNS, Outcome
-from olcl_gym.eval.stats.varied import REPLAN_EVERY
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC
 from olcl_gym.files import name_of, plain_json
-from olcl_gym.metrics import Metric, select
+from olcl_gym.metrics import Metric, casts, select, traffic_conduct
+from olcl_gym.metrics.official import wosac
 from olcl_gym.scenarios import ScenarioSource, choose, open_scenarios
 from olcl_gym.waymax_state.installation import check_installation
 
@@ -43,7 +47,7 @@ class Job:
     backend: str
     backend_options: Mapping[str, Any]
     metrics: tuple[str, ...]
-    traffic: Any
+    traffic: Mapping[str, Any]  # the models by name, as the user gave them
     horizon: float
     stop_on_failure: bool
     start_noise: tuple[float, float, float]
@@ -57,6 +61,7 @@ class Job:
     perception_noise: tuple[float, float, float] = (0.0, 0.0, 0.0)
     drop_objects: float = 0.0
     occlusion: bool = False
+    agents: str = "ego"
     protocol: str | None = None
     plan_source: str = "rollout"
     start_step: int | None = None
@@ -76,6 +81,9 @@ class Job:
             raise SettingsError(
                 f"The {self.protocol} protocol needs the builtin backend, not {self.backend}."
             )
+        check_choice("agents", self.agents, ("ego", "all"))
+        if self.agents == "all" and self.backend != "builtin":
+            raise SettingsError(f'agents="all" needs the builtin backend, not {self.backend}.')
         check_count("limit", self.limit)
         check_count("batch_size", self.batch_size)
         if self.timeout is not None and not _is_between(0, self.timeout, math.inf):
@@ -85,8 +93,10 @@ class Job:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether the built-in engine moves everyone else, with one of its own traffic models."""
-        return self.backend == "builtin" and isinstance(self.traffic, str)
+        """Whether the built-in engine moves everyone else, with its own traffic models or baselines."""
+        specs = [spec for traffic in self.traffic.values() for spec in members_of(traffic)]
+        are_ours = all(isinstance(spec, str) and spec in (*TRAFFIC_NAMES, *BASELINES) for spec in specs)
+        return self.backend == "builtin" and are_ours
 
     def open_scenarios(self) -> ScenarioSource:
         """The scenes that the job's scenarios, tags and ids leave."""
@@ -106,20 +116,21 @@ class Job:
     def variants(self, mode: str, of_policy: Mapping[str, Any]) -> list[Variant]:
         """The ways in which a policy drives each scene in one mode. What would be the same is there once."""
         values: dict[str, Iterable] = {}
+        if mode == REACTIVE and self.backend in BACKENDS:  # any other has traffic of its own
+            values[TRAFFIC] = self.traffic
         if mode != OPEN_LOOP:
             values[REPLAN_EVERY] = self.replan_every if _returns_plans(of_policy) else (DT,)
         return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
 
     def env_settings(self, mode: str, of_policy: Mapping[str, Any], variant: Variant) -> Settings:
         """The settings of the env in which a policy drives in one mode, in one of its `variants`."""
-        execution = dict(variant)
+        execution = {**variant, TRAFFIC: self.traffic[self.traffic_name(variant)]}
         if mode != OPEN_LOOP:
             execution["latency"] = self.latency
             if _returns_plans(of_policy):
                 execution["controller"] = self.controller
         return Settings(
             mode=mode,
-            traffic=self.traffic,
             horizon=self.horizon,
             duration=self.duration,
             perception_noise=self.perception_noise,
@@ -132,9 +143,18 @@ class Job:
             **execution,
         )
 
+    def traffic_name(self, variant: Variant) -> str:
+        """The traffic model of a variant. Where traffic plays no part, that is the first."""
+        return variant.get(TRAFFIC) or next(iter(self.traffic))
+
     def chosen_metrics(self) -> list[Metric]:
         """The table's metrics. Call this once the policies are imported, since they may declare some."""
-        chosen = select(self.metrics)
+        implied = []
+        if "default" in self.metrics:
+            is_usual = list(self.traffic.values()) == [Settings.traffic] or REACTIVE not in self.modes
+            implied += [] if is_usual else [traffic_conduct.FAMILY]
+            implied += [casts.FAMILY, wosac.FAMILY] if self.agents == "all" else []
+        chosen = select([*self.metrics, *implied])
         if taken := {metric.name for metric in chosen} & {*COLUMNS, "item", "source", "origin", "trace"}:
             raise SettingsError(f"A metric cannot be called {min(taken)!r}: the run uses that name.")
         if any(metric.family == "waymax" for metric in chosen):
@@ -143,7 +163,8 @@ class Job:
 
     def as_json(self) -> dict[str, Any]:
         """The settings for run.json."""
-        return {name: plain_json(value) for name, value in vars(self).items()}
+        (first, *others) = self.traffic.values()
+        return plain_json(vars(self) | {TRAFFIC: self.traffic if others else first})
 
 
 class Work(ABC):
@@ -152,6 +173,7 @@ class Work(ABC):
     Attributes:
         metrics: The table's columns after `COLUMNS`.
         policies: The job's policies by name, as they were loaded. `evaluate` hashes their `files`.
+        traffic: Its traffic models, likewise.
         identity: JSON values that decide the results, such as the scenes and the batch size. If one changes,
             the run is not resumed, and the message says "KEY changed". `evaluate` adds the job's settings,
             policies, traffic and metrics.
@@ -161,6 +183,7 @@ class Work(ABC):
 
     metrics: list[Metric]
     policies: Mapping[str, Any]
+    traffic: Mapping[str, Any] = MappingProxyType({})
     identity: dict[str, Any]
     tasks: int
     episodes: int
@@ -194,14 +217,42 @@ def named_policies(policies: Any) -> dict[str, Any]:
         pairs = [spec if isinstance(spec, tuple) else (name_of(spec), spec) for spec in specs]
     named: dict[str, Any] = {REFERENCE: REFERENCE}
     for name, spec in pairs:
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
-            raise SettingsError(f"A policy's name must be printable text, not {name!r}.")
+        _check_name("policy", name)
         earlier = named.setdefault(name, spec)
         if earlier is not spec and not (isinstance(spec, str) and earlier == spec):
             raise SettingsError(
                 f"Two policies are called {name!r}. Name them: --policy NAME=POLICY, or {{name: policy}}."
             )
     return named
+
+
+def named_traffic(traffic: Any) -> dict[str, Any]:
+    """One traffic model, or a dict of several, as a dict by name. A list is one model: a mix."""
+    # A dict of numbers is one model too: the arguments of Waymax's IDM.
+    is_several = isinstance(traffic, Mapping) and not all(
+        value is None or isinstance(value, numbers.Number) for value in traffic.values()
+    )
+    named = dict(traffic) if is_several else {name_of_traffic(traffic): traffic}
+    for name in named:
+        _check_name("traffic model", name)
+        if name in MODES:
+            raise SettingsError(f"A traffic model cannot be called {name!r}, as a mode is.")
+    return named
+
+
+def name_of_traffic(spec: Any) -> str:
+    """What a traffic model is called if the user gives it no name."""
+    return "idm" if isinstance(spec, Mapping) else "+".join(map(name_of, members_of(spec)))
+
+
+def members_of(traffic: Any) -> list[Any]:
+    """The policies of a mix, or else the one model."""
+    return list(traffic) if isinstance(traffic, list | tuple) else [traffic]
+
+
+def _check_name(kind: str, name: Any) -> None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise SettingsError(f"A {kind}'s name must be printable text, not {name!r}.")
 
 
 def listed(argument: str, values: Any) -> tuple[str, ...]:
@@ -233,7 +284,8 @@ def under_protocol(protocol: str | None, **given: Any) -> dict[str, Any]:
                 f"{plain_json(given[name])!r}. Leave out one of the two."
             )
     defaults = vars(Settings()) | {"stop_on_failure": False} | fixed
-    return {name: defaults[name] if value is None else value for name, value in given.items()}
+    fields = {name: defaults[name] if value is None else value for name, value in given.items()}
+    return fields | {TRAFFIC: named_traffic(fields[TRAFFIC])}
 
 
 def chosen_intervals(replan_every: Any) -> tuple[float, ...]:

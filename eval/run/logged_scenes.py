@@ -44,7 +44,7 @@ class SceneWork(Work):
         self._load_seconds = time.monotonic() - began
         self.metrics = job.chosen_metrics()
         self._scenes = range(_count(source, job.limit))
-        is_batched = all(job.drives_together(name, policy) for name, policy in policies.items())
+        is_batched = job.agents == "ego" and all(job.drives_together(*pair) for pair in policies.items())
         size = self._size = min(
             int(job.batch_size or (BATCH if is_batched else SLOW_BATCH)), len(self._scenes)
         )
@@ -61,8 +61,9 @@ class SceneWork(Work):
             self._recipe()
             if ray is None:
                 local_processes(workers, job.gpus_per_worker, self.tasks)
-        self._evaluator = Evaluator(self._job, policies, self.metrics, Watchdog(), size)
+        self._evaluator = _evaluator_class(job)(self._job, policies, self.metrics, Watchdog(), size)
         self._evaluator.check()
+        self.traffic = self._evaluator.traffic
         self.episodes = len(self._scenes) * len(self._evaluator.cases)
 
     def run(self, tasks: Collection[int], save: Callable[[int, Outcome], None], folder: Path) -> None:
@@ -100,6 +101,14 @@ class SceneWork(Work):
         return job.is_repeatable and is_local and are_our_metrics and do_models_gain
 
 
+def _evaluator_class(job: Job) -> type[Evaluator]:
+    if job.agents == "ego":
+        return Evaluator
+    from olcl_gym.eval.run.cast_evaluator import CastEvaluator
+
+    return CastEvaluator
+
+
 def _count(source: ScenarioSource, limit: int | None) -> int:
     """How many scenes to drive. With a limit, the shards after it are never opened."""
     if limit is not None:
@@ -132,4 +141,4 @@ def _worker_evaluator(
             "A worker does not see the scenario files that the run began with. They must stay unchanged, "
             "on a file system that all workers share."
         )
-    return Evaluator(job, policies, metrics, watchdog, size)
+    return _evaluator_class(job)(job, policies, metrics, watchdog, size)

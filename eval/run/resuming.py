@@ -1,17 +1,21 @@
 """Decide whether the saved rows of a run are those that today's policies, traffic and metrics would give."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import olcl_gym
+from olcl_gym.agents.baselines import BASELINES
+from olcl_gym.agents.traffic import PolicyTraffic
 from olcl_gym.agents.user_code import changed_modules
+from olcl_gym.engine.traffic_policy import TRAFFIC_NAMES
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.results import parts
 from olcl_gym.eval.results.folder import RUN_FOLDER, how_to_finish
 from olcl_gym.eval.results.rows import OK, Outcome, Row, episode_of
 from olcl_gym.eval.run.fingerprint import fingerprint, is_in_files, is_model_file, is_ours
-from olcl_gym.eval.run.job import Job, Work
+from olcl_gym.eval.run.job import Job, Work, members_of
 from olcl_gym.files import Claim
 from olcl_gym.metrics import METRIC_VERSION
 from olcl_gym.metrics.custom import CUSTOM_STEPWISE
@@ -29,8 +33,13 @@ def users_parts(job: Job, work: Work) -> dict[str, tuple[Any, Any]]:
         for name, spec in job.policies.items()
         if not job.baseline(name)
     }
-    if callable(job.traffic):
-        found["the traffic policy"] = job.traffic, None
+    for name, traffic in job.traffic.items():
+        specs, made = members_of(traffic), work.traffic.get(name, traffic)
+        loaded = made.policies if isinstance(made, PolicyTraffic) and made is not traffic else [None]
+        for place, (spec, policy) in enumerate(zip(specs, loaded, strict=False), 1):
+            is_named = isinstance(spec, str) and (spec in TRAFFIC_NAMES or spec in BASELINES)
+            if not (is_named or isinstance(spec, Mapping)):
+                found[f"the traffic policy {name}" + (f" ({place})" if specs[1:] else "")] = spec, policy
     for name in (metric.name for metric in work.metrics):
         if not is_ours(compute := COMPUTED_BY[name]):
             found[f"the metric {name}"] = CUSTOM_STEPWISE.get(name, [compute])[0], None

@@ -89,13 +89,13 @@ class Scheduler:
         """Run a task that ends its workers one episode at a time, and fail only those that are to blame."""
         crashes = 0
 
-        def episode(index: int, case: Case) -> Row:
+        def episode(index: int, case: Case) -> list[Row]:
             nonlocal crashes
             for _ in range(_TRIES):
                 try:
                     return worker.call("episode", index, case)
                 except WorkerTimedOut as death:
-                    return death_row(death, self._evaluator.job)
+                    return [death_row(death, self._evaluator.job)]
                 except WorkerDied as death:
                     row = death_row(death, self._evaluator.job)
             if (crashes := crashes + 1) > _MOST_CRASHES:
@@ -103,7 +103,7 @@ class Scheduler:
                     f"Workers keep dying while {case.policy} drives. {row['error']} Finished episodes are "
                     "kept: fix the cause, and run the same command with --resume."
                 )
-            return row
+            return [row]
 
         return self._evaluator.run(scenes, episode)
 

@@ -4,14 +4,20 @@ Importing this package loads neither Numba nor the engine. The functions that ne
 """
 
 from olcl_gym.eval.stats.combine import combine_runs
-from olcl_gym.eval.stats.comparisons import compare_modes, compare_policies, compare_values, rank_reversals
+from olcl_gym.eval.stats.comparisons import (
+    compare_modes,
+    compare_policies,
+    compare_values,
+    rank_reversals,
+    traffic_reversals,
+)
 from olcl_gym.eval.stats.correlations import policy_correlations, rank_predictors, scene_correlations
 from olcl_gym.eval.stats.csv_reader import read_table
 from olcl_gym.eval.stats.failures import closed_loop_failures
 from olcl_gym.eval.stats.intervals import Interval, mean_interval
 from olcl_gym.eval.stats.paired import Paired, correct, paired_test
 from olcl_gym.eval.stats.published import correlate_table
-from olcl_gym.eval.stats.summary import breakdown, snowball, summarize, summarize_by
+from olcl_gym.eval.stats.summary import breakdown, snowball, summarize, summarize_by, summarize_traffic
 from olcl_gym.eval.stats.table import SceneTable
 
 __all__ = [
@@ -36,4 +42,6 @@ __all__ = [
     "snowball",
     "summarize",
     "summarize_by",
+    "summarize_traffic",
+    "traffic_reversals",
 ]

@@ -1,6 +1,6 @@
 """Paired comparisons between policies and between modes, and the rank reversals among them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import combinations, product
 from typing import Any
 
@@ -12,6 +12,9 @@ from olcl_gym.eval.stats.intervals import ALPHA, resampled_means
 from olcl_gym.eval.stats.paired import Correction, Paired, correct, differences, paired_tests
 from olcl_gym.eval.stats.summary import is_rate
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+
+# Where policies are ranked, by name: a table and one of its modes.
+Stages = Mapping[str, tuple[SceneTable, str]]
 
 _SAME_PLACE = 1e-3  # m
 _REVERSAL_COLUMNS = ["mode_a", "metric_a", "mode_b", "metric_b", "leader_a", "leader_b"]
@@ -34,14 +37,24 @@ def compare_policies(
     """
     table = as_table(episodes)
     metrics = table.headlines if metrics is None else list(metrics)
-    pairs = list(combinations(table.competitors, 2))
-    rows = []
-    for mode in table.modes:
-        for name in table.names(mode, metrics):
-            first, second = _sides(table, mode, name, pairs)
-            tests = paired_tests(first, second, flag=is_rate(table, name, np.array([first, second])))
+    return _compare_in(table, _by_mode(table), metrics, correction)
+
+
+def _by_mode(table: SceneTable) -> Stages:
+    return {mode: (table, mode) for mode in table.modes}
+
+
+def _compare_in(
+    table: SceneTable, stages: Stages, metrics: list[str], correction: Correction
+) -> pd.DataFrame:
+    """`compare_policies` in each stage, whose name goes in the column mode."""
+    pairs, rows = list(combinations(table.competitors, 2)), []
+    for stage, (part, mode) in stages.items():
+        for name in part.names(mode, metrics):
+            first, second = _sides(part, mode, name, pairs)
+            tests = paired_tests(first, second, flag=is_rate(part, name, np.array([first, second])))
             for pair, test in zip(pairs, tests, strict=True):
-                rows.append((mode, name, *pair, *test, mode == OPEN_LOOP and _mixed_plans(table, pair)))
+                rows.append((stage, name, *pair, *test, mode == OPEN_LOOP and _mixed_plans(part, pair)))
     columns = ["mode", "metric", "first", "second", *Paired._fields, "mixed_plans"]
     return _judge(table, pd.DataFrame(rows, columns=columns), correction)
 
@@ -83,7 +96,7 @@ def compare_values(
 
     Returns:
         As `compare_policies`, with the column policy too. `first` is the value, `second` the main value,
-        and `better` either of them or NaN.
+        and `better` either of them or missing.
     """
     table = as_table(episodes)
     metrics, rows = table.headlines if metrics is None else list(metrics), []
@@ -100,7 +113,7 @@ def compare_values(
                 if (main := mains.get((policy, mode), value)) != value:
                     rows.append((policy, mode, name, value, main, *test))
     columns = ["policy", "mode", "metric", "first", "second", *Paired._fields]
-    return _judge(table, pd.DataFrame(rows, columns=columns), correction, neither=np.nan)
+    return _judge(table, pd.DataFrame(rows, columns=columns), correction, neither=None)
 
 
 def _comparable(table: SceneTable, pair: tuple[str, str], chosen: list[str] | None) -> dict[str, Array]:
@@ -138,13 +151,31 @@ def rank_reversals(episodes: Episodes, comparisons: pd.DataFrame | None = None) 
     """
     table = as_table(episodes).matched
     comparisons = compare_policies(table) if comparisons is None else comparisons
+    return _reversals(table, _by_mode(table), comparisons)
+
+
+def traffic_reversals(episodes: Episodes, metrics: Iterable[str] | None = None) -> pd.DataFrame:
+    """The pairs of policies that change places from one traffic model to another, tested as the modes' are.
+
+    Returns:
+        Rows of traffic_a, traffic_b, metric, and the leaders, leads, share and confirmed of `rank_reversals`.
+        "nonreactive" stands for the replayed log. The tests in all traffic models are corrected together.
+    """
+    table = as_table(episodes)
+    metrics = table.headlines if metrics is None else list(metrics)
+    found = _reversals(table, table.by_traffic, _compare_in(table, table.by_traffic, metrics, "holm"))
+    names = {"mode_a": "traffic_a", "mode_b": "traffic_b", "metric_a": "metric"}
+    return found.drop(columns=["metric_b", "mixed_plans"]).rename(columns=names)
+
+
+def _reversals(table: SceneTable, stages: Stages, comparisons: pd.DataFrame) -> pd.DataFrame:
     pairs = list(combinations(table.competitors, 2))
     tests = {(row.mode, row.metric, row.first, row.second): row for row in comparisons.itertuples()}
     scores = [key for key in dict.fromkeys(key[:2] for key in tests) if table.metrics[key[1]].better]
     ahead = {  # [pair, resample]: +1 where the first of the pair is better
-        (mode, name): np.sign(resampled_means(differences(*_sides(table, mode, name, pairs))))
+        (stage, name): np.sign(resampled_means(differences(*_sides(*stages[stage], name, pairs))))
         * table.direction(name)
-        for mode, name in scores
+        for stage, name in scores
     }
     rows = []
     for (a, b), (index, pair) in product(_contrasts(scores), enumerate(pairs)):
@@ -171,8 +202,9 @@ def _contrasts(scores: list[tuple[str, str]]) -> list[tuple[tuple[str, str], tup
 
 def _sides(table: SceneTable, mode: str, name: str, pairs: list[tuple[str, str]]) -> tuple[Array, Array]:
     """The values [pair, scene] of the first and of the second policy of each pair."""
-    values = table.values(mode, name)
-    first, second = ([table.policies.index(pair[side]) for pair in pairs] for side in (0, 1))
+    # A policy that the table lacks gets the index -1, which reads this extra row of NaN.
+    values = np.vstack([table.values(mode, name), np.full(len(table.scenes), np.nan)])
+    first, second = (pd.Index(table.policies).get_indexer([pair[side] for pair in pairs]) for side in (0, 1))
     return values[first], values[second]
 
 
@@ -188,5 +220,7 @@ def _judge(table: SceneTable, tests: pd.DataFrame, correction: Correction, neith
     # Policies are ranked by their means, so the rank test counts only if the mean's interval agrees with it.
     borne_out = (tests["difference"] * tests["effect"] > 0) & (tests["low"] * tests["high"] > 0)
     shown = (q_mean < ALPHA) | ((q < ALPHA) & borne_out.to_numpy(bool))
-    better = np.select([shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], neither)
+    better = np.select(
+        [shown & (lead > 0), shown & (lead < 0)], [tests["first"], tests["second"]], neither
+    ).tolist()
     return tests.assign(q=q, q_mean=q_mean, better=better)

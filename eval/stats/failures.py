@@ -28,7 +28,7 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
         that policy and scene; looked_good (no plan failed, and that error is at most the policy's
         median); and expert_fault.
     """
-    table = as_table(episodes)
+    table = as_table(episodes).single
     rows = table.episodes
     outcome = rows.reindex(columns=["failure", "carla_success"])
     failed = outcome["failure"].fillna(1 - outcome["carla_success"]) > 0

@@ -27,7 +27,7 @@ def summarize(
         attempted) and failed (those of them that did not run to an end).
     """
     table = as_table(episodes)
-    kept = ~table.expert_faults if excuse_expert else np.ones(len(table.scenes), bool)
+    kept = ~table.single.expert_faults if excuse_expert else np.ones(len(table.single.scenes), bool)
     rows = _rows(table, table.metrics if metrics is None else metrics, {"": kept})
     return pd.DataFrame(rows, columns=["tag", *_COLUMNS])[_COLUMNS]
 
@@ -47,6 +47,19 @@ def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None
     return pd.DataFrame(rows, columns=[setting, *_COLUMNS])
 
 
+def summarize_traffic(episodes: Episodes, metrics: Iterable[str] | None = None) -> pd.DataFrame:
+    """`summarize` in each traffic model. Adds the column traffic, in which "nonreactive" is the log."""
+    table = as_table(episodes)
+    metrics = list(table.metrics if metrics is None else [metrics] if isinstance(metrics, str) else metrics)
+    rows = [
+        (traffic, *row)
+        for traffic, (part, mode) in table.by_traffic.items()
+        for row in summarize(part, metrics).itertuples(index=False)
+        if row.mode == mode
+    ]
+    return pd.DataFrame(rows, columns=["traffic", *_COLUMNS])
+
+
 def breakdown(
     episodes: Episodes, metrics: Iterable[str] | None = None, tags: Iterable[str] | None = None
 ) -> pd.DataFrame:
@@ -55,7 +68,8 @@ def breakdown(
     Adds the columns tag and ability: whether the tag is one of Bench2Drive's five abilities.
     """
     table = as_table(episodes)
-    groups = table.tags if tags is None else {tag: table.tags[tag] for tag in tags if tag in table.tags}
+    known = table.single.tags
+    groups = known if tags is None else {tag: known[tag] for tag in tags if tag in known}
     rows = _rows(table, table.headlines if metrics is None else metrics, groups)
     frame = pd.DataFrame(rows, columns=["tag", *_COLUMNS])
     return frame.assign(ability=frame["tag"].isin(ABILITIES))
@@ -69,7 +83,18 @@ def snowball(episodes: Episodes) -> pd.DataFrame:
 
 
 def _rows(table: SceneTable, metrics: Iterable[str], groups: Mapping[str, Array]) -> Iterator[tuple]:
+    """`groups` choose among the scenes of `table.single`, since a viewpoint has its own tags and faults."""
     metrics = metrics if isinstance(metrics, str) else list(metrics)
+    if not table.has_parents:
+        yield from _group_rows(table, metrics, groups)
+        return
+    for tag, kept in groups.items():
+        if kept.any():
+            part = table if kept.all() else table.within(kept)
+            yield from _group_rows(part, metrics, {tag: np.ones(len(part.scenes), bool)})
+
+
+def _group_rows(table: SceneTable, metrics: Iterable[str], groups: Mapping[str, Array]) -> Iterator[tuple]:
     for mode in table.modes:
         attempts = table.counts(mode)
         tallies = {

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import CLOSED_LOOP, MODES, OPEN_LOOP, REFERENCE, Array
+from olcl_gym.conventions import CLOSED_LOOP, MODES, NONREACTIVE, OPEN_LOOP, REACTIVE, REFERENCE, Array
 from olcl_gym.errors import SettingsError, check_choice
-from olcl_gym.eval.stats.varied import VARIED, main_rows
+from olcl_gym.eval.stats.varied import TRAFFIC, VARIED, main_rows
 
 if TYPE_CHECKING:
     from olcl_gym.metrics import Metric
@@ -31,6 +31,8 @@ def metrics_from_json(declared: Iterable[Mapping[str, Any]]) -> dict[str, "Metri
 class SceneTable:
     """Each metric as an array [policy, scene] per mode, with the seeds of a scene averaged.
 
+    Rows with a `parent`, such as viewpoints, belong to that scene, and are averaged within it too.
+
     Where a policy was driven at several values of a setting such as `replan_every`, the arrays and
     `episodes` hold only the main value's rows. `all_episodes` has every row.
 
@@ -38,10 +40,15 @@ class SceneTable:
         episodes: One row per episode, as in `Results.episodes`.
         metrics: What its columns mean. By default, the metrics declared in this process.
         unit: What the rows' `scenario_id` stands for, in words.
+        by_parent: Whether rows belong to their parent's scene. No interval or test is valid otherwise.
     """
 
     def __init__(
-        self, episodes: pd.DataFrame, metrics: Mapping[str, "Metric"] | None = None, unit: str = "scene"
+        self,
+        episodes: pd.DataFrame,
+        metrics: Mapping[str, "Metric"] | None = None,
+        unit: str = "scene",
+        by_parent: bool = True,
     ) -> None:
         if missing := [key for key in _KEYS if key not in episodes]:
             raise SettingsError(f"The episode table has no column {', '.join(missing)}.")
@@ -56,7 +63,13 @@ class SceneTable:
             name: metric for name, metric in metrics.items() if name in episodes and metric.kind != "text"
         }
         policy, policies = pd.factorize(episodes["policy"])
-        scene, self.scenes = pd.factorize(episodes["scenario_id"], sort=True)
+        self.has_parents = by_parent and "parent" in episodes and bool(episodes["parent"].notna().any())
+        units = (
+            episodes["parent"].fillna(episodes["scenario_id"])
+            if self.has_parents
+            else episodes["scenario_id"]
+        )
+        scene, self.scenes = pd.factorize(units, sort=True)
         self.policies: list[str] = list(policies)
         # The reference sees the logged future, so it is shown but never ranked.
         self.competitors = [name for name in self.policies if name != REFERENCE]
@@ -183,11 +196,31 @@ class SceneTable:
                     faulty |= self.values(mode, metric)[self.policies.index(REFERENCE)] > 0
         return faulty
 
+    @cached_property
+    def single(self) -> "SceneTable":
+        """The table with each viewpoint as a scene of its own, for looking episodes up and counting them."""
+        return (
+            SceneTable(self.episodes, self.metrics, self.unit, by_parent=False) if self.has_parents else self
+        )
+
+    def within(self, kept: Array) -> "SceneTable":
+        """The table of some of the scenes of `single`."""
+        rows = self.episodes[kept[self.single._scene_of_row]]
+        return SceneTable(rows, self.metrics, self.unit)
+
+    @cached_property
+    def by_traffic(self) -> dict[str, tuple["SceneTable", str]]:
+        """Each traffic model's table and mode. The replayed log comes first, under its mode's name."""
+        models = {name: (part, REACTIVE) for name, part in self.by_value(TRAFFIC).items()}
+        return (
+            {NONREACTIVE: (self, NONREACTIVE), **models} if models and NONREACTIVE in self.modes else models
+        )
+
     def by_value(self, setting: str) -> dict[Any, "SceneTable"]:
-        """A table for each value of a varied setting, from the lowest, with the rows driven at that value."""
+        """A table for each value of a varied setting, from the main one, with the rows driven at it."""
         check_choice("varied setting", setting, VARIED)
         rows = main_rows(self.all_episodes, but=setting)
-        groups = rows.groupby(setting) if setting in rows else ()
+        groups = rows.groupby(setting, sort=VARIED[setting] == "min") if setting in rows else ()
         return {value: SceneTable(part, self.metrics, self.unit) for value, part in groups}
 
     @cached_property
@@ -203,7 +236,7 @@ class SceneTable:
         if any((planned & self.counts(mode).any(0)).any() for mode in self.closed_modes):
             return self
         types = self.episodes["scenario_id"].map(self.types)
-        typed = self.episodes.assign(scenario_id=types).dropna(subset="scenario_id")
+        typed = self.episodes.assign(scenario_id=types, parent=None).dropna(subset="scenario_id")
         if self.unit != "scene" or set(typed["mode"]) != set(self.modes):
             return self
         return SceneTable(typed, self.metrics, unit="scenario type")

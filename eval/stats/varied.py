@@ -6,9 +6,9 @@ one value for each policy and mode, the main one, unless they are about the sett
 
 import pandas as pd
 
-REPLAN_EVERY = "replan_every"
+REPLAN_EVERY, TRAFFIC = "replan_every", "traffic"
 # For each setting, the pandas aggregation that picks its main value.
-VARIED = {REPLAN_EVERY: "min"}
+VARIED = {REPLAN_EVERY: "min", TRAFFIC: "first"}
 
 
 def main_rows(episodes: pd.DataFrame, but: str | None = None) -> pd.DataFrame:

@@ -2,10 +2,12 @@
 
 from olcl_gym.metrics import (  # noqa: F401
     bench2drive,
+    casts,
     episode,
     official,
     plans,
     signals,
+    traffic_conduct,
     waymax,
 )
 from olcl_gym.metrics.custom import declare_stepwise

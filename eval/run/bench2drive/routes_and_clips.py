@@ -50,6 +50,8 @@ class Bench2DriveWork(Work):
             raise SettingsError(
                 "Bench2Drive chooses its routes by --route-ids or --sample, not --tag or --ids."
             )
+        if len(job.traffic) > 1:
+            raise SettingsError("CARLA drives Bench2Drive's traffic, so --traffic does not apply.")
         if len(job.replan_every) > 1:
             raise SettingsError(
                 "Bench2Drive's official results hold one drive for each route. Give --replan-every one "

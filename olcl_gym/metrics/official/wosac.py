@@ -16,6 +16,8 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
 
 FAMILY = "wosac"
+# The key in `Drive.extras` of the drive's fellow rollouts, from `rollouts_of`, or None for no score.
+MORE_ROLLOUTS = "wosac_rollouts"
 
 STEPS, ROLLOUTS = 80, 32
 END = START_STEP + 1 + STEPS
@@ -114,6 +116,11 @@ def rollouts_of(scenario: Scenario, drives: Sequence[Drive]) -> Array:
         for column, name in enumerate(("x", "y", "z", "heading")):
             own[states["track"], steps, column], own[0, :, column] = states[name], drive.ego[name][FUTURE]
     return poses[:, scenario.tracks.valid[:, START_STEP]]
+
+
+def covers(drive: Drive) -> bool:
+    """Whether a drive and its log have the steps that WOSAC scores."""
+    return drive.start_step == START_STEP and min(drive.last_step, drive.scene.log_end) >= END - 1
 
 
 def _checked(
@@ -217,18 +224,22 @@ def _metric(name: object, description: str, unit: str = "") -> Metric:
 @declare(
     *(
         _metric(
-            year, f"This is the Waymo Sim Agents realism score of {year}, with the drive as every rollout."
+            year,
+            f"This is the Waymo Sim Agents realism score of {year}. The drive is every rollout, "
+            'unless `agents="all"` drives 32.',
         )
         for year in YEARS
     ),
     *(_metric(bucket, f"This is the {bucket} part of `wosac_2025`, by its weights.") for bucket in BUCKETS),
     *(
-        _metric(name, f"WOSAC finds the log's {component.words} this likely, given the drive's.")
+        _metric(name, f"WOSAC finds the log's {component.words} this likely, given the rollouts'.")
         for name, component in COMPONENTS.items()
     ),
     _metric("ade", "WOSAC's scored objects are this far from their logs on average, history included.", "m"),
     _metric("min_ade", "This is `wosac_ade` for the rollout that stays closest to the log.", "m"),
 )
 def _wosac(drive: Drive) -> dict[str, float]:
-    complete = drive.start_step == START_STEP and min(drive.last_step, drive.scene.log_end) >= END - 1
-    return wosac_scores(drive.scenario, [drive]) if complete else {}
+    more = drive.extras.get(MORE_ROLLOUTS, ())
+    if more is None or not covers(drive):
+        return {}
+    return wosac_scores(drive.scenario, np.array([*rollouts_of(drive.scenario, [drive]), *more]))

@@ -1,6 +1,8 @@
 """Scenes and policies for the runner's tests."""
 
+import html
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -42,6 +44,10 @@ def rows(results, name):
     """One policy's rows, without its name."""
     table = results.episodes
     return table[table["policy"] == name].drop(columns="policy").reset_index(drop=True)
+
+
+def words(path):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", path.read_text(encoding="utf-8"))).split())
 
 
 def start_olcl(*arguments, **variables):

@@ -1,6 +1,5 @@
 """How plans are executed in a run: replanning, latency, controllers and protocols."""
 
-import html
 import re
 
 import numpy as np
@@ -16,7 +15,7 @@ from olcl_gym.eval import stats
 from olcl_gym.eval.cli import app
 from olcl_gym.eval.report import write_report
 from olcl_gym.eval.tensorboard import log_run
-from tests.eval.run.samples import road, roads, rows, run, saved_parts
+from tests.eval.run.samples import road, roads, rows, run, saved_parts, words
 
 METRICS = "safety,realism,progress"
 VALUES = [0.1, 1.0, 4.0]
@@ -43,10 +42,6 @@ def sweep(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain():
     return run(POLICIES, roads(12), metrics=METRICS)
-
-
-def words(path):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", path.read_text(encoding="utf-8"))).split())
 
 
 def test_only_what_depends_on_the_value_is_driven_at_each(sweep):
