@@ -16,7 +16,7 @@ from olcl_gym.kernels.records import STATE, record
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
 from olcl_gym.sim.traffic import is_off_log, may_appear, move_traffic, start_traffic
 from olcl_gym.sim.types import DRIVER
-from olcl_gym.sim.world import ENDED, IDM_TRAFFIC, RUNNING, World, end_frame, next_frame_start, scene_of
+from olcl_gym.sim.world import ENDED, IDM_TRAFFIC, RUNNING, World, end_frame, scene_of
 
 # A track is no agent, is being driven, stands where its episode ended, or has been taken out of the scene.
 BACKGROUND, DRIVING, STOPPED, REMOVED = range(4)
@@ -212,7 +212,8 @@ def collect(world: World, address: int, first: int, end: int) -> int:
         env, seat = world.envs[index], seats.seats[index]
         if env.status != RUNNING:
             continue
-        group, start, length = states.groups[seat.group], next_frame_start(world, env), 0
+        # Nothing reads the frame before, so this one takes its place in the processor's cache.
+        group, start, length = states.groups[seat.group], env.frame_end if world.records else 0, 0
         frame, out = states.frames[seat.group, (env.step + 1) % 2], world.traffic[index][start:]
         if seat.place != 0 and states.roles[seat.group, 0] != REMOVED:
             out[0] = states.agents[seat.group, 0]
