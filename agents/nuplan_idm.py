@@ -33,7 +33,7 @@ from olcl_gym.sim.scene import Scene, segment_at
 from olcl_gym.sim.world import RUNNING, World, current_frame, scene_of
 
 STYLE = IDM(min_gap=1.0, headway=1.5, acceleration=1.0, braking=3.0)
-STRIDE = 5  # steps between the poses that it plans
+STRIDE = 5  # steps between the poses that nuPlan's planner returns
 HORIZON = 8.0  # s at its desired speed, for which it watches the route
 RADIUS = 40.0  # m within which it sees objects
 INTO_LANE = 5.0  # m past a stop line, where the route's own lane has parted from the others
@@ -44,12 +44,13 @@ class NuPlanIDMPlanner(Planner):
 
     def act(self, simulator: Simulator) -> Array:
         plans = empty_plans(simulator)
-        _plan_all(simulator.world, plans)
+        # Its first pose keeps the present speed. nuPlan's controller looks far past that, and ours does not.
+        _plan_all(simulator.world, STRIDE if simulator.settings.controller == "lqr" else 1, plans)
         return as_actions(simulator, plans)
 
 
 @kernel
-def _plan_all(world: World, plans: Array) -> None:
+def _plan_all(world: World, stride: int, plans: Array) -> None:
     for index in range(len(plans)):
         env = world.envs[index]
         if env.status == RUNNING:
@@ -58,24 +59,25 @@ def _plan_all(world: World, plans: Array) -> None:
             limit = route_point(scene.route, scene.log_arcs[scene.start]).speed_limit
             desired = max(limit if limit > 0 else UNKNOWN_LIMIT, speed_of(world.ego[index, scene.start]))
             ego, arc = world.ego[index, env.step], wide(world.events[index].arc)
-            _plan(scene, ego, arc, desired, current_frame(world, index, scene), env.step, plans[index])
+            frame = current_frame(world, index, scene)
+            _plan(scene, ego, arc, desired, frame, env.step, stride, plans[index])
 
 
 @inline
 def _plan(
-    scene: Scene, ego: Record, arc: float, desired: float, frame: Array, step: int, plan: Array
+    scene: Scene, ego: Record, arc: float, desired: float, frame: Array, step: int, stride: int, plan: Array
 ) -> None:
-    """Take Euler steps of half a second along the route, and join their poses by straight lines."""
+    """Take Euler steps, each `stride` steps long, along the route, and join their poses by straight lines."""
     boxes, speed = np.empty(3, STATE), wide(rotate_into(ego, ego.vx, ego.vy)[0])
     boxes[0] = boxes[1] = ego
     planned, obstacles = boxes[0], _obstacles(scene, ego, arc, frame, boxes[2])
-    for first in range(0, len(plan), STRIDE):
+    for first in range(0, len(plan), stride):
         gap, leader_speed = _leader(scene, planned, arc, desired * HORIZON, frame, obstacles, step)
         _put_on_route(scene.route, arc, boxes[1])
-        arc += speed * STRIDE * DT
-        speed = max(speed + idm_step(STYLE, speed, desired, gap, leader_speed) * STRIDE * DT, 0.0)
+        arc += speed * stride * DT
+        speed = max(speed + idm_step(STYLE, speed, desired, gap, leader_speed) * stride * DT, 0.0)
         _put_on_route(scene.route, arc, planned)
-        _join(ego, boxes[1], planned, plan[first : first + STRIDE])
+        _join(ego, boxes[1], planned, stride, plan[first : first + stride])
 
 
 @inline
@@ -87,9 +89,9 @@ def _put_on_route(route: Array, arc: float, box: Record) -> None:
 
 
 @inline
-def _join(ego: Record, start: Record, end: Record, poses: Array) -> None:
+def _join(ego: Record, start: Record, end: Record, stride: int, poses: Array) -> None:
     for ahead in range(len(poses)):
-        share = (ahead + 1) / STRIDE
+        share = (ahead + 1) / stride
         x, y = start.x + share * (end.x - start.x), start.y + share * (end.y - start.y)
         poses[ahead, 0], poses[ahead, 1] = to_frame(ego, x, y)
         poses[ahead, 2] = wrap_angle(

@@ -24,6 +24,15 @@ def test_it_wants_the_limit_or_its_first_speed(start, limit, end):
     assert ego["vx"][-1] == pytest.approx(end, abs=0.4)
 
 
+@pytest.mark.parametrize("controller", ["lqr", "default", "perfect"])
+def test_it_sets_off_and_stops_with_any_controller(controller):
+    metrics, driven = drive(
+        scene(Track.straight(25, 0, steps=161), ego=Track.straight(0, 0, 0, steps=161)), controller=controller
+    )
+    assert metrics["collision"] == 0
+    assert 17 < driven.ego["x"][-1] < 20.5
+
+
 def test_it_returns_to_the_lanes_centre():
     assert drive(scene(ego=Track.straight(0, 1, 10)))[1].ego["y"][-1] == pytest.approx(0, abs=0.02)
 
