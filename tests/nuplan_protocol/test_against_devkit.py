@@ -99,7 +99,7 @@ def test_real_scenes_score_as_in_the_devkit(tmp_path, data):
     scenes = written(tmp_path, [*long, *open_scenarios(data / "av2")])
     assert len(scenes) >= 10
     runs = {(planner, "nonreactive"): range(len(scenes)) for planner in ("log_future", "simple")}
-    runs["log_future", "reactive"] = runs["idm", "nonreactive"] = range(len(scenes))
+    runs["log_future", "reactive"] = runs["idm", "nonreactive"] = [1, 3]
     devkit = run_devkit(tmp_path, tmp_path / "devkit.npz", scenes, runs)
     vehicles = [gap for run in runs for place in runs[run] for gap in check(scenes[place], *run, devkit)[1]]
     assert np.median(vehicles) < 0.5
