@@ -58,7 +58,7 @@ class SceneObservation:
     objects: int = 32
     statics: int = 8
     object_range: float = 100.0
-    lanes: int = 48
+    lanes: int = 32
     lane_points: int = 20
     edges: int = 32
     lines: int = 16
