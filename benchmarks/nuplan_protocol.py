@@ -15,7 +15,7 @@ def _log_replay_seconds(controller: str) -> float:
     settings = {"action": "trajectory", "observation": "none", "plan_steps": 80, "controller": controller}
     envs = gym.make_vec("olcl/Drive-v0", BATCH, scenarios=real_scenarios(), **settings)
     envs.reset(seed=0)
-    return seconds(lambda: [envs.step(envs.unwrapped.expert_action()) for _ in range(162)]) / 162 / BATCH
+    return seconds(lambda: [envs.step(envs.unwrapped.expert_actions()) for _ in range(162)]) / 162 / BATCH
 
 
 def run() -> Iterator[Result]:
