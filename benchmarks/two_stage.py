@@ -17,6 +17,7 @@ from olcl_gym.agents.adapters import policy
 from olcl_gym.scenarios import pack_scenarios
 
 MOST_MILLISECONDS = 20
+REPEATS = 2
 PLAN = np.column_stack([np.arange(1, 41) / 2, np.zeros((40, 2))])
 
 
@@ -34,7 +35,7 @@ def added(store: Path, policies: list, metric: str = "epdms_two_stage") -> float
         assert olcl_gym.evaluate(policies, store, metrics=metrics, **options).ok
         return time.process_time() - began
 
-    with_it, without = (min(seconds(metrics) for _ in range(2)) for metrics in (f"ade,{metric}", "ade"))
+    with_it, without = (min(seconds(metrics) for _ in range(REPEATS)) for metrics in (f"ade,{metric}", "ade"))
     return 1e3 * (with_it - without) / len(real_scenarios())
 
 

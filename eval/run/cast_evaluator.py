@@ -44,11 +44,11 @@ class CastEvaluator(Evaluator):
         for cast, results in zip(parties, self._of_casts(case, parties), strict=True):
             drives = [result for result in results if isinstance(result, Drive)]
             for drive in drives:
-                drive.extras[wosac.MORE_ROLLOUTS] = None  # the score is the scene's, and so the ego's alone
+                drive.extras[wosac.GIVEN_ROLLOUTS] = []  # the score is the scene's, and so the ego's alone
             if len(drives) == len(results):
                 drives[0].extras[CAST] = [dataclasses.replace(drives[0], extras={}), *drives[1:]]
                 try:
-                    drives[0].extras[wosac.MORE_ROLLOUTS] = self._more_rollouts(case, cast, drives[0])
+                    drives[0].extras[wosac.GIVEN_ROLLOUTS] = self._rollouts(case, cast, drives[0])
                 except Failure as failure:
                     results[0] = Failure(failure.status, f"In a rollout for WOSAC: {failure.error}")
             yield [episode_row(result, self._metrics[case.mode]) for result in results]
@@ -65,48 +65,50 @@ class CastEvaluator(Evaluator):
             return
         if len(casts) > 1 and self.job.drives_together(case.policy, self.policies[case.policy]):
             before = random_state()
-            with contextlib.suppress(Failure), self._driven(case, casts, case.seed) as (_, drives):
+            with (
+                contextlib.suppress(Failure),
+                self._driven(case, casts, case.seed, self.job.deterministic) as (_, drives),
+            ):
                 if random_state() == before:
                     yield from ([next(drives) for _ in cast.scenes] for cast in casts)
                     return
         for cast in casts:
             seed_everything(episode_seed(cast.scenes[0].scenario.id, case.seed))
             try:
-                with self._driven(case, [cast], case.seed) as (_, drives):
+                with self._driven(case, [cast], case.seed, self.job.deterministic) as (_, drives):
                     results: list[Drive | Failure] = list(drives)
             except Failure as failure:
                 results = [failure] * len(cast.scenes)
             yield results
 
     @contextlib.contextmanager
-    def _driven(self, case: Case, casts: Sequence[Any], seed: int) -> Iterator[tuple[Any, Iterator[Drive]]]:
+    def _driven(
+        self, case: Case, casts: Sequence[Any], seed: int, deterministic: bool
+    ) -> Iterator[tuple[Any, Iterator[Drive]]]:
         """The simulator in which these casts have driven, which has no spare row, and their drives."""
         scenes = [scene for cast in casts for scene in cast.scenes]
         timer, policy = self._timer(case, [cast.scenes[0] for cast in casts]), self.policies[case.policy]
         with contextlib.closing(make_simulator(self._settings(case), len(scenes), MultiBackend)) as simulator:
             typing.cast(MultiBackend, simulator.backend).seat_in_order(casts)
-            yield simulator, drive_to_end(simulator, policy, scenes, seed, self.job.deterministic, timer)
+            yield simulator, drive_to_end(simulator, policy, scenes, seed, deterministic, timer)
 
-    def _more_rollouts(self, case: Case, cast: Party, first: Drive) -> list[Array] | None:
-        """The poses of WOSAC's other 31 rollouts. There are none if a second one equals the first."""
-        if not (
-            any(each.family == wosac.FAMILY for each in self._metrics[case.mode]) and wosac.covers(first)
-        ):
-            return None
-        scenario, settings = first.scenario, self._settings(case)
+    def _rollouts(self, case: Case, cast: Party, drive: Drive) -> list[Array]:
+        """The poses of WOSAC's 32 rollouts, in which models sample. One is enough if it repeats the drive."""
+        is_wanted = any(metric.family == wosac.FAMILY for metric in self._metrics[case.mode])
+        if not (is_wanted and wosac.covers(drive)):
+            return []
+        scenario, settings = drive.scenario, self._settings(case)
         # Noise is seeded by the scene, so it would be the same in rollouts that are driven together.
         most = 1 if settings.shifts_start or settings.degrades_perception else wosac.ROLLOUTS
         rollouts: list[Array] = []
-        while left := wosac.ROLLOUTS - 1 - len(rollouts):
-            may_repeat = self.job.deterministic and not rollouts
-            count = 1 if may_repeat else min(left, most)
-            seed = episode_seed(f"{scenario.id} rollout {len(rollouts)}", case.seed)
-            seed_everything(seed)
-            with self._driven(case, [cast] * count, seed) as (simulator, _):
+        while left := wosac.ROLLOUTS - len(rollouts):
+            count = min(left, most) if rollouts else 1
+            seed_everything(seed := episode_seed(f"{scenario.id} rollout {len(rollouts)}", case.seed))
+            with self._driven(case, [cast] * count, seed, deterministic=False) as (simulator, _):
                 egos = [simulator.drive(seat * len(cast.scenes)) for seat in range(count)]
             if not all(map(wosac.covers, egos)):  # one was stopped at a failure
-                return None
-            rollouts += list(wosac.rollouts_of(scenario, egos))
-            if may_repeat and np.array_equal(rollouts, wosac.rollouts_of(scenario, [first]), equal_nan=True):
                 return []
+            rollouts += list(wosac.rollouts_of(scenario, egos))
+            if len(rollouts) == 1 and np.array_equal(rollouts, wosac.rollouts_of(scenario, [drive]), True):
+                break
         return rollouts

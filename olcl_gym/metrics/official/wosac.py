@@ -16,8 +16,8 @@ from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
 
 FAMILY = "wosac"
-# The key in `Drive.extras` of the drive's fellow rollouts, from `rollouts_of`, or None for no score.
-MORE_ROLLOUTS = "wosac_rollouts"
+# The key in `Drive.extras` of rollouts to score in place of the drive, from `rollouts_of`. It may hold none.
+GIVEN_ROLLOUTS = "wosac_rollouts"
 
 STEPS, ROLLOUTS = 80, 32
 END = START_STEP + 1 + STEPS
@@ -239,7 +239,5 @@ def _metric(name: object, description: str, unit: str = "") -> Metric:
     _metric("min_ade", "This is `wosac_ade` for the rollout that stays closest to the log.", "m"),
 )
 def _wosac(drive: Drive) -> dict[str, float]:
-    more = drive.extras.get(MORE_ROLLOUTS, ())
-    if more is None or not covers(drive):
-        return {}
-    return wosac_scores(drive.scenario, np.array([*rollouts_of(drive.scenario, [drive]), *more]))
+    rollouts = drive.extras.get(GIVEN_ROLLOUTS, [drive])
+    return wosac_scores(drive.scenario, rollouts) if len(rollouts) and covers(drive) else {}

@@ -175,8 +175,8 @@ def test_wosac_takes_32_rollouts_of_a_policy_that_samples():
 
     options = {"agents": "all", "modes": "nonreactive", "metrics": "wosac"}
     results = run({"it": Sampling(), "same": "brake"}, road(5), **options)
-    row, ego = rows(results, "it").iloc[0], MAX_ACCELERATION * np.array(accelerations[::2])
-    assert len(set(accelerations)) == 2 * 32
+    row, ego = rows(results, "it").iloc[0], MAX_ACCELERATION * np.array(accelerations[2::2])
+    assert len(set(accelerations)) == 2 * (1 + 32)
     # Only the ego is scored, and its 11 steps of history count with no error.
     errors = ego * np.sum((np.arange(81) / 10) ** 2 / 2) / 91
     assert [row["wosac_ade"], row["wosac_min_ade"]] == pytest.approx([errors.mean(), errors.min()], rel=0.01)

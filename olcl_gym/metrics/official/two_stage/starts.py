@@ -20,7 +20,7 @@ from olcl_gym.sim.route_following import route_direction
 from olcl_gym.sim.scene import Scene
 
 ROW_SPACING = 5.0  # m along the route
-OFFSETS = (0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.0, 2.0)  # m to the left of the human
+SPACING, WIDEST = 0.5, 2.0  # m between a row's points, and from its middle to its ends
 REACH = 4.0  # m/s² of acceleration and of braking, whose ends bound the rows
 MOST_STARTS = 20  # as many as any group of NAVSIM's `navhard` has
 LARGEST_MISS = 0.1  # m by which a tracked way may end off its grid point
@@ -33,17 +33,17 @@ _MUST_PASS = [checks.NC2, checks.DAC, checks.DDC2, checks.TLC, checks.COMFORT]
 def sample_ways(scene: Scene) -> Array:
     """(starts, 40) STATE: the ego's way to each start, from one step after the scene's own.
 
-    Each row of the grid gives its usable point nearest to the human's line. Then come the points nearest to
-    the human's pose, up to `MOST_STARTS` in all.
+    Rows are tried outwards from the human's, each at its middle, as far as they are usable. Then the rows
+    nearest to the human are filled outwards in the same way, up to `MOST_STARTS` in all.
     """
     moment, plan = Moment(scene, scene.log[:0]), np.empty((1, HORIZON, 3), np.float32)
     ways: list[Array] = []
-    tried = set()
+    upcoming: dict[float, list[float]] = {}  # by row, the next point to try on each side
 
     def add(ahead: float, left: float) -> bool:
-        is_new = (ahead, left) not in tried and len(ways) < MOST_STARTS
-        tried.add((ahead, left))
-        if not (is_new and _aim(scene, workspace(), moment.acceleration, ahead, left, plan[0])):
+        if len(ways) == MOST_STARTS or not _aim(
+            scene, workspace(), moment.acceleration, ahead, left, plan[0]
+        ):
             return False
         way = moment.drive(plan[0])
         if (moment.check(plan).findings["value"][0, _MUST_PASS] < 1).any():
@@ -51,26 +51,35 @@ def sample_ways(scene: Scene) -> Array:
         ways.append(way)
         return True
 
-    rows = _rows(scene)
-    for ahead in rows:
-        any(add(ahead, left) for left in OFFSETS)
-    for ahead in rows:
-        for left in OFFSETS:
-            add(ahead, left)
+    def beside(ahead: float, lefts: list[float]) -> list[float]:
+        """Add these points of a row, and return the next ones out from those that are usable."""
+        return [
+            left + math.copysign(SPACING, left) for left in lefts if abs(left) <= WIDEST and add(ahead, left)
+        ]
+
+    def begin_row(ahead: float) -> bool:
+        # Where the human passes close to a kerb, only the points beside the middle may be usable.
+        upcoming[ahead] = [-SPACING, SPACING] if add(ahead, 0.0) else beside(ahead, [-SPACING, SPACING])
+        return bool(upcoming[ahead])
+
+    begin_row(0.0)
+    for rows in _other_rows(scene):
+        all(map(begin_row, rows))
+    for ahead in sorted(upcoming, key=abs):
+        while upcoming[ahead]:
+            upcoming[ahead] = beside(ahead, upcoming[ahead])
     return np.array(ways, scene.log.dtype).reshape(-1, HORIZON)
 
 
-def _rows(scene: Scene) -> list[float]:
-    """The metres ahead of the human at which the grid has a row, from the nearest."""
+def _other_rows(scene: Scene) -> tuple[list[float], list[float]]:
+    """The metres ahead of the human of the grid's rows behind, and of those ahead, each from the nearest."""
     start, seconds = scene.log[scene.start], HORIZON * DT
-    speed, human = (
-        math.hypot(start["vx"], start["vy"]),
-        np.diff(scene.log_arcs[scene.start :: HORIZON][:2])[0],
-    )
+    speed = math.hypot(start["vx"], start["vy"])
+    human = scene.log_arcs[scene.start + HORIZON] - scene.log_arcs[scene.start]
     braking = min(speed / REACH, seconds)
     least, most = speed * braking - REACH * braking**2 / 2, speed * seconds + REACH * seconds**2 / 2
-    rows = range(math.ceil((least - human) / ROW_SPACING), math.floor((most - human) / ROW_SPACING) + 1)
-    return [ROW_SPACING * row for row in sorted({0, *rows}, key=lambda row: (abs(row), row))]
+    behind, ahead = (np.arange(ROW_SPACING, room, ROW_SPACING) for room in (human - least, most - human))
+    return (-behind).tolist(), ahead.tolist()
 
 
 @kernel

@@ -25,7 +25,8 @@ from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.scene import Scene
 
 FEWEST_STARTS = 5
-NEGLIGIBLE = 1e-7  # the policy is not asked at a start that weighs less in both chains
+NEGLIGIBLE = 1e-4  # the policy is not asked at a start that weighs less in both chains
+_BEFORE_STARTS = 4  # plans
 _NOTHING_WAIVED = np.ones(len(checks.CHECKS))
 
 # Gives the policy's plan, (40, 3), at the start of each scene, or the error that it raised there.
@@ -105,7 +106,8 @@ class _Trial:
         weights, self._fell_back = start_weights(
             np.array(self._ends), rear_axles(ways[:, [-1, -1 - PLAN_EVERY]].T)
         )
-        counts = weights.max(axis=0) >= NEGLIGIBLE
+        weights[weights < NEGLIGIBLE] = 0.0
+        counts = weights.any(axis=0)
         self._weights = weights[:, counts]
         for way in ways[counts]:
             if self.error:  # a policy that hangs or fails need not do so forty times
@@ -124,7 +126,10 @@ class _Trial:
             self._own_ways.append(way)
             self._ends.append(_last_rear_axle(moment.scene, plans[0]))
         findings, traces = moment.check(plans)
-        self._checked.append(Checked(moment.step, findings[0], traces[0], moment.reference(), human))
+        # A plan that has no weight serves only its partner's extended comfort, and needs no reference.
+        start, chain = divmod(len(self._checked) - _BEFORE_STARTS, 2)
+        planner = moment.reference() if start < 0 or self._weights[chain, start] else np.zeros(2)
+        self._checked.append(Checked(moment.step, findings[0], traces[0], planner, human))
 
     def values(self) -> dict[str, float]:
         """The metrics, once every moment has its plan."""
