@@ -15,9 +15,8 @@ def can_imagine(simulator: Simulator) -> bool:
     """Whether this is an open loop with commands and observations that the built-in engine has too."""
     settings, backend = simulator.settings, simulator.backend
     is_command = not simulator.action.follows_plans and settings.action not in backend.own_actions()
-    return (
-        settings.mode == OPEN_LOOP and is_command and settings.observation not in backend.own_observations()
-    )
+    is_shared = all(settings.observation != name for name in backend.own_observations())
+    return settings.mode == OPEN_LOOP and is_command and is_shared
 
 
 class Imagination:

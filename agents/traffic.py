@@ -116,7 +116,7 @@ class _Mover(TrafficMover):
         starting = running & (envs["step"] == envs["start"])
         for cars in (cars for each in self._cars for cars in each):
             seats = cars.backend.seats
-            self._groups.retire(cars.simulator, seats)
+            cars.backend.retire(cars.simulator)
             is_over = ~seats["is_driving"] | (starting | ~running)[seats["group"]]
             cars.status[is_over], seats["is_driving"][is_over] = EMPTY, False
         if starting.any():

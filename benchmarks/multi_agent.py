@@ -10,14 +10,12 @@ from benchmarks.harness import Result, real_scenarios
 from olcl_gym.engine.casts import cast_of
 from olcl_gym.sim.prepare import prepare
 
-ROWS = 1024
 
-
-def agent_timer(**arguments):
+def agent_timer(rows, **arguments):
     """A function that times the multi-agent env for one round. Only agents that act are counted."""
-    env = gym.make_vec("olcl/MultiDrive-v0", ROWS, scenarios=real_scenarios(), **arguments)
+    env = gym.make_vec("olcl/MultiDrive-v0", rows, scenarios=real_scenarios(), **arguments)
     env.reset(seed=0)
-    actions = np.random.default_rng(0).normal(0, [0.2, 0.02], (23, ROWS, 2)).astype(np.float32)
+    actions = np.random.default_rng(0).normal(0, [0.2, 0.02], (23, rows, 2)).astype(np.float32)
 
     def rate():
         steps, start = 0, time.perf_counter()
@@ -38,12 +36,12 @@ def run():
     sizes = [len(cast_of(scene).scenes) for scene in scenes]
     yield Result("Preparing a scene's agents", 1e3 * (time.perf_counter() - start) / len(scenes), "ms")
     yield Result("Agents in a scene", np.mean(sizes), "on average")
-    one_thread = agent_timer()
+    yield Result("256 agents, nonreactive", ratio(agent_timer(256)), "× CartPole", at_least=4)
+    yield Result("256 agents, reactive", ratio(agent_timer(256, mode="reactive")), "× CartPole")
+    yield Result("256 agents, four metric families", ratio(agent_timer(256, metrics=FAMILIES)), "× CartPole")
+    one_thread = agent_timer(1024)
     yield Result("1,024 agents, nonreactive", ratio(one_thread), "× CartPole", at_least=4)
-    yield Result(
-        "1,024 agents, two threads", ratio(agent_timer(threads=2), one_thread), "× one thread", at_least=1.8
-    )
-    yield Result("1,024 agents, reactive", ratio(agent_timer(mode="reactive")), "× CartPole")
-    yield Result("1,024 agents, four metric families", ratio(agent_timer(metrics=FAMILIES)), "× CartPole")
+    gain = ratio(agent_timer(1024, threads=2), one_thread)
+    yield Result("1,024 agents, two threads", gain, "× one thread", at_least=1.8)
     traffic = ratio(env_timer(256, mode="reactive", traffic=["idm"]))
     yield Result("256 envs, the `idm` baseline in every other car", traffic, "× CartPole")

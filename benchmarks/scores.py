@@ -41,7 +41,10 @@ def milliseconds(episodes: list[Drive], family: str, first_policy: bool = False)
         for drive in episodes:
             scene = drive.scene
             if first_policy:
-                scene = dataclasses.replace(scene, scenario=dataclasses.replace(scene.scenario))
+                mission = dataclasses.replace(scene.mission, route=scene.route.copy())
+                scene = dataclasses.replace(
+                    scene, scenario=dataclasses.replace(scene.scenario), mission=mission
+                )
             measure(dataclasses.replace(drive, scene=scene), metrics)
 
     return 1e3 * seconds(score) / len(episodes)

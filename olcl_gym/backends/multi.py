@@ -13,7 +13,7 @@ from olcl_gym.engine.casts import Cast
 from olcl_gym.engine.groups import Groups
 from olcl_gym.engine.settings import Settings
 from olcl_gym.errors import SettingsError, check_choice
-from olcl_gym.sim.groups import collect, end_on_arrival, publish
+from olcl_gym.sim.groups import collect, end_on_arrival, publish, retire
 from olcl_gym.sim.stages import Stage
 from olcl_gym.sim.step import DECIDE, EVERYTHING, JUDGE, MOVE
 from olcl_gym.sim.world import EXTERNAL_TRAFFIC, LOG_TRAFFIC
@@ -25,6 +25,7 @@ class GroupMember(Backend):
     """Rows that drive agents of some `Groups`. Whoever owns those composes their frames."""
 
     restorable = False  # an agent's episode depends on the rest of its group
+    _stops = False, False  # whether an agent that has failed, and one that has arrived, stays in the scene
 
     def __init__(self, settings: Settings, num_envs: int, groups: Groups) -> None:
         super().__init__(settings, num_envs)
@@ -40,6 +41,10 @@ class GroupMember(Backend):
 
     def move(self, batch: Batch) -> None:
         batch.advance(DECIDE | MOVE)
+
+    def retire(self, batch: Batch) -> None:
+        """Take the agents whose episodes have ended out of their scenes, unless they are to stop there."""
+        retire(batch.world, self._seats, *self._stops)
 
     def extras(self, index: int) -> dict[str, Any]:
         return {"controlled": self.groups.others_of(self.seats[index])}
@@ -74,10 +79,6 @@ class MultiBackend(GroupMember):
         """Give the first rows to these casts' agents. The caller then loads their scenes in that order."""
         seats = np.concatenate([self.groups.open(group, cast) for group, cast in enumerate(casts)])
         self.seats["is_driving"], self.seats[: len(seats)] = False, seats
-
-    def retire(self, batch: Batch) -> None:
-        """Deal with the agents whose episodes have ended, as `on_failure` and `on_arrival` say."""
-        self.groups.retire(batch, self.seats, *self._stops)
 
     def stages_around(self, phases: int) -> tuple[list[Stage], list[Stage]]:
         before, after = super().stages_around(phases)

@@ -87,18 +87,10 @@ class Batch:
         env["seed"] = seed
         env["status"], env["start_offset"] = STARTING, 0 if start_offset is None else start_offset
 
-    def load_together(
-        self, rows: Array, scenes: Sequence[Scene], start_offsets: Sequence[Array] | None, seed: int
-    ) -> None:
-        """`load`, for the viewpoints of one scene in envs that never draw. Seeds count up from `seed`."""
-        self._scenes.update(zip(rows.tolist(), ((-1, scene) for scene in scenes), strict=True))
-        steps = max(len(scene.log) for scene in scenes)
-        self._replace_world(self.world.with_room(steps, len(scenes[0].state_at)))
-        envs = self.world.envs
-        envs["shared"][rows] = [scene.shared.address for scene in scenes]
-        envs["mission"][rows] = [scene.mission.address for scene in scenes]
-        envs["start"][rows], envs["seed"][rows] = scenes[0].start, range(seed, seed + len(rows))
-        envs["status"][rows], envs["start_offset"][rows] = STARTING, start_offsets or 0
+    def hold(self, rows: Array, scenes: Sequence[Scene], longest: Scene) -> None:
+        """Make room for the viewpoints of one scene, and keep them. A kernel then points the rows at them."""
+        self._scenes.update(zip(rows.tolist(), [(-1, scene) for scene in scenes], strict=True))
+        self._replace_world(self.world.with_room(len(longest.log), len(longest.state_at)))
 
     def draw(self, indices: Any) -> None:
         """Have these envs draw their next scenes, and start them, at the next `reset` or `step`."""

@@ -15,6 +15,7 @@ from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.scenarios.followable import followable_stretches
 from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.scenarios.viewpoint import viewpoint
+from olcl_gym.sim.groups import AGENT
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
 
@@ -42,10 +43,22 @@ class Cast:
     tracks: Array  # (A,) into the scenario's
     scenes: tuple[Scene, ...]  # each one's viewpoint, all with the same start. The ego's is the scene itself
 
+    def __reduce__(self) -> tuple:
+        # Addresses mean nothing to a copy.
+        return Cast, (self.scenario, self.tracks, self.scenes)
+
     @functools.cached_property
     def ids(self) -> list[str]:
         """Each agent's id, as in the source file."""
         return [self.scenario.tracks.ids[track] for track in self.tracks]
+
+    @functools.cached_property
+    def agents(self) -> Array:
+        """(A,) `AGENT`, for kernels."""
+        pairs = zip(self.scenes, self.tracks.tolist(), strict=True)
+        return np.array(
+            [(scene.shared.address, scene.mission.address, track) for scene, track in pairs], AGENT
+        )
 
     @functools.cached_property
     def lead(self) -> int:

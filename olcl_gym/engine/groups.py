@@ -1,7 +1,6 @@
 """Keep track of the scenes in which several agents drive, and of which row drives whom."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,18 @@ from olcl_gym.engine.batch import Batch
 from olcl_gym.engine.casts import Cast
 from olcl_gym.kernels.records import STATE
 from olcl_gym.sim.groups import (
-    BACKGROUND,
-    DRIVING,
     GROUP,
-    REMOVED,
     SEAT,
-    STOPPED,
     GroupStates,
     Seats,
     as_seen_by,
     compose_with_log,
     compose_with_traffic,
+    open_group,
 )
 from olcl_gym.sim.stages import Stage, stage_table
 from olcl_gym.sim.types import DRIVER
-from olcl_gym.sim.world import ENDED, LOG_TRAFFIC
+from olcl_gym.sim.world import LOG_TRAFFIC
 
 
 class Groups:
@@ -50,35 +46,11 @@ class Groups:
 
     def open(self, group: int, cast: Cast) -> Array:
         """Start a scene in a group. Returns its agents' seats, (A,) `SEAT`, each for some row to take."""
-        lead, lead_track = cast.scenes[cast.lead], int(cast.tracks[cast.lead])
+        lead, seats = cast.scenes[cast.lead], np.empty(len(cast.tracks), SEAT)
         self._make_room(len(lead.log), len(lead.state_at))
-        self.casts[group], seats = cast, np.zeros(len(cast.tracks), SEAT)
-        self._states.groups[group] = (
-            lead.shared.address,
-            lead.mission.address,
-            lead.start,
-            lead_track,
-            0,
-            0,
-            False,
-        )
-        seats["group"], seats["track"], seats["is_driving"] = group, cast.tracks, True
-        seats["place"] = _numbers(cast.tracks, lead_track)
-        roles = self._states.roles[group]
-        roles[:], roles[seats["place"]] = BACKGROUND, DRIVING
+        self.casts[group] = cast
+        open_group(self._states, group, cast.agents, cast.lead, lead.start, seats)
         return seats
-
-    def retire(
-        self, batch: Batch, seats: Array, stops_failed: bool = False, stops_arrived: bool = False
-    ) -> None:
-        """Take the agents whose episodes have ended out of their scenes, or leave them standing there."""
-        rows = np.flatnonzero(seats["is_driving"] & (batch.world.envs["status"] == ENDED))
-        if len(rows):
-            ended, states = seats[rows], self._states
-            stays = batch.world.terminated[rows] & np.where(ended["has_arrived"], stops_arrived, stops_failed)
-            at = ended["group"], ended["place"]
-            states.roles[at], seats["is_driving"][rows] = np.where(stays, STOPPED, REMOVED), False
-            states.agents["vx"][at] = states.agents["vy"][at] = 0
 
     def compose(self, batch: Batch) -> None:
         """Write the coming frame of each group that has moved, on the threads of a batch of as many rows."""
@@ -86,8 +58,8 @@ class Groups:
 
     def others_of(self, seat: Array) -> Array:
         """The tracks of the other agents in one agent's viewpoint."""
-        numbers = _numbers(self.casts[seat["group"]].tracks, int(seat["track"]))
-        return np.array([number for number in numbers if number], np.int64)
+        tracks, own = self.casts[seat["group"]].tracks.tolist(), int(seat["track"])
+        return np.array([as_seen_by(track, own) for track in tracks if track != own], np.int64)
 
     def _make_room(self, steps: int, tracks: int) -> None:
         old = self._states
@@ -102,10 +74,6 @@ class Groups:
         compose = compose_with_log if states.traffic_kind == LOG_TRAFFIC else compose_with_traffic
         self._states, self._states_address[0] = states, states.address
         self._composing = stage_table([Stage(compose, states.address)])
-
-
-def _numbers(tracks: Array, agent: int) -> Sequence[int]:
-    return [as_seen_by.py_func(track, agent) for track in tracks.tolist()]  # type: ignore[attr-defined]
 
 
 def _arrays(count: int, steps: int, tracks: int) -> dict[str, Any]:

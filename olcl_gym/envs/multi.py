@@ -21,6 +21,7 @@ from olcl_gym.envs.interop import ObjectArray
 from olcl_gym.envs.shell import check_options
 from olcl_gym.envs.vector import DriveVectorEnv
 from olcl_gym.errors import ScenarioError, SettingsError, check_count
+from olcl_gym.sim.groups import load_agents, vacate
 from olcl_gym.sim.world import EMPTY, RUNNING
 
 
@@ -137,10 +138,7 @@ class MultiDriveEnv(DriveVectorEnv):
             self._fill(self.settings.start_step)
 
     def _free(self, rows: Array) -> None:
-        world = self.simulator.world
-        world.envs["status"][rows], self.backend.seats["is_driving"][rows] = EMPTY, False
-        world.envs["step"][rows] = world.envs["start"][rows]  # so that no reward is paid
-        world.rewards[rows] = world.terminated[rows] = world.truncated[rows] = world.flags[:, rows] = 0
+        vacate(self.simulator.world, self.backend.seats, rows)
         self._scenario_ids[rows] = self._agent_ids[rows] = None
 
     def _fill(self, start_step: int | None) -> None:
@@ -197,10 +195,14 @@ class MultiDriveEnv(DriveVectorEnv):
         return pooled_cast(self.simulator.drawing, item, start_step, self.agents, self.max_agents)
 
     def _start(self, cast: Cast, rows: Array) -> None:
-        group, settings = heapq.heappop(self._free_groups), self.settings
+        group, simulator, lead = heapq.heappop(self._free_groups), self.simulator, cast.scenes[cast.lead]
         drawer, count = self._drawers[group], len(rows)
-        offsets = [settings.start_offset(drawer.rng) for _ in rows] if settings.shifts_start else None
-        self.simulator.load_together(rows, cast.scenes, offsets, drawer.seed)
+        simulator.hold(rows, cast.scenes, lead)
+        load_agents(simulator.world, rows, cast.agents, lead.start, drawer.seed)
+        if self.settings.shifts_start:
+            simulator.world.envs["start_offset"][rows] = [
+                self.settings.start_offset(drawer.rng) for _ in rows
+            ]
         self.backend.seats[rows] = self.backend.groups.open(group, cast)
         self._scenario_ids[rows], self._agent_ids[rows] = cast.scenario.id, cast.ids
         drawer.agents_left, drawer.seed = count, drawer.seed + count

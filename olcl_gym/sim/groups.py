@@ -16,7 +16,7 @@ from olcl_gym.kernels.records import STATE, record
 from olcl_gym.sim.scene import Scene, logged_frame, scene_at
 from olcl_gym.sim.traffic import is_off_log, may_appear, move_traffic, start_traffic
 from olcl_gym.sim.types import DRIVER
-from olcl_gym.sim.world import ENDED, IDM_TRAFFIC, RUNNING, World, end_frame, scene_of
+from olcl_gym.sim.world import EMPTY, ENDED, IDM_TRAFFIC, RUNNING, STARTING, World, end_frame, scene_of
 
 # A track is no agent, is being driven, stands where its episode ended, or has been taken out of the scene.
 BACKGROUND, DRIVING, STOPPED, REMOVED = range(4)
@@ -33,6 +33,9 @@ GROUP = record(
     length="i8",  # of its latest frame
     has_moved="?",  # some agent has published a step that is not yet composed
 )
+
+# One agent of a scene: the addresses of its viewpoint, and its track in the scenario.
+AGENT = record(shared="i8", mission="i8", track="i8")
 
 # The agent that one row drives.
 SEAT = record(
@@ -210,6 +213,8 @@ def collect(world: World, address: int, first: int, end: int) -> int:
     states = _states_at(seats.states_address[0])
     for index in range(first, end):
         env, seat = world.envs[index], seats.seats[index]
+        if index + 1 < end and world.envs[index + 1].status == RUNNING:
+            _prefetch_frames(world, states, index + 1, seats.seats[index + 1].group)
         if env.status != RUNNING:
             continue
         # Nothing reads the frame before, so this one takes its place in the processor's cache.
@@ -227,6 +232,13 @@ def collect(world: World, address: int, first: int, end: int) -> int:
     return 0
 
 
+@inline
+def _prefetch_frames(world: World, states: GroupStates, index: int, group: int) -> None:
+    env, length = world.envs[index], states.groups[group].length
+    prefetch(states.frames[group, (env.step + 1) % 2][:length])
+    prefetch(world.traffic[index][env.frame_end if world.records else 0 :][:length])
+
+
 @kernel
 def end_on_arrival(world: World, address: int, first: int, end: int) -> int:
     """The stage after judging that ends the episodes of agents who have got as far as their logs."""
@@ -239,3 +251,51 @@ def end_on_arrival(world: World, address: int, first: int, end: int) -> int:
                 env.status, world.terminated[index], seats.seats[index].has_arrived = ENDED, True, True
                 ended += 1
     return ended
+
+
+@kernel
+def retire(world: World, seats: Seats, stops_failed: bool, stops_arrived: bool) -> None:
+    """Take the agents whose episodes have ended out of their scenes, or leave them standing there."""
+    states = _states_at(seats.states_address[0])
+    for index in range(len(world.envs)):
+        seat = seats.seats[index]
+        if seat.is_driving and world.envs[index].status == ENDED:
+            stays = world.terminated[index] and (stops_arrived if seat.has_arrived else stops_failed)
+            states.roles[seat.group, seat.place], seat.is_driving = STOPPED if stays else REMOVED, False
+            agent = states.agents[seat.group, seat.place]
+            agent.vx = agent.vy = 0.0
+
+
+@kernel
+def vacate(world: World, seats: Array, rows: Array) -> None:
+    """Empty some rows, and clear what their last step reported."""
+    for index in rows:
+        env = world.envs[index]
+        env.status, env.step, seats[index].is_driving = (
+            EMPTY,
+            env.start,
+            False,
+        )  # at its start, a row earns nothing
+        world.rewards[index], world.terminated[index], world.truncated[index] = 0.0, False, False
+        world.flags[:, index] = 0.0
+
+
+@kernel
+def open_group(states: GroupStates, index: int, agents: Array, lead: int, start: int, seats: Array) -> None:
+    """Start a scene in a group, and write the seats of its `agents`, (A,) `AGENT`, of which `lead` is one."""
+    group, roles = states.groups[index], states.roles[index]
+    group.shared, group.mission, group.lead = agents[lead].shared, agents[lead].mission, agents[lead].track
+    group.start, group.has_moved, roles[:] = start, False, BACKGROUND
+    for number in range(len(agents)):
+        seat, track = seats[number], agents[number].track
+        seat.group, seat.track, seat.place = index, track, as_seen_by(track, group.lead)
+        seat.is_driving, seat.has_arrived, roles[seat.place] = True, False, DRIVING
+
+
+@kernel
+def load_agents(world: World, rows: Array, agents: Array, start: int, seed: int) -> None:
+    """Point each of these rows at an agent's viewpoint, to start at the next step. Seeds count up."""
+    for number in range(len(rows)):
+        env, agent = world.envs[rows[number]], agents[number]
+        env.shared, env.mission, env.start = agent.shared, agent.mission, start
+        env.status, env.seed, env.start_offset[:] = STARTING, seed + number, 0.0
