@@ -39,7 +39,7 @@ class DriveVecEnv(VecEnv):
         self.batch = self._make_batch(num_envs, scenarios=scenarios, **arguments)
         self.batch.measure_every = measure_every
         super().__init__(num_envs, self.batch.single_observation_space, self.batch.single_action_space)
-        self.metadata = METADATA | {"render_fps": self.batch.metadata["render_fps"]}
+        self.metadata = dict[str, Any](METADATA, render_fps=self.batch.metadata["render_fps"])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "batch":

@@ -92,7 +92,7 @@ class MultiDriveEnv(DriveVectorEnv):
         options, self.needs_reset = check_options(options), True
         start_step = options.get("start_step") or self.settings.start_step
         check_start_step(start_step)
-        if seed is not None and (first := np.ravel(seed)[0]) is not None:
+        if (first := seed[0] if isinstance(seed, Sequence) else seed) is not None:
             VectorEnv.reset(self, seed=int(first))
             rngs = (seeding.np_random(int(first) + group)[0] for group in range(len(self._drawers)))
             self._drawers = [_Drawer(rng, first_seed(rng)) for rng in rngs]

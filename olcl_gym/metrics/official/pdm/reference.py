@@ -1,6 +1,7 @@
 """PDM-Closed as NAVSIM runs it, to find how far a plan should get. It sees the present only."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -34,7 +35,8 @@ SPEED_SHARES = np.array([0.2, 0.4, 0.6, 0.8, 1.0])  # of the speed limit
 MIN_GAP, HEADWAY, ACCELERATION, BRAKING, EXPONENT = 1.0, 1.5, 1.5, 3.0, 10  # IDM's, in m, s and m/s²
 
 PROPOSALS = PATHS * SPEEDS  # numbered by path and then by speed; the first of the best wins
-_V1, _V2 = np.arange(2)  # NumPy integers, because Numba compiles a function anew for each Python integer
+# NumPy integers, because Numba compiles a function anew for each Python integer.
+_V1, _V2 = cast(list[int], np.arange(2))
 _WEIGHTS = np.array([12.0, 14.0])  # of all that each version weighs
 
 
