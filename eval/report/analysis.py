@@ -18,8 +18,8 @@ REALISM = "wosac_2025"
 # The metrics of the logged drive's episode that judge a traffic model, and what each says of it.
 TRAFFIC_CARD = {
     "traffic_ade": "distance from the log (m)",
-    "traffic_collision_rate": "vehicles that collide",
-    "traffic_offroad_rate": "vehicles that leave the road",
+    "traffic_collision_rate": "share that collides",
+    "traffic_offroad_rate": "share that leaves the road",
     "collision": "scenes where it meets the logged ego",
 }
 

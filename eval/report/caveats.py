@@ -63,7 +63,7 @@ def _agents(analysis: Analysis) -> Iterator[str]:
         )
     if analysis.drives_all:
         yield (
-            "The policy drives every vehicle that is there from the start and moves, each with a route from "
+            "The policy drives every vehicle that moves and has a sound log, each with a route from "
             "its own log. Everyone else follows the log, or reacts along it, and counts in WOSAC's scores. "
             "Both give away the future, so those scores are not comparable with the challenge's."
         )
