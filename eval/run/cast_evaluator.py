@@ -41,7 +41,7 @@ class CastEvaluator(Evaluator):
         return (f"viewpoints@{origin[1]}:{origin[0]}", agent) if origin and agent else origin
 
     def _rows(self, case: Case, parties: list[Party]) -> Iterator[list[Row]]:
-        for cast, results in zip(parties, self._of_casts(case, parties), strict=True):
+        for cast, results in zip(parties, map(list, self._of_casts(case, parties)), strict=True):
             drives = [result for result in results if isinstance(result, Drive)]
             for drive in drives:
                 drive.extras[wosac.GIVEN_ROLLOUTS] = []  # the score is the scene's, and so the ego's alone
@@ -53,7 +53,7 @@ class CastEvaluator(Evaluator):
                     results[0] = Failure(failure.status, f"In a rollout for WOSAC: {failure.error}")
             yield [episode_row(result, self._metrics[case.mode]) for result in results]
 
-    def _of_casts(self, case: Case, casts: list[Party]) -> Iterator[list[Drive | Failure]]:
+    def _of_casts(self, case: Case, casts: list[Party]) -> Iterator[Sequence[Drive | Failure]]:
         """Each cast's drives. If the batch fails or draws random numbers, each is driven again alone."""
         if case.mode == OPEN_LOOP:
             for cast in casts:
@@ -76,7 +76,7 @@ class CastEvaluator(Evaluator):
             seed_everything(episode_seed(cast.scenes[0].scenario.id, case.seed))
             try:
                 with self._driven(case, [cast], case.seed, self.job.deterministic) as (_, drives):
-                    results: list[Drive | Failure] = list(drives)
+                    results: Sequence[Drive | Failure] = list(drives)
             except Failure as failure:
                 results = [failure] * len(cast.scenes)
             yield results

@@ -105,4 +105,4 @@ class Fragile(Planner):
         if scene == os.environ.get("DIE_ONCE_IN") and not Path(os.environ["MARK"]).exists():
             Path(os.environ["MARK"]).touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return np.array([[-np.random.rand() / 4, 0.0]])
+        return np.array([[-np.random.rand() / 4, 0.0]] * simulator.num_envs)

@@ -15,7 +15,7 @@ from olcl_gym.metrics import measure, select
 from olcl_gym.metrics.official import wosac_scores
 from olcl_gym.scenarios import Track, pack_scenarios
 from olcl_gym.sim.vehicle import MAX_ACCELERATION
-from tests.eval.run.samples import road, roads, rows, run, words
+from tests.eval.run.samples import Fragile, road, roads, rows, run, words
 from tests.eval.stats import tables
 from tests.metrics.official import road as layout
 
@@ -197,3 +197,10 @@ def test_a_failure_is_every_agents_in_that_scene_and_no_others():
         run({"fussy": Fussy()}, [road(0), road(9)], agents="all", modes="reactive", metrics="ade"), "fussy"
     )
     assert table["status"].tolist() == ["ok", "ok", "policy_error", "policy_error"]
+
+
+def test_every_agent_of_a_scene_that_kills_its_worker_is_counted(monkeypatch):
+    monkeypatch.setenv("ALWAYS_DIE_IN", "road-1")
+    options = {"agents": "all", "modes": "nonreactive", "metrics": "ade", "workers": 2}
+    table = rows(run({"it": Fragile()}, roads(2), **options), "it")
+    assert table["status"].tolist() == ["ok", "ok", "crashed", "crashed"]
