@@ -163,8 +163,10 @@ class Job:
 
     def as_json(self) -> dict[str, Any]:
         """The settings for run.json."""
-        (first, *others) = self.traffic.values()
-        return plain_json(vars(self) | {TRAFFIC: self.traffic if others else first})
+        first = next(iter(self.traffic.values()))
+        has_names = list(self.traffic) != [name_of_traffic(first)]
+        # As pairs, since the order says which model is the main one, and equal dicts may differ in that.
+        return plain_json(vars(self) | {TRAFFIC: list(self.traffic.items()) if has_names else first})
 
 
 class Work(ABC):

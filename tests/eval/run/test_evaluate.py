@@ -188,7 +188,7 @@ def test_a_drive_is_refused_once_its_scene_has_moved_or_changed(tmp_path):
         ({"gpus_per_worker": -1}, "gpus_per_worker must be"),
         ({"resume": True, "overwrite": True}, "not both"),
         ({"metrics": "safty"}, "Unknown metric"),
-        ({"traffic": "imd"}, "imd"),
+        ({"traffic": "imd"}, "Unknown traffic"),
         ({"backend": "carla"}, "Unknown backend"),
         ({"backend_options": {"routes": "a.xml"}}, "Unknown option for the builtin backend: routes"),
         ({"policies": {"log_replay": "idm"}}, "Two policies are called 'log_replay'"),

@@ -112,6 +112,14 @@ def test_the_command_names_models_and_mixes_and_will_not_resume_with_changed_cod
         CliRunner().invoke(app, [*command, "--resume"], catch_exceptions=False)
 
 
+@pytest.mark.parametrize("later", [{"b": "idm", "a": "faithful"}, {"a": "faithful", "c": "idm"}])
+def test_other_names_or_another_order_of_models_is_another_run(tmp_path, later):
+    options = {"modes": "reactive", "metrics": "ade", "out": tmp_path}
+    run([], road(0), traffic={"a": "faithful", "b": "idm"}, **options)
+    with pytest.raises(SettingsError, match="holds another run: traffic was"):
+        run([], road(0), traffic=later, resume=True, **options)
+
+
 def test_viewpoints_of_one_scene_count_once():
     single = tables.simulate({"a": (1, 0.2), "b": (2, 0.3)}, 30).drop(columns="failure")
     copies = [
