@@ -47,7 +47,8 @@ def sim_agent_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]
 
     If the batch has the `choice` that a rollout drew and its `advantage`, there is a policy gradient too.
     """
-    errors = _imitation_errors(plans, example["action"][:, 0, :, :3], _weights(example))
+    target, weights = example["action"][:, 0, :, :3], _weights(example)
+    errors = _imitation_errors(plans, target, weights)
     choices = torch.distributions.Categorical(logits=plans.scores, validate_args=False)
     batch, drawn, (least, nearest) = torch.arange(len(errors)), choices.sample(), errors.min(dim=1)
     ranking = -(choices.log_prob(nearest) * example["action_mask"][:, 0]).mean()
@@ -56,6 +57,7 @@ def sim_agent_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]
         "collision": _closeness(
             plans.poses[batch, drawn], plans.speeds[batch, drawn], example["observation"], example
         ),
+        "lagging": _lag(plans.poses[batch, drawn], target, weights),
     }
     if "advantage" in example:
         losses["policy_gradient"] = -(example["advantage"] * choices.log_prob(example["choice"])).mean()
