@@ -4,11 +4,12 @@ import contextlib
 import copy
 import dataclasses
 import errno
+import functools
 import hashlib
 import random
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.errors import OlclError, describe
 from olcl_gym.sim.drive import LONGEST_TRACE, Drive
 from olcl_gym.sim.scene import Scene
+from olcl_gym.sim.step import DECIDE
 from olcl_gym.sim.world import RUNNING
 
 POLICY_ERROR, INVALID_ACTION, SIMULATOR_ERROR = "policy_error", "invalid_action", "simulator_error"
@@ -90,6 +92,18 @@ class Driver:
 
     def step(self) -> Step:
         """Ask the policy, and apply its actions. Raises `Failure` if either goes wrong."""
+        step = Step(self.observations, *self._act(self.simulator.step))
+        self.observations, self.running = step.next_observations, self.running - self.simulator.ended
+        return step
+
+    def plan(self) -> Array:
+        """Ask a policy for its plans, and return the best of each, (B, H, 3), without taking the step."""
+        self._act(functools.partial(self.simulator.action.apply, self.simulator.world))
+        self.simulator.advance(DECIDE)
+        return self.simulator.world.plan.copy()
+
+    def _act(self, apply: Callable[[Array], Any]) -> tuple[Array, Any]:
+        """The policy's actions, and what `apply` returns for them."""
         simulator, status = self.simulator, POLICY_ERROR
         try:
             with self.timer:
@@ -99,7 +113,7 @@ class Driver:
             status, self.starts = SIMULATOR_ERROR, np.zeros(simulator.num_envs, bool)
             actions = checked_actions(simulator, returned, self.running)
             try:
-                step = Step(self.observations, actions, simulator.step(actions))
+                return actions, apply(actions)
             except ValueError:
                 _check_actions(simulator, actions)
                 raise
@@ -107,8 +121,6 @@ class Driver:
             raise Failure(INVALID_ACTION, str(error)) from error
         except (Exception, SystemExit) as error:
             raise blame(status, error) from error
-        self.observations, self.running = step.next_observations, self.running - simulator.ended
-        return step
 
     def take(self, count: int) -> None:
         """Take this many steps, or as many as the episodes have left."""
@@ -214,9 +226,7 @@ def first_plans(
     """
     driver = Driver(simulator, policy, scenes, seed, deterministic, timer)
     if simulator.action.follows_plans:
-        driver.step()
-        records = (simulator.action.record(simulator.world, index) for index in range(len(scenes)))
-        return np.array([record["planned"][0, :length] for record in records])
+        return driver.plan()[: len(scenes), :length]
     if policy.privileged or not can_imagine(simulator):
         raise CannotFork("it needs more than a forecast can give it")
     # The real episodes go no further, so the policy itself can drive the forecast.

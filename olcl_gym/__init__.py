@@ -16,7 +16,11 @@ for _name, _backend in ("Drive", "builtin"), ("Waymax", "waymax"):
         vector_entry_point="olcl_gym.envs.vector:DriveVectorEnv",
         kwargs={"backend": _backend, "as_traffic": "olcl_gym.agents.traffic:as_traffic"},
     )
-gymnasium.register("olcl/MultiDrive-v0", vector_entry_point="olcl_gym.envs.multi:MultiDriveEnv")
+gymnasium.register(
+    "olcl/MultiDrive-v0",
+    entry_point="olcl_gym.envs.multi:refuse_single_env",
+    vector_entry_point="olcl_gym.envs.multi:MultiDriveEnv",
+)
 gymnasium.register("olcl/Bench2Drive-v0", "olcl_gym.envs.bench2drive:Bench2DriveEnv", nondeterministic=True)
 
 # Imported on first use, so that an env starts without pandas or SciPy.

@@ -5,7 +5,7 @@ import functools
 import heapq
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -219,3 +219,11 @@ class MultiDriveEnv(DriveVectorEnv):
         return super()._info(
             {"agent_id": self._agent_ids.copy(), "active": active, "started": started, **more}
         )
+
+
+def refuse_single_env(**_arguments: Any) -> NoReturn:
+    """What `gym.make` gets."""
+    raise SettingsError(
+        "olcl/MultiDrive-v0 is a batch of agents. Make it with gym.make_vec and its default vectorization, "
+        "or use olcl_gym.parallel_env() for PettingZoo."
+    )

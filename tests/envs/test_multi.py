@@ -270,6 +270,8 @@ def test_pictures_mark_every_agent():
 
 
 def test_bad_choices_are_named():
+    with pytest.raises(SettingsError, match="make_vec"):
+        gym.make("olcl/MultiDrive-v0")
     with pytest.raises(SettingsError, match="list of track ids"):
         multi(agents="everyone")
     with pytest.raises(ScenarioError, match="none of the agents"):
