@@ -139,6 +139,7 @@ def test_each_model_in_a_folder_gets_its_own_statistics(scenes, tmp_path):
 
 def test_a_saved_model_brings_its_settings_and_stays_an_sb3_file(scenes, tmp_path):
     settings = {"action": "trajectory", "observation": "vector", "plan_steps": 6, "plan_dt": 0.5}
+    settings |= {"candidates": None, "headings": False, "rear_axle": True}
     model = PPO("MlpPolicy", DriveVecEnv(2, scenes, **settings), **ON_POLICY)
     save_model(model, tmp_path / "whole")
     assert as_policy(tmp_path / "whole").env_settings == as_policy(model).env_settings == settings
@@ -240,7 +241,10 @@ class Named(nn.Module):
     [
         ((nn.Linear(SIZE, 2), nn.Dropout(), nn.BatchNorm1d(2)), {"action": "control"}),
         ((nn.Linear(SIZE, 91),), {"action": "discrete"}),
-        ((nn.Linear(SIZE, 60), nn.Unflatten(1, (20, 3))), {"action": "trajectory", "plan_steps": 20}),
+        (
+            (nn.Linear(SIZE, 60), nn.Unflatten(1, (20, 3))),
+            {"action": "trajectory", "plan_steps": 20, "headings": True},
+        ),
     ],
 )
 def test_a_modules_output_tells_its_action(scenes, layers, settings):
