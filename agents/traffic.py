@@ -49,6 +49,16 @@ def _declares_a_policy(spec: Any) -> bool:
     return is_model or bool(declared_settings(spec))
 
 
+def _policy_or_faithful(spec: Any) -> Policy | None:
+    try:
+        return None if isinstance(spec, str) and spec == "faithful" else as_policy(spec)
+    except SettingsError as error:
+        names = ", ".join(TRAFFIC_NAMES)
+        raise SettingsError(
+            f"Unknown traffic {name_of(spec)!r}: it is none of {names}, and no policy that loads. {error}"
+        ) from error
+
+
 class PolicyTraffic(DrivenTraffic):
     """Policies that share the cars between them at random, in equal parts. A car's part never changes.
 
@@ -62,9 +72,7 @@ class PolicyTraffic(DrivenTraffic):
         if not policies:
             raise SettingsError("A mix of traffic needs at least one policy.")
         self.specs, self.deterministic = policies, deterministic
-        self.policies = [
-            None if isinstance(spec, str) and spec == "faithful" else as_policy(spec) for spec in policies
-        ]
+        self.policies = list(map(_policy_or_faithful, policies))
 
     def __repr__(self) -> str:
         return "+".join(map(name_of, self.specs))

@@ -14,6 +14,8 @@ EXTRAS = {
     "display": ("pygame", "moviepy"),
     "minari": ("minari", "h5py"),
     "carla": ("carla",),
+    "nuplan": ("pyproj",),
+    "pettingzoo": ("pettingzoo",),
     "ray": ("ray",),
 }
 PARTS = ("builtin", "waymax", "bench2drive", *EXTRAS)

@@ -25,12 +25,11 @@ from olcl_gym.agents.traffic import PolicyTraffic, as_traffic
 from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.engine.simulator import Simulator
-from olcl_gym.engine.traffic_policy import TRAFFIC_NAMES
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.rows import OK, Outcome, Row
-from olcl_gym.eval.run.job import Job, Variant, name_of_traffic
+from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.metrics import Metric, measure
 from olcl_gym.metrics.official import two_stage
 from olcl_gym.metrics.official.workspace import HORIZON
@@ -285,14 +284,7 @@ class Evaluator:
 
 
 def _loaded_traffic(spec: Any, job: Job) -> Any:
-    try:
-        traffic = as_traffic(spec)
-    except SettingsError as error:
-        names = ", ".join(TRAFFIC_NAMES)
-        raise SettingsError(
-            f"Unknown traffic {name_of_traffic(spec)!r}: it is none of {names}, and no policy that loads. "
-            f"{error}"
-        ) from error
+    traffic = as_traffic(spec)
     if isinstance(traffic, PolicyTraffic) and traffic is not spec:
         traffic.deterministic = job.deterministic
     return traffic

@@ -91,7 +91,7 @@ def test_a_broken_traffic_policy_is_named():
 
     with pytest.raises(OlclError, match=r"traffic policy broken failed.*finite"):
         run(followed(), mode="reactive", traffic=broken)
-    with pytest.raises(SettingsError, match="Unknown policy 'fathful'"):
+    with pytest.raises(SettingsError, match="Unknown traffic 'fathful'"):
         run(followed(), mode="reactive", traffic="fathful")
     with pytest.raises(SettingsError, match="at least one"):
         PolicyTraffic()

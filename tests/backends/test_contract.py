@@ -170,7 +170,7 @@ def test_evaluate_gives_the_same_rows_and_statuses_in_open_loop(replay):
     results = olcl_gym.evaluate(policies, replay.scenarios[0], backend=replay.backend, modes="open_loop")
     episodes = results.episodes
     assert episodes["status"].tolist() == ["ok", "ok", "policy_error", "invalid_action"]
-    assert episodes["plan_source"][:2].tolist() == ["trajectory", "control"]
+    assert episodes["plan_source"][:2].tolist() == ["trajectory", "rollout"]
     assert episodes["ade"][:2].tolist() == pytest.approx(
         [0, np.mean(0.005 * np.arange(1, 41) ** 2)], abs=0.01
     )
