@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from olcl_gym.agents.planner import features
-from olcl_gym.agents.planner.features import View, rotate
+from olcl_gym.agents.planner.features import rotate
 from olcl_gym.agents.planner.network import PLAN_DT, Plans
 
 WINNER_WEIGHT, SCORE_WEIGHT = 0.3, 0.1
@@ -35,7 +35,7 @@ def planner_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]:
     limit = features.speed_limits(view)[:, :1]
     return {
         "imitation": imitation + SCORE_WEIGHT * ranking,
-        "collision": _closeness(poses, speeds, view, example),
+        "collision": _closeness(poses, speeds, target, example),
         "lagging": _lag(poses, target, weights),
         "speeding": ((speeds - limit).relu() * (limit > 0)).mean(),
         "discomfort": _discomfort(poses[..., 2], accelerations * (speeds > 0), view["ego"]),
@@ -52,12 +52,12 @@ def sim_agent_losses(plans: Plans, example: dict[str, Any]) -> dict[str, Tensor]
     choices = torch.distributions.Categorical(logits=plans.scores, validate_args=False)
     batch, drawn, (least, nearest) = torch.arange(len(errors)), choices.sample(), errors.min(dim=1)
     ranking = -(choices.log_prob(nearest) * example["action_mask"][:, 0]).mean()
+    poses = plans.poses[batch, drawn]
     losses = {
         "imitation": least.mean() + DRAWN_WEIGHT * errors[batch, drawn].mean() + CHANCE_WEIGHT * ranking,
-        "collision": _closeness(
-            plans.poses[batch, drawn], plans.speeds[batch, drawn], example["observation"], example
-        ),
-        "lagging": _lag(plans.poses[batch, drawn], target, weights),
+        # Whoever is behind gives way, whatever the order was in the log.
+        "collision": _closeness(poses, plans.speeds[batch, drawn], poses, example),
+        "lagging": _lag(poses, target, weights),
     }
     if "advantage" in example:
         losses["policy_gradient"] = -(example["advantage"] * choices.log_prob(example["choice"])).mean()
@@ -99,15 +99,15 @@ def _discomfort(headings: Tensor, accelerations: Tensor, ego: Tensor) -> Tensor:
     return excess.mean()
 
 
-def _closeness(poses: Tensor, speeds: Tensor, view: View, example: dict[str, Tensor]) -> Tensor:
-    """The m by which plans come too close to what is ahead, now or if both kept their velocities."""
-    x, y, heading = poses[:, None, WATCHED].unbind(-1)
+def _closeness(poses: Tensor, speeds: Tensor, path: Tensor, example: dict[str, Any]) -> Tensor:
+    """The m by which plans come too close to what is ahead of `path`, now or at constant velocities."""
+    (x, y, heading), ego = poses[:, None, WATCHED].unbind(-1), example["observation"]["ego"]
     with torch.no_grad():
-        others, velocities, sizes, counts = _nearest_ahead(example)
+        others, velocities, sizes, counts = _nearest_ahead(path, example)
         turn = others[..., 2] - heading
         cos, sin, length, width = turn.cos().abs(), turn.sin().abs(), sizes[..., :1], sizes[..., 1:]
-        reach_ahead = (view["ego"][:, 5, None, None] + length * cos + width * sin) / 2 + ROOM_AHEAD
-        reach_aside = (view["ego"][:, 6, None, None] + length * sin + width * cos) / 2 + ROOM_ASIDE
+        reach_ahead = (ego[:, 5, None, None] + length * cos + width * sin) / 2 + ROOM_AHEAD
+        reach_aside = (ego[:, 6, None, None] + length * sin + width * cos) / 2 + ROOM_ASIDE
         direction = heading.cos(), heading.sin()
     total = poses.new_zeros(())
     for seconds in 0.0, TIME_TO_COLLISION:
@@ -119,13 +119,13 @@ def _closeness(poses: Tensor, speeds: Tensor, view: View, example: dict[str, Ten
     return total
 
 
-def _nearest_ahead(example: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The nearest others' logged poses and velocities at the watched times, their sizes, and which count.
+def _nearest_ahead(path: Tensor, example: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The nearest others' poses and velocities at the watched times, their sizes, and which count.
 
-    Only those that the target stays behind count. A follower does not, though its log may run through an
+    Only those that the path stays behind count. A follower does not, though its log may run through an
     ego that is slower than its own log.
     """
-    target, futures, known = example["action"][:, :1, WATCHED], example["others"], example["others_mask"]
+    target, futures, known = path[:, None, WATCHED], example["others"], example["others_mask"]
     apart = futures[:, :, WATCHED, :2] - target[..., :2]
     ahead, aside = rotate(apart[..., 0], apart[..., 1], target[..., 2].cos(), target[..., 2].sin())
     follows = (futures[:, :, :1, 0] < 0) & (futures[:, :, :1, 1].abs() < HALF_LANE)

@@ -103,7 +103,9 @@ class SimAgentTrainer(PlannerTrainer):
             )
             advantages = (rewards - rewards.mean(axis=0)).ravel().astype(np.float32)
             examples = joined(explorer.examples)
-            examples["advantage"] = advantages[examples.pop("row")]
+            places = [examples.pop(name) for name in ("row", "step", "tracks")]
+            # The others have left their logs, so it is what they really did that the agent had to avoid.
+            examples |= explorer.targets.driven_futures(*places) | {"advantage": advantages[places[0]]}
             order = rng.permutation(len(examples["advantage"]))
             for rows in np.array_split(order, max(len(order) // size, 1)):
                 yield rows_of(examples, rows)
@@ -139,7 +141,9 @@ class _Explorer(Policy):
         example = self.trainer.with_way(rows_of(example | self.targets.masks_and_others(), rows))
         plans = self.trainer.model.propose(example["observation"])
         plans[..., 3] += self.rng.gumbel(size=(*plans.shape[:2], 1))
-        self.examples.append(example | {"choice": plans[:, :, 0, 3].argmax(axis=1), "row": rows})
+        steps, tracks = simulator.world.envs["step"][rows], simulator.observation.tracks[rows]  # type: ignore[attr-defined]
+        choices = plans[:, :, 0, 3].argmax(axis=1)
+        self.examples.append(example | {"choice": choices, "row": rows, "step": steps, "tracks": tracks})
         actions = np.zeros((simulator.num_envs, *plans.shape[1:]), np.float32)
         actions[rows] = plans
         return actions, None

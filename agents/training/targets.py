@@ -15,6 +15,7 @@ from olcl_gym.kernels.geometry import from_frame, norm, signed_speed, to_frame, 
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.sim.contacts import AXLE_SHARE
 from olcl_gym.sim.vehicle import ego_speed, track_plan
+from olcl_gym.sim.view.objects import past_frame
 from olcl_gym.sim.world import RUNNING, World, scene_of
 
 REJOIN_TIME, REJOIN_DISTANCE = 3.0, 12.0  # s of driving, and at least m, in which a plan is back on the path
@@ -69,6 +70,37 @@ class Targets:
             world, tracks, self._aheads, AXLE_SHARE * simulator.settings.rear_axle, poses, mask, sizes
         )
         return arrays | {"others": poses, "others_mask": mask, "others_sizes": sizes}
+
+    def driven_futures(self, rows: Array, steps: Array, tracks: Array) -> dict[str, Array]:
+        """Once episodes have ended: what (N, others) `tracks` really did after these steps of these envs."""
+        poses = np.zeros((*tracks.shape, len(self._aheads), 3), np.float32)
+        mask = np.zeros(poses.shape[:-1], bool)
+        _fill_driven(self.simulator.world, rows, steps, tracks, self._aheads, poses, mask)
+        return {"others": poses, "others_mask": mask}
+
+
+@kernel
+def _fill_driven(
+    world: World, rows: Array, steps: Array, tracks: Array, aheads: Array, poses: Array, mask: Array
+) -> None:
+    places = np.empty(world.drivers.shape[1] + 1, np.int64)  # by track, and last for -1, which is none
+    for example in range(len(rows)):
+        index, step = rows[example], steps[example]
+        scene, ego = scene_of(world, index), world.ego[index, step]
+        places[:] = -1
+        for place in range(tracks.shape[1]):
+            places[tracks[example, place]] = place
+        for pose in range(len(aheads)):
+            if step + aheads[pose] > world.envs[index].step:
+                break
+            frame = past_frame(world, index, scene, step + aheads[pose])
+            for number in range(len(frame)):
+                other = frame[number]
+                place = places[other.track]
+                if place >= 0:
+                    out, mask[example, place, pose] = poses[example, place, pose], True
+                    out[0], out[1] = to_frame(ego, other.x, other.y)
+                    out[2] = wrap_angle(other.heading - ego.heading)
 
 
 @kernel
