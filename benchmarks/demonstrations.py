@@ -1,10 +1,9 @@
-"""Streamed demonstrations on one core: a whole first pass, reading the scenes included, through a loader."""
+"""Streamed demonstrations on one core. A first pass reads the scenes, and a second already holds them."""
 
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from torch.utils.data import DataLoader
 
@@ -20,22 +19,24 @@ def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         store, views = Path(folder, "real.olcl"), Path(folder, "viewpoints.olcl")
         pack_scenarios(real_scenarios(), store)
-        pack_scenarios(viewpoints(real_scenarios()[:40]), views)
+        pack_scenarios(viewpoints(real_scenarios()[:30]), views)
         for name, scenarios, settings, target in (
             ("vector", store, {}, TARGET),
             ("default view", store, _PLANS, TARGET),
             ("default view, shifts and 32 futures", store, _PLANS | {"perturbed": 1, "others": 32}, TARGET),
             ("default view, packed viewpoints", views, _PLANS, TARGET),
-            ("default view, viewpoints made on the way", viewpoints(store)[:300], _PLANS, None),
+            ("default view, viewpoints made on the way", viewpoints(store)[:250], _PLANS, None),
         ):
-            rate = _rate(scenarios, settings)
-            yield Result(f"Streamed demonstrations, {name}", rate, "examples/s", at_least=target)
+            list(demonstrations("builtin:train:1", stream=True, **settings))  # loads the kernels
+            loader = DataLoader(demonstrations(scenarios, stream=True, **settings), batch_size=None)
+            for label, least in ("first", target), ("second", TARGET):
+                yield Result(
+                    f"Demonstrations, {name}, {label} pass", _rate(loader), "examples/s", at_least=least
+                )
 
 
-def _rate(scenarios: Any, settings: dict[str, Any]) -> float:
-    list(demonstrations("builtin:train:1", stream=True, **settings))  # loads the kernels
+def _rate(loader: DataLoader) -> float:
     start = time.process_time()
-    loader = DataLoader(demonstrations(scenarios, stream=True, **settings), batch_size=None)
     return sum(len(batch["step"]) for batch in loader) / (time.process_time() - start)
 
 

@@ -9,12 +9,15 @@ from olcl_gym.agents.planner.sim_agent import SimAgentNetwork
 from olcl_gym.agents.planner.wayfinding import LEFT, RIGHT, STRAIGHT, shown_preferences
 from olcl_gym.agents.rollout import drive_to_end, seed_everything
 from olcl_gym.agents.training import Training, demonstrations, run, train
+from olcl_gym.agents.training.targets import Targets
+from olcl_gym.backends.multi import MultiBackend
+from olcl_gym.engine.casts import cast_of
 from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import SettingsError
 from olcl_gym.scenarios import Feature, FeatureKind, Light, LightState, Track
 from olcl_gym.sim.prepare import prepare
-from tests.helpers import TIME, scene
+from tests.helpers import TIME, along_x, scene
 
 
 def way(metres, side):
@@ -80,6 +83,19 @@ def test_rollouts_spread_over_the_forks_unless_it_is_deterministic():
     assert set(np.sign(np.round(np.array(ends) / 20)).tolist()) == {-1, 0, 1} and len(set(ends)) == 24
     ends = [each.ego["y"][-1] for each in drives(network, [fork(1)] * 3, deterministic=True)]
     assert np.ptp(ends) < 1e-3 and abs(ends[0]) < 1
+
+
+def test_tuning_sees_where_the_others_drove_and_not_their_logs():
+    settings = Settings(observation="scene", plan_steps=4, plan_dt=1.0, terminate_on=())
+    simulator = make_simulator(settings, 2, MultiBackend)
+    cast = cast_of(prepare(scene(along_x(30 + 12 * TIME + TIME**2))))
+    simulator.backend.seat_in_order([cast])
+    drive_to_end(simulator, as_policy("constant_velocity"), cast.scenes, 0)
+    futures = Targets(simulator, 2).driven_futures(
+        np.array([0, 0]), np.array([10, 70]), np.array([[1, -1]] * 2)
+    )
+    np.testing.assert_allclose(futures["others"][0, 0, :, 0], [42, 54, 66, 78], atol=0.05)
+    assert futures["others_mask"].sum(axis=2).tolist() == [[4, 0], [2, 0]]
 
 
 @pytest.mark.parametrize("advantage", [1.0, -1.0])
