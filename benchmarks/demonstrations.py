@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.harness import Result, real_scenarios
 from olcl_gym.agents.training import demonstrations
-from olcl_gym.scenarios import pack_scenarios, viewpoints
+from olcl_gym.scenarios import pack_scenarios, viewpoints, with_details
 
 TARGET = 10_000
 _PLANS = {"observation": "scene", "action": "trajectory", "plan_steps": 16, "plan_dt": 0.5}
@@ -19,10 +19,12 @@ def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         store, views = Path(folder, "real.olcl"), Path(folder, "viewpoints.olcl")
         pack_scenarios(real_scenarios(), store)
+        pack_scenarios([*map(with_details, real_scenarios())], detailed := Path(folder, "detailed.olcl"))
         pack_scenarios(viewpoints(real_scenarios()[:30]), views)
         for name, scenarios, settings, target in (
             ("vector", store, {}, TARGET),
             ("default view", store, _PLANS, TARGET),
+            ("default view, lane borders in the store", detailed, _PLANS, TARGET),
             ("default view, shifts and 32 futures", store, _PLANS | {"perturbed": 1, "others": 32}, TARGET),
             ("default view, packed viewpoints", views, _PLANS, TARGET),
             ("default view, viewpoints made on the way", viewpoints(store)[:250], _PLANS, None),

@@ -74,5 +74,5 @@ if __name__ == "__main__":
     batches, training, test = [*sys.argv[1:], *defaults[len(sys.argv) - 1 :]]
     planner = train(training, int(batches))
     results = olcl_gym.evaluate({"mine": planner, "idm": "idm"}, test, out="runs/own-planner", overwrite=True)
-    print(results.episodes.groupby(["policy", "mode"])[["ade", "failure", "progress"]].mean())
+    print(results.episodes.groupby(["policy", "mode"])[["ade", "failure", "progress"]].mean().round(2))
     print("The report is runs/own-planner/report.html")
