@@ -1,13 +1,13 @@
 """The report: one page that answers whether open loop can be trusted for these policies."""
 
-import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.clips import make_clips
+from olcl_gym.eval.report.clips import make_clips, videos_named_in
+from olcl_gym.eval.report.episodes import with_episodes
 from olcl_gym.eval.report.page import render_page
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method, check_method
@@ -51,6 +51,7 @@ def write_report(
     earlier = _files_shown_in(page_file)
     clips = make_clips(analysis, out / "videos", max(videos, 0))
     page, figures = render_page(analysis, clips, files.name)
+    page = with_episodes(page, analysis)
     tables = {
         f"{name}.csv": without_formulas(getattr(analysis, name)).to_csv(index=False) for name in _TABLES
     }
@@ -58,7 +59,7 @@ def write_report(
     for path, text in contents.items():
         with writing(path) as file:
             file.write(text.encode())
-    for path in earlier - {*contents, *(clip.path for clip in clips if clip.data)}:
+    for path in earlier - {*contents, *(clip.path for clip in clips if not clip.error)}:
         path.unlink(missing_ok=True)
     return page_file
 
@@ -76,9 +77,4 @@ def _files_shown_in(page_file: Path) -> set[Path]:
         for path in out.glob("report_files/figure-*.svg")
         if re.fullmatch(r"figure-\d+-[a-z0-9-]+", path.stem)
     }
-    copies |= {
-        path: base64.b64encode(path.read_bytes())
-        for path in out.glob("videos/failure-*.mp4")
-        if re.fullmatch(r"failure-\d+", path.stem)
-    }
-    return {path for path, copy in copies.items() if copy and copy in page}
+    return {path for path, copy in copies.items() if copy and copy in page} | videos_named_in(page, out)

@@ -1,6 +1,7 @@
 """Videos of the worst failures, small enough to travel inside the page."""
 
 import base64
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def make_clips(analysis: Analysis, folder: Path, count: int) -> list[FailureVide
         _clip(analysis, failure, folder / f"failure-{number}.mp4")
         for number, (_, failure) in enumerate(chosen.iterrows(), 1)
     ]
+
+
+def videos_named_in(page: bytes, out: Path) -> set[Path]:
+    """The videos that were written with this page, and have not been changed since."""
+    paths = [path for path in out.glob("videos/failure-*.mp4") if re.fullmatch(r"failure-\d+", path.stem)]
+    return {path for path in paths if (copy := base64.b64encode(path.read_bytes())) and copy in page}
 
 
 def _clip(analysis: Analysis, failure: pd.Series, path: Path) -> FailureVideo:

@@ -11,7 +11,7 @@ import olcl_gym
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval.report import (
     correlation_figures,
-    failure_tables,
+    episodes,
     figures,
     replanning,
     tables,
@@ -54,11 +54,7 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> t
         findings=findings(analysis),
         caveats=list(caveats(analysis)),
         in_mode=text.IN_MODE[analysis.mode],
-        clips=clips,
-        failures=failure_tables.failures(
-            analysis, {clip.row: i for i, clip in enumerate(clips) if clip.data}
-        ),
-        not_run=failure_tables.not_run(analysis),
+        episodes=episodes.section(analysis, clips),
         snowballs=figures.snowballs(analysis),
         replanning=replanning.panels(analysis),
         traffic_tables=traffic.planners(analysis),
