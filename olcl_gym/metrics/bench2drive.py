@@ -24,11 +24,30 @@ def _live(name: str, unit: str, description: str, **more: object) -> Metric:
 
 
 @declare(
-    _live("carla_driving_score", "", "The evaluator's score of the route, 0 to 100", headline=True),
-    _live("carla_success", "", "Finished the route with no infraction", kind="flag", headline=True),
-    _live("carla_route_completion", "%", "Share of the route that the evaluator saw driven"),
-    _live("carla_efficiency", "%", "Speed relative to that of the surrounding traffic"),
-    _live("carla_status", "", "How the evaluator says that the route ended", kind="text", better=None),
+    _live(
+        "carla_driving_score",
+        "",
+        "Bench2Drive's evaluator gives the route this Driving Score, from 0 to 100.",
+        headline=True,
+    ),
+    _live(
+        "carla_success",
+        "",
+        "The ego finishes the route in CARLA with no infraction.",
+        kind="flag",
+        headline=True,
+    ),
+    _live("carla_route_completion", "%", "Bench2Drive's evaluator sees this share of the route driven."),
+    _live(
+        "carla_efficiency", "%", "The ego drives at this share of the surrounding traffic's speed in CARLA."
+    ),
+    _live(
+        "carla_status",
+        "",
+        "Bench2Drive's evaluator says that the route ended in this way.",
+        kind="text",
+        better=None,
+    ),
 )
 def official_record(drive: "Drive") -> dict[str, float | str]:
     return record_values(drive.extras["record"]) if drive.extras.get("record") else {}
@@ -55,14 +74,16 @@ def _replayed(name: str, unit: str, description: str, **more: object) -> Metric:
     _replayed(
         "b2d_l2",
         "m",
-        "Mean plan error at 0.5 to 2 s, over the frames with 1 s of past and 3 s of future, as VAD takes it",
+        "This is Bench2Drive's open-loop error as VAD takes it: a plan's mean distance from the log at 0.5 "
+        "to 2 s, over the frames with 1 s of past and 3 s of future.",
         headline=True,
     ),
-    _replayed("b2d_l2_samples", "", "The number of frames that b2d_l2 is the mean of", better=None),
+    _replayed("b2d_l2_samples", "", "The mean in `b2d_l2` is taken over this many frames.", better=None),
     _replayed(
         "b2d_l2_uniad",
         "m",
-        "Mean plan error at 0.5 to 2 s over all frames, with no error past the clip's end, as UniAD takes it",
+        "This is Bench2Drive's open-loop error as UniAD takes it: a plan's mean distance from the log at 0.5 "
+        "to 2 s over all frames, with no error counted past the clip's end.",
     ),
 )
 def official_l2(drive: "Drive") -> dict[str, float]:

@@ -11,8 +11,22 @@ CAST = "cast"  # the key in the ego's `Drive.extras` of all the agents' drives
 
 @declare(
     Metric("scene_agents", FAMILY, "", None, 'With `agents="all"`, the policy drives this many vehicles.'),
-    Metric("scene_failure", FAMILY, "", "lower", "At least one of them has a `failure`.", kind="flag"),
-    Metric("scene_collision", FAMILY, "", "lower", "At least one of them has a `collision`.", kind="flag"),
+    Metric(
+        "scene_failure",
+        FAMILY,
+        "",
+        "lower",
+        "A vehicle that the policy drives has an at-fault collision or leaves the road.",
+        kind="flag",
+    ),
+    Metric(
+        "scene_collision",
+        FAMILY,
+        "",
+        "lower",
+        "A vehicle that the policy drives has a collision, whoever is at fault.",
+        kind="flag",
+    ),
 )
 def _of_scene(drive: Drive) -> dict[str, float]:
     if not (drives := drive.extras.get(CAST)):

@@ -34,18 +34,18 @@ _mean = partial(stepwise, "comfort", reduce=Reduce.MEAN, better="lower", needs=M
 
 # fmt: off
 COMFORT = (
-    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "Our own, stricter test: accelerations, jerk and yaw stay in bounds at every step, lightly smoothed. nuPlan's is `nuplan_cls_comfort`.", kind="flag", headline=True, needs=MOTION),
-    _peak("max_acceleration", unit="m/s²", description="Strongest speeding up."),
-    _peak("max_braking", unit="m/s²", description="Hardest braking."),
-    _mean("longitudinal_acceleration", unit="m/s²", description="Mean size of the acceleration along the heading."),
-    _mean("lateral_acceleration", unit="m/s²", description="Mean size of speed times yaw rate."),
-    _peak("max_lateral_acceleration", unit="m/s²", description="Largest size of speed times yaw rate.", signal="lateral_acceleration"),
-    _mean("jerk", unit="m/s³", description="Mean size of the rate of change of the acceleration along and across the heading."),
-    _peak("max_jerk", unit="m/s³", description="Largest rate of change of the acceleration along and across the heading.", signal="jerk"),
-    _peak("max_yaw_rate", unit="rad/s", description="Fastest turning."),
-    _mean("steering_rate", unit="rad/s", description="Mean size of the front wheels' turning rate, above 2 m/s."),
-    _mean("oscillation", unit="1/s", description="Reversals of acceleration (past ±0.5 m/s²) and of steering rate (past ±0.05 rad/s)."),
-    _mean("lane_deviation", unit="m", description="Mean distance from the nearest lane centre.", needs=LANE),
+    stepwise("comfort", "comfortable", Reduce.MIN, "", "higher", "The ego's accelerations, jerk and yaw, lightly smoothed, stay in bounds at every step. This is olcl-gym's own test, which is stricter than nuPlan's `nuplan_cls_comfort`.", kind="flag", headline=True, needs=MOTION),
+    _peak("max_acceleration", unit="m/s²", description="This is the highest rate at which the ego speeds up."),
+    _peak("max_braking", unit="m/s²", description="This is the highest rate at which the ego slows down."),
+    _mean("longitudinal_acceleration", unit="m/s²", description="This is the mean size of the ego's acceleration along its heading."),
+    _mean("lateral_acceleration", unit="m/s²", description="This is the mean size of the ego's sideways acceleration, which is its speed times its yaw rate."),
+    _peak("max_lateral_acceleration", unit="m/s²", description="This is the ego's largest sideways acceleration, which is its speed times its yaw rate.", signal="lateral_acceleration"),
+    _mean("jerk", unit="m/s³", description="This is the mean rate at which the ego's acceleration changes, along and across its heading."),
+    _peak("max_jerk", unit="m/s³", description="This is the highest rate at which the ego's acceleration changes, along and across its heading.", signal="jerk"),
+    _peak("max_yaw_rate", unit="rad/s", description="This is the highest rate at which the ego's heading turns."),
+    _mean("steering_rate", unit="rad/s", description="This is the mean rate at which the front wheels are steered, while the ego is faster than 2 m/s."),
+    _mean("oscillation", unit="1/s", description="This counts how often per second the ego reverses its acceleration (past ±0.5 m/s²) or its steering rate (past ±0.05 rad/s)."),
+    _mean("lane_deviation", unit="m", description="This is the ego's mean distance from the centre of the nearest lane.", needs=LANE),
 )
 # fmt: on
 

@@ -29,20 +29,20 @@ DRIFT_SECONDS = range(1, 9)
 
 # fmt: off
 _OF_WHOLE_EPISODES = (
-    Metric("collision_with", "safety", "", None, "The id of the object in the first collision.", kind="text"),
-    Metric("collision_kind", "safety", "", None, "The kind of object in the first collision.", kind="text"),
-    Metric("collision_x", "safety", "m", None, "The ego's x at the first collision, in the source's coordinates."),
-    Metric("collision_y", "safety", "m", None, "The ego's y at the first collision, in the source's coordinates."),
-    Metric("offroad_x", "safety", "m", None, "The ego's x where it first left the road."),
-    Metric("offroad_y", "safety", "m", None, "The ego's y where it first left the road."),
-    Metric("start_step", "progress", "step", None, "The log step at which the policy took over."),
-    Metric("termination_reason", "progress", "", None, "The first failure, `at_fault_collision` or `offroad`; or else `log_end`, in CARLA `route_end`, or `cut_short` by a limit or another flag.", CLOSED_LOOP, "text"),
-    Metric("termination_step", "progress", "step", None, "The log step of the first failure, or else the last one.", CLOSED_LOOP),
-    Metric("time_efficiency", "progress", "", "higher", "The time that the log takes to get as far as the ego does, up to its goal, over the ego's time.", CLOSED_LOOP),
-    Metric("speed_kl", "realism", "nats", "lower", "KL divergence of the log's speeds from the ego's, in bins of 1 m/s with 0.1 added to each."),
-    Metric("stop_position_error", "realism", "m", "lower", "Route distance between where the log first comes to a stop and where the ego does, or else ends."),
-    Metric("traffic_ade", "realism", "m", None, "Mean distance of the other vehicles from their logs.", CLOSED_LOOP),
-    *(Metric(f"drift_{seconds}s", "realism", "m", "lower", f"Distance from the log after {seconds} s.") for seconds in DRIFT_SECONDS),
+    Metric("collision_with", "safety", "", None, "This is the id of the object that the ego first collides with.", kind="text"),
+    Metric("collision_kind", "safety", "", None, "This is the kind of object that the ego first collides with.", kind="text"),
+    Metric("collision_x", "safety", "m", None, "This is the ego's x at its first collision, in the source's coordinates."),
+    Metric("collision_y", "safety", "m", None, "This is the ego's y at its first collision, in the source's coordinates."),
+    Metric("offroad_x", "safety", "m", None, "This is the ego's x where it first leaves the road, in the source's coordinates."),
+    Metric("offroad_y", "safety", "m", None, "This is the ego's y where it first leaves the road, in the source's coordinates."),
+    Metric("start_step", "progress", "step", None, "The policy takes over at this step of the log."),
+    Metric("termination_reason", "progress", "", None, "This names the drive's first failure, `at_fault_collision` or `offroad`. Without a failure it is `log_end`, `route_end` in CARLA, or `cut_short` if a limit or another flag ended the drive.", CLOSED_LOOP, "text"),
+    Metric("termination_step", "progress", "step", None, "The drive's first failure happens at this step of the log. Without a failure, this is its last step.", CLOSED_LOOP),
+    Metric("time_efficiency", "progress", "", "higher", "This is the time that the logged drive takes to get as far as the ego does, up to its goal, divided by the ego's time.", CLOSED_LOOP),
+    Metric("speed_kl", "realism", "nats", "lower", "This is the Kullback-Leibler divergence of the logged drive's speeds from the ego's, in bins of 1 m/s with 0.1 added to each."),
+    Metric("stop_position_error", "realism", "m", "lower", "The ego first stops, or else ends, this far along the route from where the logged drive first stops."),
+    Metric("traffic_ade", "realism", "m", None, "On average, the other vehicles are this far from their own logs.", CLOSED_LOOP),
+    *(Metric(f"drift_{seconds}s", "realism", "m", "lower", f"The ego is this far from the logged drive {seconds} s after the start of the drive or plan.") for seconds in DRIFT_SECONDS),
 )
 # fmt: on
 EPISODE_METRICS = {

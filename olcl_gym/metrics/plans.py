@@ -25,12 +25,15 @@ SECONDS = (1, 2, 3)
 WAYPOINTS = np.arange(5, 31, 5)  # steps ahead
 
 _BY_HORIZON = {
-    "l2": ("m", "Distance from the log at {} s."),
-    "l2_avg": ("m", "Mean distance over the waypoints up to {} s."),
-    "plan_collision": ("", "Share of plans that overlap a vehicle at {} s, where the log does not."),
+    "l2": ("m", "On average, a plan is this far from the logged drive {} s ahead."),
+    "l2_avg": ("m", "This is a plan's mean distance from the logged drive over its waypoints up to {} s."),
+    "plan_collision": (
+        "",
+        "This share of plans overlaps a vehicle {} s ahead, where the logged drive does not.",
+    ),
     "plan_collision_avg": (
         "",
-        "Share of waypoints up to {} s at which a plan overlaps any road user, where the log does not.",
+        "At this share of its waypoints up to {} s, a plan overlaps a road user and the log does not.",
     ),
 }
 
@@ -41,11 +44,13 @@ _BY_HORIZON = {
         "plan",
         "",
         "lower",
-        "Share of plans that end over 2 m from the log.",
+        "This share of plans ends more than 2 m from the logged drive.",
         (OPEN_LOOP,),
         headline=True,
     ),
-    Metric("plan_seconds", "plan", "s", None, "How much of the horizon the plans cover.", (OPEN_LOOP,)),
+    Metric(
+        "plan_seconds", "plan", "s", None, "The plans cover this many seconds of the horizon.", (OPEN_LOOP,)
+    ),
     *(
         Metric(f"{name}_{seconds}s", "plan", unit, "lower", description.format(seconds), (OPEN_LOOP,))
         for name, (unit, description) in _BY_HORIZON.items()
@@ -82,7 +87,8 @@ def _plan_errors(drive: Drive) -> dict[str, float]:
         "plan",
         "m",
         "lower",
-        "Mean distance from the log of the closest candidate plan. With one plan, this is `ade`.",
+        "The candidate plan that stays closest to the logged drive is this far from it on average. With one "
+        "candidate, this equals `ade`.",
         (OPEN_LOOP,),
     ),
     Metric(
@@ -90,7 +96,8 @@ def _plan_errors(drive: Drive) -> dict[str, float]:
         "plan",
         "m",
         "lower",
-        "Distance from the log of the candidate plan that ends closest to it. With one plan, this is `fde`.",
+        "The candidate plan that ends closest to the logged drive ends this far from it. With one "
+        "candidate, this equals `fde`.",
         (OPEN_LOOP,),
     ),
 )
@@ -154,7 +161,8 @@ def _hits(ego: Record, frame: Array, pedestrians: bool) -> bool:
         "plan",
         "",
         "lower",
-        "Mean distance of the command from the expert's, in control units. A plan's is its tracker's.",
+        "This is the mean distance between the policy's command and the logged driver's, in control units. "
+        "For a plan, the command is the one that its tracker gives.",
         (OPEN_LOOP,),
     )
 )

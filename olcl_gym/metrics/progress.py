@@ -18,13 +18,13 @@ _number = partial(stepwise, "progress")
 
 # fmt: off
 PROGRESS = (
-    _number("progress", Reduce.SUM, "", "higher", "Share of the logged drive's route distance, from 0 to 1, on the route's road and up to the first failure. Missing if the log stands still.", headline=True),
-    _number("off_route", Reduce.MAX, "", "lower", "The ego leaves the road that its route takes. A parallel lane or an overtake is not leaving.", kind="flag"),
-    _number("distance", Reduce.SUM, "m", None, "Length of the path driven."),
-    _number("goal_distance", Reduce.LAST, "m", "lower", "Distance at the end from the place on the route where the log ends."),
-    _number("mean_speed", Reduce.MEAN, "m/s", None, "Mean speed."),
-    _number("speed_limit_compliance", Reduce.MEAN, "", "higher", "Share of steps at most 0.5 m/s over the lane's limit, where one is known.", needs=LANE),
-    _number("time_stationary", Reduce.SUM, "s", None, "Time under 0.1 m/s."),
+    _number("progress", Reduce.SUM, "", "higher", "The ego covers this share of the logged drive's distance along the route, from 0 to 1, on the route's road and up to its first failure. The value is missing if the logged drive stands still.", headline=True),
+    _number("off_route", Reduce.MAX, "", "lower", "The ego leaves the road that its route takes. Using a parallel lane or overtaking does not count.", kind="flag"),
+    _number("distance", Reduce.SUM, "m", None, "This is the length of the path that the ego drives."),
+    _number("goal_distance", Reduce.LAST, "m", "lower", "The ego ends this far from the place on the route where the logged drive ends."),
+    _number("mean_speed", Reduce.MEAN, "m/s", None, "This is the ego's mean speed."),
+    _number("speed_limit_compliance", Reduce.MEAN, "", "higher", "In this share of the steps with a known speed limit, the ego is at most 0.5 m/s over it.", needs=LANE),
+    _number("time_stationary", Reduce.SUM, "s", None, "The ego spends this much time at under 0.1 m/s."),
 )
 # fmt: on
 

@@ -19,14 +19,14 @@ _mean = partial(stepwise, "realism", reduce=Reduce.MEAN, better="lower", needs=F
 
 # fmt: off
 REALISM = (
-    _mean("ade", unit="m", description="Mean distance from the logged ego at the same step.", headline=True),
-    stepwise("realism", "fde", Reduce.LAST, "m", "lower", "Distance from the logged ego at the end.", signal="ade", needs=FROM_LOG),
-    _mean("heading_error", unit="rad", description="Mean difference from the logged heading."),
-    _mean("speed_error", unit="m/s", description="Mean difference from the logged speed."),
-    _mean("longitudinal_error", unit="m", description="The part of `ade` along the logged heading."),
-    _mean("lateral_error", unit="m", description="The part of `ade` across the logged heading."),
-    _mean("kinematic_infeasibility", unit="", description="Share of steps past 10.4 m/s², a curvature of 0.3 /m, or a slip of 30°."),
-    _mean("jerk_vs_human", unit="m/s³", description="`jerk`, less the logged drive's over the same steps.", needs=MOTION | HUMAN_JERK),
+    _mean("ade", unit="m", description="The average displacement error is the ego's mean distance from where the logged drive is at the same step.", headline=True),
+    stepwise("realism", "fde", Reduce.LAST, "m", "lower", "The final displacement error is the ego's distance from the logged drive at the end of the drive or plan.", signal="ade", needs=FROM_LOG),
+    _mean("heading_error", unit="rad", description="This is the mean difference between the ego's heading and the logged drive's."),
+    _mean("speed_error", unit="m/s", description="This is the mean difference between the ego's speed and the logged drive's."),
+    _mean("longitudinal_error", unit="m", description="On average, the ego is this far ahead of or behind the logged drive, along the logged heading."),
+    _mean("lateral_error", unit="m", description="On average, the ego is this far to the side of the logged drive, across the logged heading."),
+    _mean("kinematic_infeasibility", unit="", description="In this share of the steps, the ego moves as no car could: it exceeds an acceleration of 10.4 m/s², a curvature of 0.3 /m or a slip angle of 30°."),
+    _mean("jerk_vs_human", unit="m/s³", description="The ego's mean jerk, the rate at which its acceleration changes, exceeds the logged drive's over the same steps by this much.", needs=MOTION | HUMAN_JERK),
 )
 # fmt: on
 

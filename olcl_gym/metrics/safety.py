@@ -38,22 +38,22 @@ _step = partial(_number, reduce=Reduce.FIRST, unit="step", better=None)
 
 # fmt: off
 SAFETY = (
-    _flag("failure", description="An at-fault collision, or leaving the road. A start off the road is excused.", headline=True),
-    _flag("collision", description="The ego's box touches another on its level, at a step or between two, whoever is at fault.", headline=True),
-    _flag("at_fault_collision", description="A collision that nuPlan's rule blames on the ego, at the moment of first touch."),
-    _step("first_collision_step", description="The first log step with a collision.", signal="collision"),
-    _step("first_at_fault_step", description="The first log step with an at-fault collision.", signal="at_fault_collision"),
-    _flag("offroad", description="A corner of the ego is beyond a road edge. Missing on a map without edges.", headline=True),
-    _step("first_offroad_step", description="The first log step off the road.", signal="offroad"),
-    _number("min_ttc", Reduce.MIN, "s", "higher", "Least time to collision between boxes at constant velocity, capped at 10 s.", needs=NEIGHBOURS),
-    _flag("near_miss", description="Time to collision under 1.5 s, collisions included.", needs=NEAR_MISSES),
-    _number("min_time_gap", Reduce.MIN, "s", "higher", "Least bumper gap over speed, to a leader on the route within 60 m.", needs=NEIGHBOURS),
-    _number("passing_distance", Reduce.MIN, "m", "higher", "Least sideways gap to a pedestrian or cyclist abreast of the moving ego, within 5 m.", needs=NEIGHBOURS),
-    _number("passing_speed", Reduce.MAX, "m/s", "lower", "Highest speed while passing a pedestrian or cyclist within 5 m.", needs=NEIGHBOURS),
-    _flag("red_light", description="The ego's centre crosses its lane's line on red, unless it turns towards the kerb or the log crosses then too. Missing if it meets no light."),
-    _flag("stop_sign", description="The ego passes its lane's stop sign without slowing to 0.5 m/s. Missing if it meets no sign."),
-    _flag("wrong_way", description="The ego drives more than 2 m against a lane, cut corners excepted. Missing on a map without lanes.", needs=LANE),
-    _flag("wrong_lane", description="The ego is in an oncoming lane where neither its route nor the log goes. Missing on a map without lanes."),
+    _flag("failure", description="The ego has an at-fault collision or leaves the road. A start off the road is excused.", headline=True),
+    _flag("collision", description="The ego's box touches another object's on its level, at a step or between two, whoever is at fault.", headline=True),
+    _flag("at_fault_collision", description="The ego has a collision that nuPlan's rule blames on it, judged at the moment of first touch."),
+    _step("first_collision_step", description="The ego's first collision happens at this step of the log.", signal="collision"),
+    _step("first_at_fault_step", description="The ego's first at-fault collision happens at this step of the log.", signal="at_fault_collision"),
+    _flag("offroad", description="A corner of the ego goes beyond a road edge. The value is missing on a map without edges.", headline=True),
+    _step("first_offroad_step", description="The ego is first off the road at this step of the log.", signal="offroad"),
+    _number("min_ttc", Reduce.MIN, "s", "higher", "This is the least time until the ego would hit another object if both kept their velocity, capped at 10 s.", needs=NEIGHBOURS),
+    _flag("near_miss", description="The ego's time to collision falls under 1.5 s. A collision counts too.", needs=NEAR_MISSES),
+    _number("min_time_gap", Reduce.MIN, "s", "higher", "This is the least time gap to a leader within 60 m on the route: the distance between the bumpers, divided by the ego's speed.", needs=NEIGHBOURS),
+    _number("passing_distance", Reduce.MIN, "m", "higher", "This is the least sideways gap at which the moving ego passes a pedestrian or cyclist who is within 5 m.", needs=NEIGHBOURS),
+    _number("passing_speed", Reduce.MAX, "m/s", "lower", "This is the highest speed at which the ego passes a pedestrian or cyclist who is within 5 m.", needs=NEIGHBOURS),
+    _flag("red_light", description="The ego's centre crosses its lane's stop line on red, unless it turns towards the kerb or the logged drive crosses then too. The value is missing if it meets no light."),
+    _flag("stop_sign", description="The ego passes its lane's stop sign without slowing to 0.5 m/s. The value is missing if it meets no sign."),
+    _flag("wrong_way", description="The ego drives more than 2 m against a lane's direction, other than by cutting a corner. The value is missing on a map without lanes.", needs=LANE),
+    _flag("wrong_lane", description="The ego is in an oncoming lane where neither its route nor the logged drive goes. The value is missing on a map without lanes."),
 )
 # fmt: on
 

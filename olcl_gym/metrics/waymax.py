@@ -13,10 +13,10 @@ def _metric(name: str, unit: str, description: str, better: Any = "lower", **mor
 
 
 @declare(
-    _metric("overlap", "", "Waymax finds an overlap at some step.", kind="flag"),
-    _metric("offroad", "", "Waymax finds a corner off the road at some step.", kind="flag"),
+    _metric("overlap", "", "Waymax finds that the ego overlaps another object at some step.", kind="flag"),
+    _metric("offroad", "", "Waymax finds a corner of the ego off the road at some step.", kind="flag"),
     _metric("log_divergence", "m", "Waymax measures this mean distance from the log."),
-    _metric("kinematic_infeasibility", "", "Waymax finds this share of steps infeasible."),
+    _metric("kinematic_infeasibility", "", "Waymax finds this share of steps impossible for a car."),
     _metric("sdc_wrongway", "m", "Waymax averages the distance from the supplied path, with 0 under 3.5 m."),
     _metric("sdc_off_route", "m", "Waymax averages the distance from the supplied path, with 0 under 5 m."),
     _metric(

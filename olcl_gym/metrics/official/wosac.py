@@ -225,18 +225,31 @@ def _metric(name: object, description: str, unit: str = "") -> Metric:
     *(
         _metric(
             year,
-            f"This is the Waymo Sim Agents realism score of {year}. The drive is every rollout, "
-            'unless `agents="all"` drives 32.',
+            f"This is the realism score of the Waymo Open Sim Agents Challenge (WOSAC) of {year}. The one "
+            'drive stands for every rollout, unless `agents="all"` drives 32.',
         )
         for year in YEARS
     ),
-    *(_metric(bucket, f"This is the {bucket} part of `wosac_2025`, by its weights.") for bucket in BUCKETS),
     *(
-        _metric(name, f"WOSAC finds the log's {component.words} this likely, given the rollouts'.")
+        _metric(bucket, f"This is the {bucket} part of the Waymo Sim Agents realism score of 2025.")
+        for bucket in BUCKETS
+    ),
+    *(
+        _metric(
+            name, f"Waymo's realism score finds the log's {component.words} this likely under the rollouts."
+        )
         for name, component in COMPONENTS.items()
     ),
-    _metric("ade", "WOSAC's scored objects are this far from their logs on average, history included.", "m"),
-    _metric("min_ade", "This is `wosac_ade` for the rollout that stays closest to the log.", "m"),
+    _metric(
+        "ade",
+        "The objects in Waymo's realism score are this far from their logs on average, history included.",
+        "m",
+    ),
+    _metric(
+        "min_ade",
+        "In the best rollout, the objects in Waymo's realism score are this far from their logs on average.",
+        "m",
+    ),
 )
 def _wosac(drive: Drive) -> dict[str, float]:
     rollouts = drive.extras.get(GIVEN_ROLLOUTS, [drive])

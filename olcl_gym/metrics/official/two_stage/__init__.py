@@ -13,7 +13,18 @@ from olcl_gym.metrics.registry import Metric, declare
 from olcl_gym.sim.drive import Drive
 
 FAMILY = "epdms_two_stage"
-SUB_SCORES = ("nc", "dac", "ddc", "tlc", "ep", "ttc", "lk", "hc", "ec")
+_TERMS = {
+    "nc": "no at-fault collision",
+    "dac": "drivable area compliance",
+    "ddc": "driving direction compliance",
+    "tlc": "traffic light compliance",
+    "ep": "ego progress",
+    "ttc": "time to collision",
+    "lk": "lane keeping",
+    "hc": "history comfort",
+    "ec": "extended comfort",
+}
+SUB_SCORES = tuple(_TERMS)
 WITHOUT_STARTS = re.compile(r"epdms_stage_one.*|.*_own")  # the metrics that need no sampled start
 
 
@@ -31,27 +42,40 @@ def _metric(name: str, description: str, better: Any = "higher", headline: bool 
     ),
     _metric(
         "epdms_two_stage_own",
-        "This is the two-stage score with a second stage from where the policy's own first plan took it.",
+        "This is NAVSIM v2's two-stage score, but with a second stage that starts where the policy's own "
+        "first plan took it.",
         headline=True,
     ),
     _metric(
         "epdms_two_stage_fallback",
-        "This share of first plans ended so far from every sampled start that all starts weighed the same.",
+        "In the two-stage score, this share of first plans ends so far from every sampled start that all "
+        "starts weigh the same.",
         None,
     ),
-    _metric("epdms_two_stage_starts", "The scene has this many second-stage starts. It needs 5.", None),
-    _metric("epdms_stage_one", "This is the `epdms` of the first stage of both two-stage scores."),
-    *(
-        _metric(f"epdms_stage_one_{part}", f"This is `epdms_{part}` in the first stage.")
-        for part in SUB_SCORES
+    _metric(
+        "epdms_two_stage_starts",
+        "The scene has this many starts for the two-stage score, which needs 5.",
+        None,
     ),
-    _metric("epdms_stage_two", "This is the weighted `epdms` of the second stage from sampled starts."),
+    _metric("epdms_stage_one", "This is NAVSIM's `epdms` of the first plan, in both two-stage scores."),
     *(
-        _metric(f"epdms_stage_two_{part}", f"This is `epdms_{part}` in that second stage.")
-        for part in SUB_SCORES
+        _metric(f"epdms_stage_one_{part}", f"This is NAVSIM's term for {words} in the first of two stages.")
+        for part, words in _TERMS.items()
     ),
     _metric(
-        "epdms_stage_two_own", "This is the `epdms` of the second stage from the policy's own end state."
+        "epdms_stage_two",
+        "This is NAVSIM's `epdms` in the second of two stages, weighted over the sampled starts.",
+    ),
+    *(
+        _metric(
+            f"epdms_stage_two_{part}",
+            f"This is NAVSIM's term for {words} in the second of two stages, weighted over the starts.",
+        )
+        for part, words in _TERMS.items()
+    ),
+    _metric(
+        "epdms_stage_two_own",
+        "This is NAVSIM's `epdms` in a second stage that starts where the policy's own first plan ends.",
     ),
 )
 def _two_stage(drive: Drive) -> Mapping[str, float]:
