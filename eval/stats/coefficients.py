@@ -16,6 +16,7 @@ from olcl_gym.eval.stats.intervals import ALPHA, draw_counts
 
 Method = Literal["pearson", "spearman", "kendall"]
 METHODS: tuple[Method, ...] = get_args(Method)
+FEWEST_FAMILIES = 6  # of policies. Fewer say too little about others like them, so the interval is missing.
 _CHUNK = 50_000  # weights handled at a time, to stay in cache
 
 
@@ -43,6 +44,47 @@ def few(x: Array, y: Array, method: Method) -> Array:
     return _cosines(*features)
 
 
+def replicates(x: Array, y: Array, families: Array, method: Method) -> tuple[Array, Array]:
+    """Coefficients across policies, between means [1 + resample, a, policy] and [1 + resample, b, policy].
+
+    Returns:
+        Those as measured and in each resample of the scenes, [1 + resample, a, b], and those as measured
+        without each of the policies' `families` in turn, [family, a, b].
+    """
+    kept = [families != family for family in np.unique(families)]
+    return few(x, y, method), np.array([few(x[0][:, each], y[0][:, each], method) for each in kept])
+
+
+def margin(resampled: Array, left_out: Array, least_variance: float = 0.0) -> Array:
+    """Half of the 95% interval of any function of the `replicates`, over both scenes and families.
+
+    It adds the bootstrap's variance over scenes to the jackknife's over families. A bootstrap of so few
+    families would be too narrow.
+    """
+    normal, freedom = special.ndtri(1 - ALPHA / 2), len(left_out) - 1
+    of_families = special.stdtrit(freedom, 1 - ALPHA / 2) ** 2 * freedom * left_out.var(0)
+    of_scenes = normal**2 * np.ma.masked_invalid(resampled[1:]).var(0).filled(np.nan)
+    return np.sqrt(np.maximum(of_families, normal**2 * least_variance) + of_scenes)
+
+
+def across_families(x: Array, y: Array, families: Array, method: Method) -> Array:
+    """Coefficient, low and high [3, a, b], for the arguments of `replicates`."""
+    size = len(families)
+    if len(np.unique(families)) < FEWEST_FAMILIES:
+        r = few(x[0], y[0], method)
+        return np.array([r, r * np.nan, r * np.nan])
+    resampled, left_out = replicates(x, y, families, method)
+    # A perfect order stays perfect without any one family, so the jackknife sees no doubt in it. It is
+    # given the coefficient of one swapped pair, and at least the variance of z for independent policies.
+    limit, least_variance = {
+        "pearson": (1 - 1e-6, 1 / (size - 3)),
+        "spearman": (1 - 12 / (size**3 - size), 1.06 / (size - 3)),
+        "kendall": (1 - 4 / (size**2 - size), 0.437 / (size - 4)),
+    }[method]
+    z, z_left_out = (np.arctanh(np.clip(each, -limit, limit)) for each in (resampled, left_out))
+    return _bounded(resampled[0], z[0], margin(z, z_left_out, least_variance))
+
+
 def with_intervals(x: Array, y: Array, method: Method) -> Array:
     """Coefficient, low, high and p [4, a, b] between rows [a, n] and [b, n] that vary and have no NaN.
 
@@ -65,9 +107,13 @@ def with_intervals(x: Array, y: Array, method: Method) -> Array:
     limit = max(1 - 6 / size**2, np.tanh(1.0))
     z = np.ma.masked_invalid(np.arctanh(np.clip(values, -limit, limit)))
     half = special.stdtrit(resamples - 1, 1 - ALPHA / 2) * z[1:].std(0, ddof=1)
-    r = values[0]
-    low, high = np.tanh(z[0] - half).filled(np.nan), np.tanh(z[0] + half).filled(np.nan)
-    return np.array([r, np.minimum(low, r), np.maximum(high, r), _p_values(x, y, r / null_deviation, method)])
+    bounded = _bounded(values[0], z[0].filled(np.nan), half.filled(np.nan))
+    return np.array([*bounded, _p_values(x, y, values[0] / null_deviation, method)])
+
+
+def _bounded(r: Array, z: Array, half: Array) -> Array:
+    """The coefficient, and the ends of an interval on Fisher's z scale, which always hold it."""
+    return np.array([r, np.minimum(np.tanh(z - half), r), np.maximum(np.tanh(z + half), r)])
 
 
 def _p_values(x: Array, y: Array, z: Array, method: Method) -> Array:

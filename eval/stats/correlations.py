@@ -2,16 +2,17 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP, Array
+from olcl_gym.errors import check_choice
 from olcl_gym.eval.stats import coefficients
 from olcl_gym.eval.stats.coefficients import Method
-from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, quantiles, resampled_means
+from olcl_gym.eval.stats.intervals import ALPHA, FEWEST_SCENES, resampled_means
 from olcl_gym.eval.stats.paired import correct
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 from olcl_gym.kernels.averages import mean_known
@@ -63,24 +64,30 @@ def policy_correlations(
     predictors: Iterable[str] | None = None,
     outcomes: Iterable[str] | None = None,
     modes: Iterable[str] | None = None,
+    families: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Across policies: does a better open-loop mean go with a better closed-loop mean?
 
-    As `scene_correlations`, without the column policy, and n counts policies. The interval resamples
-    scenes, so it speaks of these policies only; p shuffles the policies, so it speaks of others like them.
-    `log_replay` is left out: perfect on both axes, it would make any metric look like a good predictor.
+    As `scene_correlations`, without the column policy, and n counts policies. The interval covers the choice
+    of both the scenes and the policies, and is missing for fewer than six families of them. p shuffles the
+    families. `log_replay` is left out: perfect on both axes, it would make any metric look like a good
+    predictor.
+
+    `families` maps policies to the names of their families. Give one name to policies that are not
+    independent, such as the seeds and checkpoints of one model. Any other policy is a family of its own.
     """
     table, names, targets = _prepare(episodes, method, predictors, outcomes, modes)
+    family = family_numbers(table, families or {})
     results = np.full((5, len(names), len(targets)), np.nan)
     results[4] = 0
     if names and targets and table.competitors:
-        x = np.stack([_contest_means(table, OPEN_LOOP, name) for name in names], axis=1)
-        y = np.stack([_contest_means(table, *target) for target in targets], axis=1)
+        x = np.stack([contest_means(table, OPEN_LOOP, name) for name in names], axis=1)
+        y = np.stack([contest_means(table, *target) for target in targets], axis=1)
         for rows, columns, known in _blocks(x[0], y[0]):
             results[4, rows[:, None], columns] = known.sum()
             if known.sum() >= FEWEST_POLICIES:
                 results[:4, rows[:, None], columns] = _across(
-                    x[:, rows][..., known], y[:, columns][..., known], method
+                    x[:, rows][..., known], y[:, columns][..., known], family[known], method
                 )
     if len(table.scenes) < FEWEST_SCENES:
         results[1:3] = np.nan
@@ -122,6 +129,22 @@ def rank_predictors(correlations: pd.DataFrame) -> pd.DataFrame:
 def strength(r: float) -> str:
     """A coefficient's size in a word."""
     return next((word for word, bound in _STRENGTHS.items() if abs(r) >= bound), "undefined")
+
+
+def contest_means(table: SceneTable, mode: str, name: str) -> Array:
+    """Each competitor's mean [1 + resample, competitor]: as measured, then in resamples of the scenes."""
+    values = table.contest(mode, name)
+    means = np.vstack([mean_known(values), resampled_means(values).T[:_POLICY_RESAMPLES]])
+    # Rounded, so that equal rates stay tied whatever the order of their sums.
+    return means.astype(np.float32).astype(float)
+
+
+def family_numbers(table: SceneTable, families: Mapping[str, str]) -> Array:
+    """A number [competitor] that the members of each family share."""
+    for policy in families:
+        check_choice("policy", policy, table.policies)
+    keys = [(policy in families, families.get(policy, policy)) for policy in table.competitors]
+    return np.array([keys.index(key) for key in keys])
 
 
 def shuffled_p(x: Array, y: Array, method: Method) -> Array:
@@ -186,20 +209,13 @@ def _pairwise(x: Array, y: Array, method: Method) -> dict[str, Array]:
     return _columns(results)
 
 
-def _contest_means(table: SceneTable, mode: str, name: str) -> Array:
-    """Each competitor's mean [1 + resample, competitor]: as measured, then in resamples of the scenes."""
-    values = table.contest(mode, name)
-    # Rounded, so that equal rates stay tied whatever the order of their sums.
-    return np.vstack([mean_known(values), resampled_means(values).T[:_POLICY_RESAMPLES]]).astype(np.float32)
-
-
-def _across(x: Array, y: Array, method: Method) -> Array:
-    x, y = x.astype(float), y.astype(float)
-    values = coefficients.few(x, y, method)
-    bounds = quantiles(values[1:].reshape(len(values) - 1, -1).T, np.array([ALPHA / 2, 1 - ALPHA / 2]))
-    low, high = bounds.T.reshape(2, *values.shape[1:])
-    r = values[0]
-    return np.array([r, np.minimum(low, r), np.maximum(high, r), shuffled_p(x[0], y[0], method)])
+def _across(x: Array, y: Array, families: Array, method: Method) -> Array:
+    found = coefficients.across_families(x, y, families, method)
+    members = np.unique(families)[:, None] == families
+    a, b = (side[0] @ members.T / members.sum(1) for side in (x, y))
+    # Families whose means go the other way are no evidence for the coefficient of their policies.
+    is_opposed = coefficients.few(a, b, method) * found[0] < 0
+    return np.array([*found, np.where(is_opposed, 1.0, shuffled_p(a, b, method))])
 
 
 def _grid(names: list[str], targets: list[tuple[str, str]]) -> dict[str, list[str]]:

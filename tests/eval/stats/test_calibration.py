@@ -13,13 +13,27 @@ from olcl_gym.eval.stats import (
     rank_reversals,
     scene_correlations,
 )
-from olcl_gym.eval.stats.coefficients import varies, with_intervals
-from olcl_gym.eval.stats.intervals import bootstrap_intervals, rate_difference_intervals, rate_intervals
+from olcl_gym.eval.stats.coefficients import across_families, varies, with_intervals
+from olcl_gym.eval.stats.intervals import (
+    bootstrap_intervals,
+    draw_counts,
+    rate_difference_intervals,
+    rate_intervals,
+)
 from tests.eval.stats.tables import rows, table
 
 
 def coverage(low, high, truth):
     return np.mean((low <= truth) & (truth <= high))
+
+
+def true_coefficient(method, rho):
+    """Of two normal variables whose Pearson correlation is rho."""
+    return {
+        "pearson": rho,
+        "spearman": np.arcsin(rho / 2) * 6 / np.pi,
+        "kendall": np.arcsin(rho) * 2 / np.pi,
+    }[method]
 
 
 @pytest.mark.parametrize(
@@ -63,15 +77,28 @@ def test_intervals_of_differences_of_rates():
 def test_intervals_of_correlations(method):
     rng = np.random.default_rng(0)
     rho = np.tile([0, 0.3, 0.6, 0.8], 2)[:, None]
-    truth = {
-        "pearson": rho,
-        "spearman": np.arcsin(rho / 2) * 6 / np.pi,
-        "kendall": np.arcsin(rho) * 2 / np.pi,
-    }
     ys = rng.normal(size=(250, 1, 80))
     found = [with_intervals(rho * y + np.sqrt(1 - rho**2) * rng.normal(size=(8, 80)), y, method) for y in ys]
     _, low, high, _ = np.stack(found, axis=1)
-    assert 0.93 <= coverage(low, high, truth[method]) <= 0.97
+    assert 0.93 <= coverage(low, high, true_coefficient(method, rho)) <= 0.97
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman", "kendall"])
+@pytest.mark.parametrize(("families", "members", "most"), [(6, 1, 1), (7, 3, 0.99), (14, 3, 0.99)])
+def test_intervals_across_policies_cover_the_choice_of_families(method, families, members, most):
+    rng, rho = np.random.default_rng(0), np.array([0, 0.3, 0.6, 0.9])[:, None]
+    family = np.arange(families).repeat(members)
+    resamples = np.vstack([np.ones(60), draw_counts(20, 60)]) / 60
+    found = []
+    for _ in range(150):
+        # A family shares 80% of the variance between policies, and scenes differ more than policies do.
+        shared, own = rng.normal(size=(5, families))[:, family], rng.normal(size=(5, len(family)))
+        y, *others = np.sqrt(0.8) * shared + np.sqrt(0.2) * own
+        truth = np.vstack([y, rho * y + np.sqrt(1 - rho**2) * others])
+        means = np.moveaxis((truth[..., None] + rng.normal(0, 1.5, (*truth.shape, 60))) @ resamples.T, -1, 0)
+        found.append(across_families(means[:, 1:], means[:, :1], family, method))
+    _, low, high = np.stack(found, axis=1)
+    assert 0.93 <= coverage(low, high, true_coefficient(method, rho)) <= most
 
 
 def test_identical_policies_yield_few_false_findings():

@@ -78,6 +78,38 @@ def test_policy_level_equals_scipy_on_the_means(method):
     assert found["low"].item() < 0 < found["high"].item()  # these policies differ by chance alone
 
 
+def ladder(planned, driven):
+    """Policies p0, p1... with these means, which are the same in all of ten scenes."""
+    parts = [rows(f"p{i}", OPEN_LOOP, pdms=np.full(10, mean)) for i, mean in enumerate(planned)]
+    return table(*parts, *(rows(f"p{i}", REACTIVE, progress=np.full(10, y)) for i, y in enumerate(driven)))
+
+
+@pytest.mark.parametrize("method", ["spearman", "kendall"])
+def test_an_order_that_no_scene_changes_still_leaves_doubt_about_other_policies(method):
+    five, six, twenty = (policy_correlations(ladder(range(n), range(n)), method) for n in (5, 6, 20))
+    assert five["r"].item() == pytest.approx(1) and five[["low", "high"]].isna().all(axis=None)
+    assert six["low"].item() < 0.7 and 0.95 < twenty["low"].item() < 1
+
+
+def test_copies_of_a_policy_are_no_further_evidence_once_their_family_is_named():
+    x, y = np.array([[1, 2, 3, 4, 5, 6, 7], [2, 1, 5, 3, 7, 4, 6]], float)
+    copies, families = ladder(x.repeat(4), y.repeat(4)), {f"p{i}": f"f{i // 4}" for i in range(28)}
+    named, unnamed = (policy_correlations(copies, "pearson", families=each) for each in (families, None))
+    exact = stats.permutation_test((x,), lambda x: np.corrcoef(x, y)[0, 1], permutation_type="pairings")
+    assert named["r"].item() == pytest.approx(np.corrcoef(x, y)[0, 1])
+    assert named["p"].item() == pytest.approx(
+        np.mean(np.abs(exact.null_distribution) > exact.statistic - 1e-9)
+    )
+    assert unnamed["p"].item() < 0.001 and named["low"].item() < unnamed["low"].item() - 0.1
+
+    two = policy_correlations(copies, families={f"p{i}": f"f{i // 14}" for i in range(28)})
+    assert two[["low", "high"]].isna().all(axis=None) and two["p"].item() == 1
+    one = policy_correlations(copies, "kendall", families=dict.fromkeys(families, "f"))
+    assert one[["low", "high", "p"]].isna().all(axis=None)
+    with pytest.raises(SettingsError, match="p99"):
+        policy_correlations(copies, families={"p99": "f"})
+
+
 def test_raising_in_hard_scenes_does_not_lift_a_policy():
     hard = np.arange(20) < 10
     parts = [rows(name, OPEN_LOOP, ade=np.full(20, level)) for level, name in enumerate("abc", 1)]
