@@ -57,6 +57,7 @@ def _metric(name: str, description: str, better: Any = "higher", headline: bool 
         "The scene has this many starts for the two-stage score, which needs 5.",
         None,
     ),
+    _metric("epdms_two_stage_plans", "The policy was asked for this many plans in the two stages.", None),
     _metric("epdms_stage_one", "This is NAVSIM's `epdms` of the first plan, in both two-stage scores."),
     *(
         _metric(f"epdms_stage_one_{part}", f"This is NAVSIM's term for {words} in the first of two stages.")

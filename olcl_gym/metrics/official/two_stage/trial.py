@@ -138,6 +138,7 @@ class _Trial:
         values = stage_values("one", first) | {
             "epdms_two_stage_own": float(np.mean(first[0] * own)),
             "epdms_stage_two_own": float(own.mean()),
+            "epdms_two_stage_plans": float(len(self._checked)),
         }
         if self._course.ways is not None:
             values["epdms_two_stage_starts"] = float(len(self._course.ways))

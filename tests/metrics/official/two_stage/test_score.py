@@ -64,6 +64,7 @@ def test_a_plan_that_ends_between_the_rows_is_asked_at_every_start_of_the_grid()
         grid[on_grid, 0].round()
     )
     assert sum(step == 45 for step, _, _ in driver.shown) >= 20
+    assert row["epdms_two_stage_plans"] == 4 + 2 * 20
 
 
 def test_a_policy_that_goes_wrong_only_later_fails_only_the_second_stage():
