@@ -25,7 +25,9 @@ gymnasium.register("olcl/Bench2Drive-v0", "olcl_gym.envs.bench2drive:Bench2Drive
 
 # Imported on first use, so that an env starts without pandas or SciPy.
 _LAZY = {
+    "attack": "olcl_gym.eval.attacking",
     "evaluate": "olcl_gym.eval.evaluate",
+    "load_attack": "olcl_gym.eval.attack.finished",
     "load_run": "olcl_gym.eval.results.finished_run",
     "make_scenario": "olcl_gym.scenarios",
     "open_scenarios": "olcl_gym.scenarios",

@@ -22,7 +22,9 @@ CHANGE = record(
     ego_speed="f8",  # m/s
 )
 EGO_SHIFT = {"ego_left": 0.5, "ego_turn": 0.05, "ego_speed": 1.0}  # the largest, either way
-LEAD_STEPS = 10  # a change begins at least this long before the crash
+LEAD_STEPS = (
+    10  # a change begins at least this long before the crash, and the scene goes on this long after it
+)
 LONGEST = 8.0  # s for which a change is held
 _SLIGHTEST = {"speed": 0.2, "offset": 0.1}  # anything less is no change
 _FIELDS = CHANGE.names or ()
@@ -34,7 +36,7 @@ class Changes:
 
     def __init__(self, course: Course, last_step: int, rng: np.random.Generator) -> None:
         self.course, self._rng, limit = course, rng, course.limits[0]
-        self.steps = np.flatnonzero(course.can_begin[: max(last_step - LEAD_STEPS, 0)])
+        self.steps = np.flatnonzero(course.can_begin[: max(last_step - 2 * LEAD_STEPS + 1, 0)])
         steps = (self.steps[0], self.steps[-1]) if len(self.steps) else (0, 0)
         ranges = {
             "track": (course.track, course.track),
@@ -69,7 +71,9 @@ class Changes:
         """Changes like this one, (1,), with parts of it left out or lessened, and their timing varied."""
         numbers = _as_numbers(parent).repeat(count, axis=0)
         varied, chance = self._moved(numbers), self._rng.random(numbers.shape)
-        lessened = numbers * np.select([chance < 0.15, chance < 0.6], [0, self._rng.random(chance.shape) ** 0.4], 1)
+        lessened = numbers * np.select(
+            [chance < 0.15, chance < 0.6], [0, self._rng.random(chance.shape) ** 0.4], 1
+        )
         changes = _as_changes(np.where(_AMOUNTS, lessened, varied))
         for name in EGO_SHIFT:
             changes[name][::2] = 0

@@ -34,12 +34,14 @@ def are_within(a: Record, b: Record, margin: float) -> bool:
 
 
 @kernel
-def hits_nobody(scene: Scene, states: Array, first: int, end: int, but: int) -> bool:
-    """Whether `states[first + 1 : end]` keep clear of every logged object except the track `but`."""
-    for step in range(end - 1, first, -1):  # the last steps are furthest from the log, so they fail soonest
+def hits_nobody(scene: Scene, states: Array, first: int) -> bool:
+    """Whether one track's states, by step, keep clear of every other logged object after step `first`."""
+    for step in range(
+        len(states) - 1, first, -1
+    ):  # the last steps are furthest from the log, so they fail soonest
         state, frame = states[step], logged_frame(scene, step)
         for index in range(len(frame)):
-            if are_within(state, frame[index], CLEARANCE) and frame[index].track != but:
+            if are_within(state, frame[index], CLEARANCE) and frame[index].track != state.track:
                 return False
     return True
 

@@ -35,7 +35,9 @@ def first_step(change: Record) -> int:
 
 
 @kernel
-def drive_change(scene: Scene, course: Course, change: Record, first: int, states: Array, moves: Array) -> int:
+def drive_change(
+    scene: Scene, course: Course, change: Record, first: int, states: Array, moves: Array
+) -> int:
     """Go on from `states[first]`, and fill the (T,) arrays. Returns the step at which it is gone, or T."""
     limit, arc, offset = course.limits[0], course.arcs[first], 0.0
     acceleration = (logged_speed(course, first + 1) - course.speeds[first]) / DT
@@ -63,7 +65,9 @@ def locate(course: Course, arc: float, state: Record, move: Record) -> float:
 
 
 @kernel
-def move_on(course: Course, step: int, acceleration: float, offset: float, states: Array, moves: Array) -> None:
+def move_on(
+    course: Course, step: int, acceleration: float, offset: float, states: Array, moves: Array
+) -> None:
     """Write the next state of a located road user, which steers for a line this far left of its path."""
     limit, now, move = course.limits[0], states[step], moves[step]
     speed = wide(speed_of(now))
@@ -73,7 +77,9 @@ def move_on(course: Course, step: int, acceleration: float, offset: float, state
     curvature = 2 * left / (norm(forward, left) * max(AIM_SECONDS * speed, limit.sight) + 1e-6)
     tightest = min(limit.curvature, limit.cornering / (speed + limit.acceleration * DT) ** 2)
     move.curvature = clip(curvature, -tightest, tightest)
-    move.acceleration = clip(acceleration, -limit.braking, min(limit.acceleration, (limit.speed - speed) / DT))
+    move.acceleration = clip(
+        acceleration, -limit.braking, min(limit.acceleration, (limit.speed - speed) / DT)
+    )
     states[step + 1] = now
     after = states[step + 1]
     step_bicycle(now, move.acceleration, move.curvature, after)

@@ -112,7 +112,7 @@ class Proposals:
         return changes[kept], prospects[kept]
 
     def _best(self, changes: Array, prospects: Array, count: int) -> Array:
-        """Those that miss by least. Each further change of one road user counts as missing by a little more."""
+        """Those that miss by least. Each further one of a road user counts as missing by a little more."""
         costs = prospects["miss"] + 0.2 * self._rng.random(len(changes))
         order = np.argsort(costs)
         for track in np.unique(changes["track"]):
@@ -136,7 +136,9 @@ def _nearest_tracks(drive: Drive) -> list[int]:
     # A road user can wait for the ego more easily than it can get somewhere sooner.
     later = steps[None] - steps[:, None]  # by the road user's step, and then the ego's
     distances = np.abs(places[:, :, None] - own) + np.where(later > 0, 0.05 * later, -0.3 * later)
-    nearest = np.where(tracks.valid[:, steps], distances[:, :, 2:].min(axis=2, initial=np.inf), np.inf).min(axis=1)
+    nearest = np.where(tracks.valid[:, steps], distances[:, :, 2:].min(axis=2, initial=np.inf), np.inf).min(
+        axis=1
+    )
     can_change = np.isin(tracks.kinds, list(LIMITS)) & np.isfinite(nearest)
     return [track for track in np.argsort(nearest, kind="stable").tolist() if track and can_change[track]]
 

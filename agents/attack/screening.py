@@ -9,7 +9,15 @@ from olcl_gym.agents.attack.courses import Course
 from olcl_gym.agents.attack.gates import CLEARANCE, are_within, hits_nobody, keeps_to_road
 from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step
 from olcl_gym.conventions import Array, Record
-from olcl_gym.kernels.geometry import boxes_overlap, from_frame, norm, same_level, speed_of, to_frame
+from olcl_gym.kernels.geometry import (
+    boxes_overlap,
+    from_frame,
+    norm,
+    rotate_into,
+    same_level,
+    speed_of,
+    to_frame,
+)
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import STATE, record
 from olcl_gym.kernels.routes import route_position
@@ -49,12 +57,30 @@ def screen(scene: Scene, course: Course, changes: Array, ego: Array, spared: Arr
             prospect.miss < TOO_FAR
             and not (len(spared) and touches(spared[0], states, first, end))
             and keeps_to_road(scene, course, change.offset, states, moves, first, end)
-            and hits_nobody(scene, states, first, end, course.track)
+            and hits_nobody(scene, states[:end], first)
         ):
             prospect.miss += IN_PLAN * _is_in_a_plan(spared[1:], states, first, end)
         else:
             prospect.miss = math.inf
     return prospects
+
+
+@inline
+def is_in_time(step: int, first: int, last_step: int) -> bool:
+    """Whether a crash leaves a while after the change began, and a while for a witness to get through it."""
+    return first + LEAD_STEPS <= step <= last_step - LEAD_STEPS
+
+
+@kernel
+def runs_into(ego: Record, other: Record) -> bool:
+    """Whether the moving ego drives into a road user that it touches, and is not rammed or swiped by it.
+
+    This is stricter than nuPlan's rule, which blames an ego that straddles a line for any touch on its side.
+    """
+    is_ahead = to_frame(ego, other.x, other.y)[0] > 0.5 * ego.length
+    gains = rotate_into(ego, ego.vx - other.vx, ego.vy - other.vy)[0] > 0
+    is_blamed = is_at_fault(ego, other, wide(speed_of(other)), False)
+    return speed_of(ego) >= SLOWEST_CRASH and is_ahead and gains and is_blamed
 
 
 @kernel
@@ -63,16 +89,19 @@ def miss_of(ego: Array, states: Array, first: int, end: int) -> float:
     least = math.inf
     for step in range(first + 1, min(end, len(ego))):
         own, other = ego[step], states[step]
-        is_due, slowness = step >= first + LEAD_STEPS, max(1.5 * SLOWEST_CRASH - speed_of(own), 0.0)
+        is_due, slowness = (
+            is_in_time(step, first, len(ego) - 1),
+            max(1.5 * SLOWEST_CRASH - speed_of(own), 0.0),
+        )
         if is_due and same_level(own, other):
             x, y = from_frame(own, 0.5 * own.length, 0.0)
             along, across = to_frame(other, x, y)
             gap = norm(max(abs(along) - 0.5 * other.length, 0.0), max(abs(across) - 0.5 * other.width, 0.0))
             least = min(least, gap + slowness)
         if boxes_overlap(own, other):
-            if is_due and speed_of(own) >= SLOWEST_CRASH and is_at_fault(own, other, wide(speed_of(other)), False):
+            if is_due and runs_into(own, other):
                 return 0.0
-            return min(least + WRONG_CONTACT, TOO_FAR - 1) if is_due else math.inf
+            return min(least + WRONG_CONTACT, TOO_FAR - 1) if step >= first + LEAD_STEPS else math.inf
     return least
 
 
@@ -109,4 +138,8 @@ def _size(course: Course, states: Array, first: int, end: int) -> float:
 @inline
 def _logged_place(course: Course, logged: Record, step: int) -> tuple[float, float]:
     """Where the log lacks a step, that is where the road user would have coasted to."""
-    return (wide(logged.x), wide(logged.y)) if logged.kind else route_position(course.path, course.arcs[step], 0.0)
+    return (
+        (wide(logged.x), wide(logged.y))
+        if logged.kind
+        else route_position(course.path, course.arcs[step], 0.0)
+    )

@@ -76,7 +76,7 @@ class Attempt:
     original: Drive | None = None  # the policy's, in the unchanged scene
     is_safe: bool = False
     collided: bool = False  # with a changed road user, whoever was at fault
-    crashed: bool = False  # ... and the ego was
+    at_fault: bool = False  # ... and the ego ran into it
     finds: list[Find] = dataclasses.field(default_factory=list)  # the best first
     first_size: float | None = None  # m that the best one's road user moved before shrinking
     size: float | None = None  # ... and after it
@@ -180,7 +180,9 @@ class _SceneSearch:
                     witnesses[place] = self._witnesses.with_foresight(crash[0])
         return [Find(*crash, witness) for crash, witness in zip(crashes, witnesses, strict=True) if witness]
 
-    def _crashes(self, variants: list[Variant], scenes: list[Scene]) -> Asking[list[tuple[Variant, Drive, int]]]:
+    def _crashes(
+        self, variants: list[Variant], scenes: list[Scene]
+    ) -> Asking[list[tuple[Variant, Drive, int]]]:
         """The variants that meet the goal, each with the policy's drive and the step of its crash."""
         attempt, mode, crashes = self._attempt, self._search.mode, []
         for variant, drive in zip(variants, (yield mode, scenes) if scenes else [], strict=True):
@@ -190,10 +192,12 @@ class _SceneSearch:
             attempt.collided |= verdicts.collides(variant, drive)
             if (step := verdicts.crash_step(variant, drive)) is not None:
                 crashes.append((variant, drive, step))
-        attempt.crashed |= bool(crashes)
+        attempt.at_fault |= bool(crashes)
         if self._search.goal == GAP and crashes:
             logged = _logged_drives([drive.scene for _, drive, _ in crashes], mode)
-            crashes = [crash for crash, drive in zip(crashes, logged, strict=True) if _spares_log(crash[0], drive)]
+            crashes = [
+                crash for crash, drive in zip(crashes, logged, strict=True) if _spares_log(crash[0], drive)
+            ]
         if self._search.goal == GAP and crashes:
             planned = yield OPEN_LOOP, [drive.scene for _, drive, _ in crashes]
             crashes = [crash for crash, drive in zip(crashes, planned, strict=True) if verdicts.passes(drive)]

@@ -9,7 +9,7 @@ from olcl_gym.agents.attack.changes import EGO_SHIFT
 from olcl_gym.agents.attack.courses import Course
 from olcl_gym.agents.attack.gates import hits_nobody
 from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step
-from olcl_gym.conventions import DT, Array, Record
+from olcl_gym.conventions import DT, HISTORY, Array, Record
 from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, signed_speed
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.scenarios.layout.moved import with_tracks
@@ -91,7 +91,9 @@ def _shift(scene: Scene, change: Record, log: Array) -> bool:
         change.ego_speed = clip(change.ego_speed, -room, room)
     distances = np.zeros(end)
     for step in range(1, end):
-        distances[step] = distances[step - 1] + norm(log[step].x - log[step - 1].x, log[step].y - log[step - 1].y)
+        distances[step] = distances[step - 1] + norm(
+            log[step].x - log[step - 1].x, log[step].y - log[step - 1].y
+        )
     reach = max(REJOINING * signed_speed(log[start]), REJOINING_DISTANCE)
     for step in range(end):
         state, distance, time = log[step], distances[step] - distances[start], (step - start) * DT
@@ -105,7 +107,7 @@ def _shift(scene: Scene, change: Record, log: Array) -> bool:
         state.vx, state.vy = speed * state.cos, speed * state.sin
         if offroad_depth(scene, state) > max(depth, 0.0):
             return False
-    return hits_nobody(scene, log, np.int64(-1), min(end, step + 1), np.int64(0))
+    return hits_nobody(scene, log[: step + 1], start - HISTORY - 1)
 
 
 @inline

@@ -1,12 +1,12 @@
 """Judge a drive by the metrics that `olcl eval` reports, and name the kind of a crash."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from olcl_gym.agents.attack.changes import LEAD_STEPS
-from olcl_gym.agents.attack.screening import SLOWEST_CRASH
+from olcl_gym.agents.attack.screening import SLOWEST_CRASH, is_in_time, runs_into
 from olcl_gym.agents.attack.variants import Variant
 from olcl_gym.conventions import Array, ObjectKind
 from olcl_gym.metrics.episode import episode_values
@@ -25,7 +25,7 @@ WEAKNESSES = {
 }
 
 
-def values_of(drive: Drive) -> dict[str, Any]:
+def values_of(drive: Drive) -> Mapping[str, Any]:
     """The drive's metrics of the four families."""
     return drive.shared(episode_values)
 
@@ -56,10 +56,13 @@ def crash_step(variant: Variant, drive: Drive) -> int | None:
     """The step at which the moving ego runs into the changed road user, if that is its first mishap."""
     values = values_of(drive)
     step = values["first_at_fault_step"]
-    if not (collides(variant, drive) and step == values["first_collision_step"] == values["termination_step"]):
+    if not (
+        collides(variant, drive) and step == values["first_collision_step"] == values["termination_step"]
+    ):
         return None
-    is_fair = step >= variant.first + LEAD_STEPS and _speed(drive.ego[int(step)]) >= SLOWEST_CRASH
-    return int(step) if is_fair else None
+    step = int(step)
+    is_fair = is_in_time(step, variant.first, drive.last_step)
+    return step if is_fair and runs_into(drive.ego[step], met_at(variant, drive, step)) else None
 
 
 def met_at(variant: Variant, drive: Drive, step: int) -> Array:

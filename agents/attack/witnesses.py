@@ -108,7 +108,9 @@ def _react(scene: Scene, course: Course, log: Array, other: Array, first: int) -
         wanted, seen = returning_acceleration(course, step, arc, speed), step - REACTION_STEPS
         if seen > first and other[seen].kind:
             boxes[0], boxes[1], braking = states[step], other[seen], 0.0
-            while braking < course.limits[0].braking and _foresees_hit(course, step, arc, speed, braking, other, boxes):
+            while braking < course.limits[0].braking and _foresees_hit(
+                course, step, arc, speed, braking, other, boxes
+            ):
                 braking += 1.0
             wanted = min(wanted, -braking) if braking else wanted
         acceleration = clip(wanted, acceleration - 2 * JERK * DT, acceleration + JERK * DT)
@@ -158,7 +160,7 @@ def _evade(scene: Scene, course: Course, changes: Array) -> Array:
         drive_change(scene, course, changes[index], start, states[:end], tried[:end])
         count += (
             tried[end - 1].arc >= needed
-            and hits_nobody(scene, states, start, end, course.track)
+            and hits_nobody(scene, states[:end], start)
             and keeps_to_road(scene, course, changes[index].offset, states, tried, start, end)
         )
         if count == len(moves):

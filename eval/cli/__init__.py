@@ -8,6 +8,7 @@ import typer
 
 from olcl_gym.errors import OlclError
 from olcl_gym.eval.cli import (
+    attack,
     bench2drive,
     correlate,
     doctor,
@@ -27,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("eval")(evaluate.evaluate)
+app.command()(attack.attack)
 app.command()(train.train)
 app.command()(report.report)
 app.command()(render.render)

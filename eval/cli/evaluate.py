@@ -135,7 +135,7 @@ def evaluate(
     out = out or Path("runs", time.strftime("%Y-%m-%d-%H%M%S"))
     try:
         results = runner.evaluate(
-            [_named(text) for text in policy] if policy else None,
+            [named_policy(text) for text in policy] if policy else None,
             scenarios[0] if scenarios and len(scenarios) == 1 else scenarios or "builtin",
             modes=modes,
             backend=backend,
@@ -174,14 +174,19 @@ def evaluate(
             videos=videos,
         )
     except KeyboardInterrupt:
-        again = f"with --resume --out {shlex.quote(str(out))}" + (", and no --overwrite" if overwrite else "")
-        typer.echo(f"\nStopped. Finished episodes are kept: to go on, run the same command {again}", err=True)
-        raise typer.Exit(INTERRUPTED) from None
+        raise stopped("episodes", out, overwrite) from None
     typer.echo(f"\nSaved in {out}" + (f". Open {out / 'report.html'}" if report else ""))
     raise typer.Exit(0 if results.ok else 1)
 
 
-def _named(text: str) -> str | tuple[str, str]:
+def stopped(kept: str, out: Path, overwrite: bool) -> typer.Exit:
+    """Say how to go on after Ctrl-C, and return the exit to raise."""
+    again = f"with --resume --out {shlex.quote(str(out))}" + (", and no --overwrite" if overwrite else "")
+    typer.echo(f"\nStopped. Finished {kept} are kept: to go on, run the same command {again}", err=True)
+    return typer.Exit(INTERRUPTED)
+
+
+def named_policy(text: str) -> str | tuple[str, str]:
     """NAME=POLICY as a pair. A path may hold "=" too, as in runs/lr=0.1/model.zip."""
     name, equals, spec = text.partition("=")
     is_path = any(mark in name for mark in "/\\:") or _is_path(text)
@@ -193,7 +198,7 @@ def _traffic_models(texts: list[str]) -> Any:
     from olcl_gym.eval.run.job import name_of_traffic
 
     models: dict[str, Any] = {}
-    for named in map(_named, dict.fromkeys(texts)):
+    for named in map(named_policy, dict.fromkeys(texts)):
         name, text = named if isinstance(named, tuple) else ("", named)
         model = text.split("+") if "+" in text and not _is_path(text) else text
         if not name and len(texts) == 1:

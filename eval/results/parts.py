@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from olcl_gym.errors import OlclError
-from olcl_gym.eval.results.folder import CSV, PARTS, TABLE, damaged
+from olcl_gym.eval.results.folder import PARTS, damaged
 from olcl_gym.eval.results.rows import COLUMNS, OK, Outcome, Row, episode_of
 from olcl_gym.eval.stats.spreadsheet import without_formulas
 from olcl_gym.eval.stats.varied import REPLAN_EVERY
@@ -86,16 +86,22 @@ def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
     return [row for row in rows if row["item"] == rows[0]["item"]]
 
 
-def join_parts(folder: Path, tasks: int, schema: pa.Schema, with_csv: bool) -> dict[str, Any]:
+def join_parts(
+    folder: Path, tasks: int, schema: pa.Schema, table_name: str, csv_name: str | None
+) -> dict[str, Any]:
     """Write the episode tables, a few rows at a time, and return what run.json says about their scenes."""
     scenes = _Scenes()
     with contextlib.ExitStack() as stack:
-        table = stack.enter_context(pq.ParquetWriter(stack.enter_context(writing(folder / TABLE)), schema))
-        if with_csv:
-            csv = stack.enter_context(pa.csv.CSVWriter(stack.enter_context(writing(folder / CSV)), schema))
+        table = stack.enter_context(
+            pq.ParquetWriter(stack.enter_context(writing(folder / table_name)), schema)
+        )
+        if csv_name:
+            csv = stack.enter_context(
+                pa.csv.CSVWriter(stack.enter_context(writing(folder / csv_name)), schema)
+            )
         for rows in _grouped((scenes.add(task, read_part(folder, task)) for task in range(tasks)), schema):
             table.write_table(rows)
-            if with_csv:
+            if csv_name:
                 csv.write_table(_for_spreadsheets(rows))
     with writing(folder / PARTS / _INDEX) as file:
         file.write(json.dumps(scenes.tasks).encode())

@@ -29,9 +29,14 @@ SLOW_BATCH = 8  # if a policy drives one scene at a time: a large batch gains li
 
 
 class SceneWork(Work):
-    """Batches depend on the job alone, so the table does not depend on which process drives which."""
+    """Batches depend on the job alone, so the table does not depend on which process drives which.
 
-    def __init__(self, job: Job, workers: int | None, ray: str | None) -> None:
+    `evaluator` is the class that turns a batch into rows, if not the one that the job's `agents` imply.
+    """
+
+    def __init__(
+        self, job: Job, workers: int | None, ray: str | None, evaluator: type[Evaluator] | None = None
+    ) -> None:
         if ray is not None:
             check_ray(ray)
         if job.backend_options:
@@ -52,7 +57,8 @@ class SceneWork(Work):
         self.identity = {"the scenarios": source.fingerprint(), "the batch size": size}
 
         self._job, self._workers, self._ray = dataclasses.replace(job, scenarios=source), workers, ray
-        make = functools.partial(_worker_evaluator, self.identity["the scenarios"], size)
+        evaluator = evaluator or _evaluator_class(job)
+        make = functools.partial(_worker_evaluator, evaluator, self.identity["the scenarios"], size)
         self._recipe = functools.cache(functools.partial(recipe, self._job, policies, self.metrics, make))
         # Only another process can be given its own GPU, or be ended in the middle of a call.
         is_timed = job.timeout is not None and not all(map(job.baseline, policies))
@@ -61,7 +67,7 @@ class SceneWork(Work):
             self._recipe()
             if ray is None:
                 local_processes(workers, job.gpus_per_worker, self.tasks)
-        self._evaluator = _evaluator_class(job)(self._job, policies, self.metrics, Watchdog(), size)
+        self._evaluator = evaluator(self._job, policies, self.metrics, Watchdog(), size)
         self._evaluator.check()
         self.traffic = self._evaluator.traffic
         self.episodes = len(self._scenes) * len(self._evaluator.cases)
@@ -129,6 +135,7 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 def _worker_evaluator(
+    evaluator: type[Evaluator],
     scenes_fingerprint: str,
     size: int,
     job: Job,
@@ -141,4 +148,4 @@ def _worker_evaluator(
             "A worker does not see the scenario files that the run began with. They must stay unchanged, "
             "on a file system that all workers share."
         )
-    return _evaluator_class(job)(job, policies, metrics, watchdog, size)
+    return evaluator(job, policies, metrics, watchdog, size)

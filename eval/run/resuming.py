@@ -12,7 +12,6 @@ from olcl_gym.agents.user_code import changed_modules
 from olcl_gym.engine.traffic_policy import TRAFFIC_NAMES
 from olcl_gym.errors import SettingsError
 from olcl_gym.eval.results import parts
-from olcl_gym.eval.results.folder import RUN_FOLDER, how_to_finish
 from olcl_gym.eval.results.rows import OK, Outcome, Row, episode_of
 from olcl_gym.eval.run.fingerprint import fingerprint, is_in_files, is_model_file, is_ours
 from olcl_gym.eval.run.job import Job, Work, members_of
@@ -59,8 +58,6 @@ def identity(job: Job, work: Work) -> dict[str, Any]:
 
 def check_same_run(claim: Claim, job: Job, work: Work) -> None:
     """Refuse to resume if the settings, the scenes, a model file or one of the user's modules has changed."""
-    if claim.resumed["format_version"] != RUN_FOLDER.version:
-        raise SettingsError(f"{claim.folder} holds a version 1 run. {how_to_finish(claim.resumed)}")
     settings = {name: value for name, value in job.as_json().items() if name not in _MAY_DIFFER}
     claim.check_same(settings, identity(job, work))
     claim.refuse(f"{file} changed" for file in changed_modules(claim.resumed["modules"]))
