@@ -33,9 +33,9 @@ def _cell(value: object) -> str:
     return f"{value:z.3f}" if isinstance(value, float) else printable(str(value))
 
 
-def listing(items: Iterable[str], most: int = 20) -> str:
+def listing(items: Iterable[str], most: int = 20, word: str = "and") -> str:
     """Join items as "a, b and c". With more than `most` of them, the rest are counted: "a, b and 7 more"."""
     shown = [printable(item) for item in items]
     if len(shown) > most:
         shown[most:] = [f"{len(shown) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {word} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -1,7 +1,7 @@
 """The report: one page that answers whether open loop can be trusted for these policies."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from olcl_gym.errors import SettingsError
@@ -11,6 +11,7 @@ from olcl_gym.eval.report.episodes import with_episodes
 from olcl_gym.eval.report.page import render_page
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method, check_method
+from olcl_gym.eval.stats.groups import Patterns
 from olcl_gym.eval.stats.spreadsheet import without_formulas
 from olcl_gym.files import writing
 
@@ -18,7 +19,8 @@ __all__ = ["write_report"]
 
 _TABLES = (
     "summary excused policy_tests mode_tests reversals scene_correlations scene_ranking policy_correlations "
-    "snowball breakdown failures replanning replanning_tests traffic traffic_reversals traffic_card"
+    "snowball breakdown failures replanning replanning_tests traffic traffic_reversals traffic_card "
+    "ranks group_correlations abilities not_run"
 ).split()
 
 
@@ -29,6 +31,9 @@ def write_report(
     *,
     correlation: Method = "spearman",
     all_outcomes: bool = False,
+    policies: Patterns | None = None,
+    groups: Mapping[str, Patterns] | None = None,
+    families: Mapping[str, Patterns] | None = None,
 ) -> Path:
     """Write `report.html`, which needs no other file and no network, and return its path.
 
@@ -39,12 +44,18 @@ def write_report(
         videos: How many of the worst failures get a video.
         correlation: "spearman", "pearson" or "kendall".
         all_outcomes: Correlate with every closed-loop metric, not only the headline ones, for the CSV files.
+        policies: Report on these only. Here and below, * and ? in a name are wildcards.
+        groups: Each group's policies, by its name. The rest form one more group. Correlations across policies
+            are given within each, and a pooled one is established only if they bear it out. By default, the
+            built-in baselines are one group.
+        families: Likewise, the policies that are not independent, such as one model's seeds or checkpoints.
+            Intervals and tests across policies count each family once.
     """
     check_method(correlation)
     out = Path(out).expanduser()
     if out.suffix == ".html" and not out.is_dir():
         raise SettingsError(f"{out} looks like a file. Give the folder in which to write report.html.")
-    analysis = Analysis(runs, correlation, all_outcomes)
+    analysis = Analysis(runs, correlation, all_outcomes, policies, groups, families)
     files = out / "report_files"
     files.mkdir(parents=True, exist_ok=True)
     page_file = out / "report.html"

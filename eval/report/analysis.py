@@ -1,16 +1,21 @@
 """Every statistic that a report shows, each computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from olcl_gym.conventions import OPEN_LOOP, REFERENCE
+from olcl_gym.conventions import ABILITIES, OPEN_LOOP, REFERENCE
 from olcl_gym.eval import stats
-from olcl_gym.eval.results.captions import CLOSED_SCORES, OPEN_SCORES
+from olcl_gym.eval.report.selection import select
+from olcl_gym.eval.report.svg import FAINT, GREY, PALETTE
+from olcl_gym.eval.results.captions import overall_scores
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.coefficients import Method
-from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, has_several
+from olcl_gym.eval.stats.groups import Patterns
+from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, VARIED, has_several
+from olcl_gym.metrics.official import ability_table
 
 _EXCUSED = ("failure", "at_fault_collision", "collision", "offroad")
 _MOST_TAGS = 60
@@ -25,19 +30,36 @@ TRAFFIC_CARD = {
 
 
 class Analysis:
-    """The tables behind a report. `olcl_gym.eval.stats` documents their columns."""
+    """The tables behind a report.
 
-    def __init__(self, runs: Sequence[Results], method: Method, all_outcomes: bool) -> None:
+    `olcl_gym.eval.stats` documents their columns, and `write_report` the arguments.
+    """
+
+    def __init__(
+        self,
+        runs: Sequence[Results],
+        method: Method = "spearman",
+        all_outcomes: bool = False,
+        policies: Patterns | None = None,
+        groups: Mapping[str, Patterns] | None = None,
+        families: Mapping[str, Patterns] | None = None,
+    ) -> None:
         self.runs, self.method = runs, method
         combined = stats.combine_runs(runs)
-        self.names, self.notes = combined.names, combined.notes
-        table = self.table = combined.table
+        chosen = select(runs, combined.table, policies, groups, families)
+        self.names, self.notes = combined.names, [*combined.notes, *chosen.notes]
+        self.groups, self.families = chosen.groups, chosen.families
+        table = self.table = chosen.table
         matched = table.matched
 
         # Findings speak of the most realistic closed loop that was run, if any.
         self.mode = table.modes[-1]
-        self.open_scores = self._scores(OPEN_LOOP, OPEN_SCORES)
-        self.closed_scores = self._scores(self.mode, CLOSED_SCORES) if table.closed_modes else []
+        self.open_scores = overall_scores(table, OPEN_LOOP)
+        self.closed_scores = overall_scores(table, self.mode) if table.closed_modes else []
+        # The modes and metrics by which policies are ranked overall. The last is the nearest to driving.
+        self.stages = [(OPEN_LOOP, name) for name in self.open_scores]
+        self.stages += [(mode, name) for name in self.closed_scores[:1] for mode in table.closed_modes]
+        self.main = self.stages[-1 if self.closed_scores else 0] if self.stages else None
         self.comparable = bool(self.open_scores and self.closed_scores)
         self.headlines = list(dict.fromkeys([*self.closed_scores, *self.open_scores, *table.headlines]))
         # Where a policy drives every vehicle, the scene's realism is an outcome of that policy.
@@ -76,22 +98,113 @@ class Analysis:
 
         outcomes = None if all_outcomes else self.headlines
         self.scene_correlations = stats.scene_correlations(table, method, outcomes=outcomes)
-        self.policy_correlations = stats.policy_correlations(table, method, outcomes=outcomes)
         self.scene_ranking = stats.rank_predictors(self.scene_correlations)
+        self.group_correlations = stats.group_correlations(
+            table, self.groups, method, None, outcomes, self.families
+        )
+        pooled = stats.policy_correlations(table, method, None, outcomes, families=self.families)
+        self.policy_correlations = stats.beyond_groups(pooled, self.group_correlations)
 
     def mean(self, policy: str, mode: str, metric: str) -> Any:
         """That row of the summary, or None."""
         return self._means.get((policy, mode, metric))
 
-    def standings(self, mode: str, metric: str) -> pd.Series:
-        """The competitors' means, best first, on the scenes that none of them failed to run."""
-        means = pd.DataFrame(self.table.contest(mode, metric), self.table.competitors).mean(axis=1)
-        return means.dropna().sort_values(ascending=self.table.direction(metric) < 0, kind="stable")
+    def standings(self, mode: str, metric: str) -> pd.DataFrame:
+        """The competitors' means and ranks, best first."""
+        return stats.standings(self.table, mode, metric)
 
-    def _scores(self, mode: str, preferred: tuple[str, ...]) -> list[str]:
+    def beats(self, mode: str, metric: str, winner: str, loser: str) -> bool:
+        """Whether the corrected tests put one policy ahead of another."""
+        return (mode, metric, winner, frozenset([winner, loser])) in self._wins
+
+    @cached_property
+    def _wins(self) -> set[tuple]:
+        tests = self.policy_tests[["mode", "metric", "better", "first", "second"]].to_numpy()
+        return {(mode, metric, better, frozenset(pair)) for mode, metric, better, *pair in tests if better}
+
+    @cached_property
+    def policies(self) -> list[str]:
+        """All policies from the best driver down, then those without a rank, and then the reference."""
+        ranked = self.standings(*self.main).index if self.main else []
+        return list(dict.fromkeys([*ranked, *self.table.competitors, *self.table.policies]))
+
+    @cached_property
+    def featured(self) -> list[str]:
+        """The competitors that get a colour and figures of their own, best first. That is all of a few.
+
+        Of many, they are each overall score's leader, the three best drivers, the median and the worst.
+        """
+        ranked = [name for name in self.policies if name != REFERENCE]
+        if len(ranked) <= len(PALETTE):
+            return ranked
+        leaders = [name for stage in self.stages for name in self.standings(*stage).index[:1]]
+        chosen = [*dict.fromkeys([*ranked[:3], ranked[len(ranked) // 2], ranked[-1], *leaders])]
+        return [name for name in ranked if name in chosen[: len(PALETTE)]]
+
+    @cached_property
+    def colours(self) -> dict[str, str]:
+        """Each policy's colour in every figure and table, in the order of `policies`."""
+        own = dict(
+            zip([name for name in self.table.competitors if name in self.featured], PALETTE, strict=False)
+        )
+        return {name: GREY if name == REFERENCE else own.get(name, FAINT) for name in self.policies}
+
+    def of_main_outcome(self, correlations: pd.DataFrame) -> pd.DataFrame:
+        """The coefficients with the main closed-loop score, highest agreement first."""
+        chosen = (correlations["mode"] == self.mode) & correlations["outcome"].isin(self.closed_scores[:1])
+        found = correlations[chosen].dropna(subset="agreement")
+        return found.sort_values("agreement", ascending=False, kind="stable")
+
+    @cached_property
+    def predictor(self) -> str:
+        """The one open-loop score that the findings name and that the figures open with, or "".
+
+        It is the overall score that ranks the policies most like closed loop, with established ones first,
+        or among too few policies the one that ranks the scenes best. Single terms do not compete: the best of
+        eighty on the same data is a matter of luck.
+        """
+        across = self.of_main_outcome(self.policy_correlations)
+        ranked = [
+            *across["predictor"][across["established"] & (across["agreement"] > 0)],
+            *across["predictor"],
+            *self.of_main_outcome(self.scene_ranking)["predictor"],
+            *self.open_scores,
+        ]
+        return next((name for name in ranked if name in self.open_scores), "")
+
+    @cached_property
+    def misleading(self) -> pd.DataFrame:
+        """The rows of `scene_ranking` that point the wrong way for half of the policies, worst first."""
+        ranking = self.of_main_outcome(self.scene_ranking)
+        wrong = ranking[ranking["wrong_way"] & (2 * ranking["opposed"] >= ranking["defined"].max())]
+        return wrong.sort_values(["opposed", "agreement"], ascending=[False, True])
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """Rows of policy, mode, metric, mean and rank, for the headline metrics."""
+        rows = [
+            (policy, mode, name, mean, int(rank))
+            for mode in self.table.modes
+            for name in self.table.names(mode, self.headlines)
+            for policy, mean, rank in self.standings(mode, name).itertuples()
+        ]
+        return pd.DataFrame(rows, columns=["policy", "mode", "metric", "mean", "rank"])
+
+    @cached_property
+    def abilities(self) -> pd.DataFrame:
+        """Rows of mode, policy, and success in percent by ability, if the scenes have abilities."""
         table = self.table
-        scores = [name for name in preferred if table.has(mode, name)]
-        return scores or table.names(mode, table.headlines)[:1]
+        if not (table.has(self.mode, "success") and table.tags.keys() & ABILITIES):
+            return pd.DataFrame(columns=["mode", "policy", *ABILITIES, "mean"])
+        return ability_table(table.episodes[["policy", "mode", "status", "tags", "success"]]).reset_index()
+
+    @cached_property
+    def not_run(self) -> pd.DataFrame:
+        """The episodes that failed to run."""
+        rows = self.table.all_episodes.filter(
+            ["policy", "mode", "scenario_id", "seed", *VARIED, "status", "error"]
+        )
+        return rows[rows["status"] != "ok"]
 
     def _disagreements(self, reversals: pd.DataFrame) -> pd.DataFrame:
         """The reversals between the loops' overall scores, and those of one metric between closed loops.

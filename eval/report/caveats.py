@@ -11,6 +11,7 @@ from olcl_gym.eval.results.captions import UNLIKE_LOOPS, execution, perception
 from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, has_several
 from olcl_gym.eval.terminal import listing
 from olcl_gym.kernels.averages import mean_known
+from olcl_gym.metrics import METRIC_VERSION
 
 _FEW_SCENES = 30
 _BLIND_CONTROL = "route_follower"
@@ -31,6 +32,17 @@ def caveats(analysis: Analysis) -> Iterator[str]:
     if unreadable := sum(len(run.info["unreadable"]) for run in analysis.runs):
         yield f"{count(unreadable, 'source')} could not be read, and had no part in the evaluation."
     yield from analysis.notes
+    if len(analysis.featured) < len(table.competitors):
+        yield (
+            f"Of {len(table.competitors)} policies, the figures pick out {len(analysis.featured)}: the three "
+            "best drivers, the median, the worst, and the leaders on the other overall scores. The tables "
+            "have all, and `olcl report --policy` draws any others."
+        )
+    if analysis.runs[0].info["metric_version"] != METRIC_VERSION:
+        yield (
+            "Some metrics have changed since these episodes were scored. The page describes them as they are "
+            "now, and `run.json` as they were."
+        )
     yield from _settings(analysis)
     yield from _modes(analysis)
     if len(table.scenes) < _FEW_SCENES:

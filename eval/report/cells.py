@@ -7,8 +7,7 @@ from typing import Any
 
 from olcl_gym.conventions import REFERENCE
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.figures import colours
-from olcl_gym.eval.report.text import MISSING, count, number, span
+from olcl_gym.eval.report.text import MISSING, count, description, link, number, span, tip
 from olcl_gym.metrics.registry import Metric
 
 MOST_ROWS = 300  # of a list on the page; the CSV files have them all
@@ -24,7 +23,13 @@ class Cell:
     tip: str = ""
     style: str = ""  # a class of report.css
     colour: str = ""  # a policy's mark, or a number's background
+    link: str = ""  # where on the page the text leads
     video: int | None = None  # which clip the cell plays
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the text has a word, such as a checkpoint's name, that must be broken to fit."""
+        return any(len(word) > 20 for word in self.text.split())
 
 
 @dataclass(frozen=True)
@@ -33,20 +38,39 @@ class Table:
 
     head: list[Cell]
     rows: list[list[Cell]]
+    title: str = ""  # says what the numbers are, on the page and in a saved copy
+    note: str = ""  # sentences under the title, with names between backticks
 
 
-def make_table(head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]]) -> Table:
+def make_table(
+    head: Iterable[Cell | str], rows: Iterable[Iterable[Cell | str]], title: str = "", note: str = ""
+) -> Table:
     """A table in which plain text may stand for a cell."""
 
     def cells(row: Iterable[Cell | str]) -> list[Cell]:
         return [cell if isinstance(cell, Cell) else Cell(cell) for cell in row]
 
-    return Table(cells(head), [cells(row) for row in rows])
+    return Table(cells(head), [cells(row) for row in rows], title, note)
 
 
 def policy_cell(analysis: Analysis, name: str, note: str = "") -> Cell:
     """A policy's name, with its colour."""
-    return Cell(name, note="reference" if name == REFERENCE else note, colour=colours(analysis.table)[name])
+    return Cell(name, note="reference" if name == REFERENCE else note, colour=analysis.colours[name])
+
+
+def metric_cell(metric: Metric, note: str = "") -> Cell:
+    """A metric's name, which leads to its meaning."""
+    return Cell(metric.name, note=note, tip=tip(metric), link=link(metric))
+
+
+def meaning(metric: Metric) -> str:
+    """A table's note on the one metric that it shows."""
+    return f"`{metric.name}`: {description(metric)}"
+
+
+def first_rows(rows: int, file: str) -> str:
+    """A table's note that it is cut, if it is."""
+    return f"These are the first {MOST_ROWS} of {rows:,} rows. `{file}` has all." if rows > MOST_ROWS else ""
 
 
 def estimate(row: Any, metric: Metric, **extra: Any) -> Cell:

@@ -2,46 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
-
-import pandas as pd
+from typing import Any
 
 from olcl_gym.conventions import CLOSED_LOOP, OPEN_LOOP, REFERENCE
-from olcl_gym.eval.report.analysis import REALISM, Analysis
-from olcl_gym.eval.report.text import IN_MODE, coefficient, count, gap, number, quoted, share
+from olcl_gym.eval.report.analysis import Analysis
+from olcl_gym.eval.report.answer import answer
+from olcl_gym.eval.report.finding import Finding, tested
+from olcl_gym.eval.report.prediction import across_policies, across_scenes, realism, wrong_way
+from olcl_gym.eval.report.text import IN_MODE, count, gap, number, quoted, share
 from olcl_gym.eval.report.traffic import name_of
-from olcl_gym.eval.stats.intervals import ALPHA
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One statement. Names stand between backticks."""
-
-    evidence: Literal["established", "not established", "observed"]  # passed a test, did not, or had none
-    title: str
-    text: str
-    section: str  # where on the page the evidence is
 
 
 def findings(analysis: Analysis) -> list[Finding]:
-    """The findings that apply to these runs, most important first."""
-    steps = [_leader]
+    """The answer, and then the other findings that apply to these runs, most important first."""
+    steps = [realism, _traffic_models, _replanning, _traffic]
     if analysis.comparable:
-        steps = [_reversal, _leader, _across_scenes, _across_policies, _warnings, _wrong_way, _snowball]
-    return [
-        finding
-        for step in [*steps, _realism, _traffic_models, _replanning, _traffic]
-        for finding in step(analysis)
-    ]
-
-
-def _tested(passed: object, title: str, otherwise: str, text: str, section: str) -> Finding:
-    return (
-        Finding("established", title, text, section)
-        if passed
-        else Finding("not established", otherwise, text, section)
-    )
+        steps = [across_policies, _reversal, across_scenes, _warnings, wrong_way, _snowball, *steps]
+    return [answer(analysis), *(finding for step in steps for finding in step(analysis))]
 
 
 def _value(analysis: Analysis, policy: str, mode: str, metric: str) -> str:
@@ -89,26 +66,7 @@ def _reversal(analysis: Analysis) -> Iterator[Finding]:
     elif row.mixed_plans:
         text += " One of the two has its plans traced from controls, with the later log in view."
     title = f"`{row.leader_a}` beats `{row.leader_b}` on open-loop `{row.metric_a}`, and loses in closed loop"
-    yield _tested(row.confirmed, title, "Ranks change between the loops, but it may be chance", text, "ranks")
-
-
-def _leader(analysis: Analysis) -> Iterator[Finding]:
-    mode, scores = analysis.mode, analysis.closed_scores or analysis.open_scores
-    if not scores or len(standings := analysis.standings(mode, scores[0])) < 2:
-        return
-    score, (first, second, *_) = scores[0], standings.index
-    tests = analysis.policy_tests
-    won = tests[(tests["mode"] == mode) & (tests["metric"] == score) & (tests["better"] == first)]
-    rivals = [name for name in standings.index[1:] if name not in {*won["first"], *won["second"]}]
-    values = [number(value, analysis.table.metrics[score], unit=True) for value in standings]
-    text = f"On `{score}` {IN_MODE[mode]}, `{first}` has {values[0]} and the next, `{second}`, {values[1]}. "
-    if rivals:
-        text += f"The corrected tests do not put `{first}` ahead of {quoted(rivals)}."
-    else:
-        text += "The lead over every other policy is significant."
-    yield _tested(
-        not rivals, f"`{first}` leads on `{score}`", f"No clear leader on `{score}`", text, "summary"
-    )
+    yield tested(row.confirmed, title, "Ranks change between the loops, but it may be chance", text, "ranks")
 
 
 def _warnings(analysis: Analysis) -> Iterator[Finding]:
@@ -127,74 +85,6 @@ def _warnings(analysis: Analysis) -> Iterator[Finding]:
         if passed.any():
             text += f" But so had one in {warned[passed].mean():.0%} of the scenes that it got through."
         yield Finding("observed", title, text, "failures")
-
-
-def _main(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
-    """The coefficients with the main closed-loop outcome, highest agreement first."""
-    chosen = (frame["mode"] == analysis.mode) & (frame["outcome"] == analysis.closed_scores[0])
-    return frame[chosen].dropna(subset="agreement").sort_values("agreement", ascending=False, kind="stable")
-
-
-def _across_scenes(analysis: Analysis) -> Iterator[Finding]:
-    ranking, unit = _main(analysis, analysis.scene_ranking), analysis.table.matched.unit
-    if ranking.empty:
-        return
-    # A metric that varies in one policy only must not win on that one coefficient.
-    reliable = ranking[(2 * ranking["supported"] > ranking["defined"].max()) & (ranking["agreement"] > 0)]
-    text = (
-        f"Of {count(len(ranking), 'open-loop metric')}, {len(reliable) or 'none'} followed closed-loop "
-        f"`{analysis.closed_scores[0]}` from {unit} to {unit} in most policies."
-    )
-    title = ""
-    for best in reliable[:1].itertuples():
-        title = f"Open-loop `{best.predictor}` is a {best.strength} predictor of which {unit}s go badly"
-        text += f" The median agreement is highest for `{best.predictor}`, at {coefficient(best.agreement)}."
-    others = ranking[ranking["predictor"].isin({*analysis.open_scores} - {*reliable["predictor"][:1]})]
-    parts = [
-        f"{coefficient(row.agreement)} for `{row.predictor}` ({row.strength})" for row in others.itertuples()
-    ]
-    if parts:
-        text += f" {'It' if title else 'The median agreement'} is {', '.join(parts)}."
-    yield _tested(title, title, f"Open loop is not shown to tell which {unit}s go badly", text, "prediction")
-
-
-def _across_policies(analysis: Analysis) -> Iterator[Finding]:
-    found, outcome = _main(analysis, analysis.policy_correlations), analysis.closed_scores[0]
-    shown = found[found["predictor"].isin(analysis.open_scores)]
-    if shown.empty:
-        return
-    passed = found["predictor"][(found["q"] < ALPHA) & (found["agreement"] > 0)]
-    parts = [f"{coefficient(row.agreement)} for `{row.predictor}`" for row in shown.itertuples()]
-    text = f"Across these {shown['n'].max()} policies, agreement with `{outcome}` is {', '.join(parts)}. "
-    if len(passed):
-        text += f"Significant after correction: {quoted(passed)}."
-    else:
-        text += (
-            "No metric is significant after correction; among few policies, even a perfect order can be luck."
-        )
-    title = f"Across policies, closed-loop `{outcome}` follows open-loop {quoted(passed[:1])}"
-    otherwise = "Open loop is not shown to rank policies in general"
-    if len(perfect := shown["predictor"][shown["agreement"] > 1 - 1e-9]):
-        otherwise = (
-            f"These policies are in the right order by {quoted(perfect)}, but they are too few to generalise"
-        )
-    yield _tested(len(passed), title, otherwise, text, "prediction")
-
-
-def _wrong_way(analysis: Analysis) -> Iterator[Finding]:
-    ranking = _main(analysis, analysis.scene_ranking)
-    wrong = ranking[ranking["wrong_way"]].sort_values(["opposed", "agreement"], ascending=[False, True])
-    # The table flags a predictor that misleads for any policy. A finding needs half of the policies.
-    for worst in wrong[2 * wrong["opposed"] >= ranking["defined"].max()][:1].itertuples():
-        text = (
-            f"The {analysis.table.matched.unit}s that look better on `{worst.predictor}` do worse on "
-            f"closed-loop `{worst.outcome}`, significantly so for {worst.opposed} of "
-            f"{count(worst.defined, 'policy')} (median agreement {coefficient(worst.agreement)})."
-        )
-        if len(wrong) > 1:
-            text += f" For at least one policy, the same goes for {quoted(wrong['predictor'][1:], 4)}."
-        title = f"Open-loop `{worst.predictor}` can point the wrong way"
-        yield Finding("established", title, text, "prediction")
 
 
 def _snowball(analysis: Analysis) -> Iterator[Finding]:
@@ -229,25 +119,7 @@ def _snowball(analysis: Analysis) -> Iterator[Finding]:
         "Errors snowball in closed loop" if len(further) > len(nearer) else f"Errors snowball for `{policy}`"
     )
     otherwise = "Drives are not shown to stray further than plans of equal length"
-    yield _tested(len(further), title, otherwise, text, "snowball")
-
-
-def _realism(analysis: Analysis) -> Iterator[Finding]:
-    ranking = analysis.scene_ranking
-    chosen = (
-        (ranking["mode"] == analysis.mode) & (ranking["outcome"] == REALISM) & (ranking["predictor"] == "ade")
-    )
-    for row in ranking[chosen].dropna(subset="agreement").itertuples() if analysis.drives_all else ():
-        text = (
-            f"From scene to scene, the agents' mean open-loop `ade` has a median agreement of "
-            f"{coefficient(row.agreement)} ({row.strength}) with `{REALISM}` {IN_MODE[analysis.mode]}. "
-            f"That is significant for {row.supported or 'none'} of {count(row.defined, 'policy')}."
-        )
-        titles = (
-            "Open-loop error tells where a policy is unrealistic",
-            "Open-loop error is not shown to tell realism",
-        )
-        yield _tested(2 * row.supported > row.defined, *titles, text, "prediction")
+    yield tested(len(further), title, otherwise, text, "snowball")
 
 
 def _traffic_models(analysis: Analysis) -> Iterator[Finding]:
@@ -272,7 +144,7 @@ def _traffic_models(analysis: Analysis) -> Iterator[Finding]:
         "The traffic model changes who leads",
         "Ranks change with the traffic model, but it may be chance",
     )
-    yield _tested(row["confirmed"], *titles, text, "traffic")
+    yield tested(row["confirmed"], *titles, text, "traffic")
 
 
 def _replanning(analysis: Analysis) -> Iterator[Finding]:
@@ -293,7 +165,7 @@ def _replanning(analysis: Analysis) -> Iterator[Finding]:
         times = f"{row['first']:g} s against {row['second']:g} s"
         text += f" The largest loss is {loss}, for `{row['policy']}` at {times}."
     titles = "It matters how often a plan is renewed", "Replanning less often is not shown to do harm"
-    yield _tested(len(worse), *titles, text, "replanning")
+    yield tested(len(worse), *titles, text, "replanning")
 
 
 def _traffic(analysis: Analysis) -> Iterator[Finding]:
@@ -316,4 +188,4 @@ def _traffic(analysis: Analysis) -> Iterator[Finding]:
     if row["difference"]:
         text += f" The clearest case is `{row['metric']}` of `{row['policy']}`: {' and '.join(sides)}."
     titles = "It matters whether traffic reacts", "Reacting traffic is not shown to matter"
-    yield _tested(len(differing), *titles, text, "tests")
+    yield tested(len(differing), *titles, text, "tests")

@@ -5,8 +5,8 @@ import pandas as pd
 
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import Analysis
-from olcl_gym.eval.report.cells import Cell, Table, estimate, make_table, policy_cell
-from olcl_gym.eval.report.figures import PANEL, colours
+from olcl_gym.eval.report.cells import Table, estimate, make_table, meaning, policy_cell
+from olcl_gym.eval.report.figures import PANEL, back_to_front, draw_curve, key
 from olcl_gym.eval.report.svg import PAPER, Canvas
 from olcl_gym.eval.stats.varied import REPLAN_EVERY
 
@@ -24,20 +24,18 @@ def panels(analysis: Analysis) -> dict[str, list[tuple[Canvas, Table]]]:
 
 def _figure(analysis: Analysis, part: pd.DataFrame, all_modes: pd.DataFrame) -> Canvas:
     """One mode's curves, on axes that hold every mode's."""
-    metric, palette = analysis.table.metrics[part["metric"].iloc[0]], colours(analysis.table)
+    metric = analysis.table.metrics[part["metric"].iloc[0]]
     scale, label = (100, f"{text.label(metric)}, %") if metric.kind == "flag" else (1, text.label(metric))
     canvas = Canvas(f"{metric.name}, {text.MODE_NAMES[part['mode'].iloc[0]]}", PANEL, 270)
     reach = scale * all_modes[["mean", "low", "high"]].to_numpy(float)
     x, y = canvas.axes(np.r_[0, all_modes[REPLAN_EVERY]], reach, "seconds between plans", label)
     curves = dict(list(part.dropna(subset="mean").groupby("policy")))
-    shown = {policy: colour for policy, colour in palette.items() if policy in curves}
-    for policy, colour in shown.items():
+    for policy, colour in back_to_front(analysis, curves).items():
         curve = curves[policy]
         at = x(curve[REPLAN_EVERY])
         low, mean, high = (y(scale * curve[side].fillna(curve["mean"])) for side in ("low", "mean", "high"))
         if len(curve) > 1:
-            canvas.band(at, low, high, colour)
-            canvas.line(at, mean, colour, stroke_width=2, tip=policy)
+            draw_curve(canvas, policy, colour, at, low, mean, high)
         else:
             canvas.line(np.r_[at, at], np.r_[low, high], colour, stroke_width=1.5)
         for across, up, row in zip(at, mean, curve.itertuples(), strict=True):
@@ -45,7 +43,8 @@ def _figure(analysis: Analysis, part: pd.DataFrame, all_modes: pd.DataFrame) -> 
             canvas.dot(
                 across, up, colour if len(curve) > 1 else PAPER, 3, tip, stroke=colour, stroke_width=1.5
             )
-    canvas.legend(shown)
+    canvas.legend(key(analysis, curves))
+    canvas.note(f"Bands and bars are 95% intervals. {text.tip(metric)}")
     return canvas
 
 
@@ -58,11 +57,13 @@ def _table(analysis: Analysis, part: pd.DataFrame) -> Table:
     }
     means = {(row.policy, row.replan_every): row for row in part.itertuples()}
     values, rows = part[REPLAN_EVERY].unique(), []
-    for policy in (policy for policy in colours(table) if policy in set(part["policy"])):
+    for policy in (policy for policy in analysis.policies if policy in set(part["policy"])):
         label = policy_cell(analysis, policy, "returns commands" if policy in table.control_policies else "")
         cells = [
             estimate(means.get((policy, value)), table.metrics[name], style=styles.get((policy, value), ""))
             for value in values
         ]
         rows.append([label, *cells])
-    return make_table(["policy", *(Cell(f"{value:g}\u00a0s") for value in values)], rows)
+    title = f"{text.label(table.metrics[name])} by the time between plans, {text.MODE_NAMES[mode]}"
+    head = ["policy", *(f"{value:g}\u00a0s" for value in values)]
+    return make_table(head, rows, title, meaning(table.metrics[name]))

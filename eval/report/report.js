@@ -1,6 +1,11 @@
+{% include "saving.js" %}
+
+// Menus show one of several panels. After Back, the browser restores a menu's choice without an event.
 for (const menu of document.querySelectorAll(".choice > label > select")) {
   const panels = menu.closest(".choice").querySelectorAll(":scope > div");
-  menu.addEventListener("change", () => panels.forEach((panel, i) => (panel.hidden = i !== menu.selectedIndex)));
+  const update = () => panels.forEach((panel, i) => (panel.hidden = i !== menu.selectedIndex));
+  menu.addEventListener("change", update);
+  window.addEventListener("pageshow", update);
 }
 
 function sortBy(heading) {
@@ -19,7 +24,7 @@ function sortBy(heading) {
 }
 
 document.addEventListener("click", ({ target }) => {
-  if (target.closest("th")) sortBy(target.closest("th"));
+  if (target.closest("table:not(.paged) th")) sortBy(target.closest("th"));
   if (target.dataset.clip) {
     const video = document.getElementById(target.dataset.clip);
     video.scrollIntoView({ block: "center" });
@@ -27,3 +32,18 @@ document.addEventListener("click", ({ target }) => {
     video.play();
   }
 });
+
+// Paper cannot scroll, so a wide table is printed as several, each with the first column.
+window.addEventListener("beforeprint", () => {
+  for (const table of document.querySelectorAll(".sheet table")) {
+    const blocks = columnBlocks(table.rows[0].cells.length);
+    if (blocks.length === 1 || table.closest("[hidden]")) continue;
+    for (const columns of blocks) {
+      const part = table.cloneNode(true);
+      part.className = "part";
+      for (const row of part.rows) row.replaceChildren(...columns.map((column) => row.cells[column]));
+      table.before(part);
+    }
+  }
+});
+window.addEventListener("afterprint", () => document.querySelectorAll("table.part").forEach((part) => part.remove()));

@@ -1,8 +1,11 @@
 """A small SVG canvas. A report has dozens of figures, and a plotting library needs 0.2 s for each."""
 
 import re
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 from xml.etree import ElementTree
 
@@ -11,7 +14,9 @@ import numpy as np
 from olcl_gym.conventions import Array
 
 INK, MUTED, GRID, PAPER = "#1c2430", "#5f6b7a", "#e4e7ec", "#ffffff"
-LETTER = 6.8  # px, the most that an average letter takes at the usual size
+PALETTE = "#2563c9 #e2711d #159a74 #c9407f #7a55c7 #b8930a #1ba3c6 #8c5638 #d33a35 #5d7d1f".split()
+GREY, FAINT = "#7d8897", "#c5ccd6"  # for the reference, and for policies beyond the palette
+_LAYERS = 12
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -50,8 +55,12 @@ class Canvas:
         self._root = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
         self._root.attrib |= {"font-family": "system-ui, sans-serif", "font-size": "12", "fill": INK}
         self._root.set("aria-label", _NOT_XML.sub(" ", title))
-        self.add("rect", width="100%", height="100%", fill=PAPER)
-        self.text(4, 16, shorten(title, int(width / 7.4)), font_weight=600, font_size=13)
+        # A title of several lines grows upwards from y = 0, so that the figure keeps its coordinates.
+        lines = textwrap.wrap(title, int(width / 8.2))
+        self._top = 17 * min(1 - len(lines), 0)
+        self.add("rect", y=self._top, width="100%", height="100%", fill=PAPER)
+        for row, line in enumerate(lines):
+            self.text(4, self._top + 17 * row + 16, line, font_weight=600, font_size=13)
 
     def add(self, tag: str, tip: str = "", **attributes: Any) -> ElementTree.Element:
         """Add an element, with a tooltip. Underscores in attribute names stand for hyphens."""
@@ -87,6 +96,14 @@ class Canvas:
         """Mark a point."""
         self.add("circle", tip, cx=round(float(x), 1), cy=round(float(y), 1), r=radius, fill=colour, **style)
 
+    def dots(self, x: Array, y: Array, colour: str) -> None:
+        """Mark many points. They go in several layers, which darken where they overlap."""
+        for layer in range(min(len(x), _LAYERS)):
+            marks = "".join(
+                f"M{a:.1f} {b:.1f}h0" for a, b in zip(x[layer::_LAYERS], y[layer::_LAYERS], strict=True)
+            )
+            self.add("path", d=marks, stroke=colour, stroke_width=4.8, stroke_linecap="round", opacity=0.45)
+
     def axes(self, x: Array, y: Array, x_label: str, y_label: str) -> tuple[Scale, Scale]:
         """Draw a labelled grid that holds the values, and return its two scales."""
         left, right, top, bottom = 54, self.width - 10, 30, self.height - 40
@@ -97,29 +114,88 @@ class Canvas:
         for tick in up.ticks():
             self.line([left, right], up(np.full(2, tick)), GRID)
             self.text(left - 6, float(up(tick)) + 4, f"{tick:z.4g}", "end", fill=MUTED, font_size=11)
-        self.text((left + right) / 2, bottom + 33, x_label, "middle", fill=MUTED)
-        self.text(-(top + bottom) / 2, 14, y_label, "middle", fill=MUTED, transform="rotate(-90)")
+        # A long label gets smaller letters.
+        wide, high = (
+            min(12.0, 12 * room / (width_of(label) or 1))
+            for room, label in ((right - left, x_label), (self.height - 24, y_label))
+        )
+        self.text((left + right) / 2, bottom + 33, x_label, "middle", fill=MUTED, font_size=wide)
+        self.text(
+            -(top + bottom) / 2, 14, y_label, "middle", fill=MUTED, font_size=high, transform="rotate(-90)"
+        )
         return across, up
 
     def legend(self, colours: Mapping[str, str]) -> None:
         """Name the colours under the figure, which grows to make room."""
         x = self.width
         for name, colour in colours.items():
-            width = 28 + LETTER * len(shorten(name, 40))
+            width = 26 + width_of(name)
             if x + width > self.width:
                 x, self.height = 4, self.height + 18
             self.dot(x + 5, self.height - 6, colour)
-            self.text(x + 13, self.height - 2, shorten(name, 40))
+            for row, line in enumerate(textwrap.wrap(name, int((self.width - 20) / 7.2))):
+                self.height += 14 if row else 0
+                self.text(x + 13, self.height - 2, line)
             x += width
         self.height += 6
 
+    def note(self, sentences: str) -> None:
+        """Say under the figure how to read it, since its file must do without the page."""
+        for line in textwrap.wrap(sentences, int((self.width - 8) / 5.7)):
+            self.height += 13
+            self.text(4, self.height - 1, line, fill=MUTED, font_size=10.5)
+        self.height += 4
+
     def markup(self) -> str:
         """The figure as SVG, for a file or a page."""
-        self._root.attrib |= {"viewBox": f"0 0 {self.width:g} {self.height:g}", "width": f"{self.width:g}"}
+        width, height = f"{self.width:g}", f"{self.height - self._top:g}"
+        self._root.attrib |= {"viewBox": f"0 {self._top} {width} {height}", "width": width, "height": height}
         return ElementTree.tostring(self._root, encoding="unicode")
 
 
-def shorten(text: str, most: int) -> str:
+def width_of(text: str) -> float:
+    """The px that text takes at the usual size. It assumes a wide font, since the reader's is unknown."""
+    return sum(
+        4.6 if sign in "fijlrt .,:/-()" else 12 if sign in "mw%@" or sign.isupper() or sign > "ÿ" else 7.7
+        for sign in text
+    )
+
+
+def distinct_labels(names: Iterable[str], most: int) -> dict[str, str]:
+    """For each name, a label of at most `most` letters. Names that are alike keep the part that differs."""
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[_shorten(name, most)].append(name)
+    labels: dict[str, str] = {}
+    for label, group in alike.items():
+        labels |= _differences(group, most) if len(group) > 1 else {group[0]: label}
+    uses = Counter(labels.values())
+    return {
+        name: label if uses[label] == 1 else f"{row}: {_shorten(name, most - 4)}"
+        for row, (name, label) in enumerate(labels.items(), 1)
+    }
+
+
+def _differences(names: list[str], most: int) -> dict[str, str]:
+    """Labels without the words that all the names share at either end, but for those that fit in front."""
+    words = [re.findall(r"[^\W_]+|.", name, re.DOTALL) for name in names]
+    start = _shared(words)
+    end = _shared([each[start:][::-1] for each in words])
+    while start and all(len("".join(each[start - 1 : len(each) - end])) <= most - 2 for each in words):
+        start -= 1
+    middles = (_shorten("".join(each[start : len(each) - end]), most - 2) for each in words)
+    return {
+        name: "…" * bool(start) + middle + "…" * bool(end)
+        for name, middle in zip(names, middles, strict=True)
+    }
+
+
+def _shared(lists: list[list[str]]) -> int:
+    """How many items all the lists have in common at their start."""
+    return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False)))
+
+
+def _shorten(text: str, most: int) -> str:
     """The text, without its middle if it is too long: names of checkpoints differ at the end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
 
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
 from olcl_gym.eval import terminal
-from olcl_gym.eval.results.captions import METRIC_NOTES
+from olcl_gym.eval.results.captions import description
 from olcl_gym.metrics.registry import Metric
 
 MODE_NAMES = {OPEN_LOOP: "open loop", NONREACTIVE: "non-reactive", REACTIVE: "reactive"}
@@ -47,6 +49,12 @@ def coefficient(r: float) -> str:
     return "undefined" if math.isnan(r) else f"{r:z.2f}".replace("-", "−")
 
 
+def agreement_span(row: Any) -> str:
+    """The interval in a row of correlations, signed as its agreement is. Nothing if it is missing."""
+    low, high = (row.low, row.high) if row.agreement == row.r else (-row.high, -row.low)
+    return "" if math.isnan(low) else f"{coefficient(low)} to {coefficient(high)}"
+
+
 def probability(p: float) -> str:
     """A p-value."""
     return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
@@ -63,11 +71,19 @@ def label(metric: Metric) -> str:
     return f"{metric.name} ({metric.unit}){arrow}" if metric.unit else metric.name + arrow
 
 
-def description(metric: Metric) -> str:
-    """What a metric means, and which other metric it should not be taken for."""
-    says_so = any(f"`{other}`" in metric.description for other in METRIC_NOTES)
-    note = "" if says_so else METRIC_NOTES.get(metric.name, "")
-    return f"{metric.description} {note}".strip()
+def tip(metric: Metric) -> str:
+    """A metric's name and meaning, as plain text."""
+    return f"{metric.name}: {description(metric).replace('`', '')}"
+
+
+def link(metric: Metric) -> str:
+    """The address of a metric's entry in the page's glossary."""
+    return f"#metric-{quote(metric.name)}"
+
+
+def ordinal(rank: int) -> str:
+    """Such as "1st" and "12th"."""
+    return f"{rank}{'th' if 10 < rank % 100 < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(rank % 10, 'th')}"
 
 
 def count(amount: int, noun: str) -> str:
@@ -76,6 +92,6 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun if amount == 1 else plural}"
 
 
-def quoted(names: Iterable[str], most: int = 6) -> str:
+def quoted(names: Iterable[str], most: int = 6, word: str = "and") -> str:
     """Such as "`a`, `b` and `c`". The page sets what is between backticks as a name."""
-    return terminal.listing((f"`{name}`" for name in names), most)
+    return terminal.listing((f"`{name}`" for name in names), most, word)

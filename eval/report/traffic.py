@@ -8,8 +8,17 @@ import pandas as pd
 from olcl_gym.conventions import NONREACTIVE, REFERENCE
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.analysis import TRAFFIC_CARD, Analysis
-from olcl_gym.eval.report.cells import MOST_ROWS, Cell, Table, estimate, make_table, policy_cell
-from olcl_gym.eval.report.figures import colours
+from olcl_gym.eval.report.cells import (
+    MOST_ROWS,
+    Cell,
+    Table,
+    estimate,
+    first_rows,
+    make_table,
+    meaning,
+    metric_cell,
+    policy_cell,
+)
 
 
 def name_of(traffic: str) -> str:
@@ -32,14 +41,15 @@ def _planners(analysis: Analysis, name: str, part: pd.DataFrame) -> Table:
     part = part.assign(place=signed.groupby(part["traffic"]).rank(ascending=False, method="min"))
     found = {(row.policy, row.traffic): row for row in part.itertuples()}
     rows = []
-    for policy in (policy for policy in colours(table) if policy in set(part["policy"])):
+    for policy in (policy for policy in analysis.policies if policy in set(part["policy"])):
         means: list[Any] = [found.get((policy, model)) for model in models]
         cells = [
             estimate(row, table.metrics[name], style="best" if row and row.place == 1 else "")
             for row in means
         ]
         rows.append([policy_cell(analysis, policy), *cells])
-    return make_table(["policy", *map(name_of, models)], rows)
+    title = f"{text.label(table.metrics[name])} among each traffic model"
+    return make_table(["policy", *map(name_of, models)], rows, title, meaning(table.metrics[name]))
 
 
 def reversals(analysis: Analysis) -> Table:
@@ -47,11 +57,11 @@ def reversals(analysis: Analysis) -> Table:
 
     def leader(name: str, lead: float, metric: str) -> Cell:
         by = f"by {text.gap(lead, analysis.table.metrics[metric])}"
-        return Cell(name, note=by, colour=colours(analysis.table)[name])
+        return Cell(name, note=by, colour=analysis.colours[name])
 
     rows: list[list[Cell | str]] = [
         [
-            row.metric,
+            metric_cell(analysis.table.metrics[row.metric]),
             *(name_of(row.traffic_a), leader(row.leader_a, row.lead_a, row.metric)),
             *(name_of(row.traffic_b), leader(row.leader_b, row.lead_b, row.metric)),
             Cell(text.share(row.share), row.share),
@@ -60,7 +70,12 @@ def reversals(analysis: Analysis) -> Table:
         for row in analysis.traffic_reversals[:MOST_ROWS].itertuples()
     ]
     head = ["on", "among", "the leader is", "but among", "it is"]
-    return make_table([*head, Cell("holds in", note="of resamples"), "evidence"], rows)
+    return make_table(
+        [*head, Cell("holds in", note="of resamples"), "evidence"],
+        rows,
+        "Reversals between traffic models",
+        first_rows(len(analysis.traffic_reversals), "traffic_reversals.csv"),
+    )
 
 
 def report_card(analysis: Analysis) -> Table:
@@ -75,4 +90,5 @@ def report_card(analysis: Analysis) -> Table:
         [name_of(model), *(estimate(found.get((model, name)), metrics[name]) for name in names)]
         for model in card["traffic"].unique()
     ]
-    return make_table(["traffic", *(Cell(TRAFFIC_CARD[name], note=name) for name in names)], rows)
+    head = [Cell(TRAFFIC_CARD[name], note=name, tip=text.tip(metrics[name])) for name in names]
+    return make_table(["traffic", *head], rows, "Each traffic model around the logged drive")

@@ -1,7 +1,7 @@
 """Sentences that say what a run's figures mean, for the terminal and the report. Names are in backticks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from olcl_gym.eval.stats.varied import REPLAN_EVERY, TRAFFIC, VARIED, has_severa
 from olcl_gym.eval.terminal import listing
 from olcl_gym.kernels.averages import mean_known
 
+if TYPE_CHECKING:
+    from olcl_gym.metrics import Metric
+
 # The metrics that stand for driving as a whole, in order of preference. Only a reversal between these is a
 # disagreement about who drives better: a policy that leads in comfort and trails in progress has traded off.
 OPEN_SCORES = ("b2d_l2", "ade", "pdms", "epdms_two_stage", "epdms_two_stage_own", "nuplan_ols")
@@ -20,12 +23,20 @@ UNLIKE_LOOPS = (
     "A metric covers different stretches of driving in open and closed loop, so compare policies within a "
     "mode, and not one loop's figure with the other's."
 )
-# These are not read from the run, so that runs with older descriptions of the metrics get them too.
-METRIC_NOTES = {
-    "comfortable": "`comfortable` is olcl-gym's own test, not nuPlan's: it takes nuPlan's bounds, but "
-    "filters the motion differently, so the two can differ widely. nuPlan's verdict is `nuplan_cls_comfort`.",
-    "nuplan_cls_comfort": "`nuplan_cls_comfort` is nuPlan's own test. `comfortable` is olcl-gym's.",
-}
+
+
+def overall_scores(table: SceneTable, mode: str) -> list[str]:
+    """The metrics that stand for driving in a mode, the main one first, or else its first headline metric."""
+    scores = [name for name in (OPEN_SCORES if mode == OPEN_LOOP else CLOSED_SCORES) if table.has(mode, name)]
+    return scores or table.names(mode, table.headlines)[:1]
+
+
+def description(metric: "Metric") -> str:
+    """What a metric means. A built-in one gets today's words, since older runs hold only fragments."""
+    from olcl_gym.metrics import METRICS
+
+    declared = METRICS.get(metric.name)
+    return (declared if declared and declared.family == metric.family else metric).description
 
 
 def coverage(table: SceneTable, mode: str, settings: Sequence[Mapping[str, Any]]) -> str:
@@ -103,8 +114,3 @@ def modes_with_values(episodes: pd.DataFrame) -> pd.Series:
     for name in (name for name in VARIED if has_several(episodes, name)):
         labels = labels.where(episodes[name].isna(), labels + f", {name} " + episodes[name].astype(str))
     return labels
-
-
-def metric_notes(names: Iterable[str]) -> list[str]:
-    """The notes on those of these metrics that are easily taken for another."""
-    return [METRIC_NOTES[name] for name in dict.fromkeys(names) if name in METRIC_NOTES]

@@ -16,7 +16,7 @@ _REPORT = (
     r"report_files/figure-\d+-[a-z0-9-]+\.svg|report\.html\.partial",
     r"report_files/(summary|excused|policy_tests|mode_tests|reversals|snowball|breakdown|failures)\.csv",
     r"report_files/(scene_correlations|scene_ranking|policy_correlations|replanning|replanning_tests)\.csv",
-    r"report_files/(traffic|traffic_reversals|traffic_card)\.csv",
+    r"report_files/(traffic|traffic_reversals|traffic_card|ranks|group_correlations|abilities|not_run)\.csv",
     r"videos/failure-\d+\.mp4",
 )
 _ROUTE, _CLIP = r"bench2drive/\d+_\w*/RouteScenario_\w+", r"bench2drive/clips/\d+_\w*/\w+_Weather\w+"

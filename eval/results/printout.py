@@ -4,22 +4,21 @@ import math
 import shutil
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval import terminal
 from olcl_gym.eval.results.captions import (
-    CLOSED_SCORES,
-    UNLIKE_LOOPS,
     coverage,
-    metric_notes,
+    description,
     modes_with_values,
+    overall_scores,
     perception,
 )
 from olcl_gym.eval.stats.combine import Run
-from olcl_gym.eval.stats.summary import summarize_by
+from olcl_gym.eval.stats.summary import standings, summarize, summarize_by
 from olcl_gym.eval.stats.table import SceneTable, metrics_from_json
 from olcl_gym.eval.stats.varied import REPLAN_EVERY, VARIED, has_several
 
@@ -29,63 +28,67 @@ if TYPE_CHECKING:
 _MOST_LISTED = 5
 
 
-class SummarizedRun(Run, Protocol):
-    """What the printout reads of `Results`."""
-
-    def summary(self) -> pd.DataFrame:
-        """The means of the metrics to show."""
-
-
-def printout(results: SummarizedRun) -> str:
-    """A table for each mode with what it covers, and then whatever went wrong."""
-    episodes, summary, scenes = results.episodes, results.summary(), len(results.info["scenarios"])
+def printout(results: Run) -> str:
+    """Each policy's open- and closed-loop score and rank, what they cover, and then whatever went wrong."""
+    episodes, settings = results.episodes, [results.info["settings"]]
     table = SceneTable(episodes, metrics_from_json(results.info["metrics"]))
-    blocks = [f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."]
+    modes = [mode for mode in table.modes if mode in (OPEN_LOOP, table.modes[-1])]
+    scores = {mode: name for mode in modes for name in _main_score(table, mode)}
+    scenes = len(results.info["scenarios"])
+    opening = f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."
     if table.has_parents:
-        blocks[0] += f"\nThey are viewpoints of {len(table.scenes):,} scenes, each of which counts once."
-    for mode, rows in table.episodes[["mode", "policy", "status"]].groupby("mode", sort=False):
-        failed = (rows["status"] != "ok").groupby(rows["policy"], sort=False).sum()
-        means = _means(summary[summary["mode"] == mode], failed, table.metrics).rename_axis(columns=mode)
-        caption = coverage(table, str(mode), [results.info["settings"]])
-        blocks.append(f"{terminal.table(means)}\n{_paragraph(caption)}")
-    for setting in (name for name in VARIED if has_several(episodes, name)):
-        blocks += _by_value(table, setting, summary["metric"].unique().tolist())
-    notes = [UNLIKE_LOOPS] if OPEN_LOOP in table.modes and table.closed_modes else []
-    if notes := notes + perception([results.info["settings"]]) + metric_notes(summary["metric"]):
-        blocks.append("\n".join(map(_paragraph, notes)))
-    return "\n\n".join([*blocks, *_failures(episodes), *_unreadable(results.info)])
+        opening += f"\nThey are viewpoints of {len(table.scenes):,} scenes, each of which counts once."
+    notes = [f"{mode}: {coverage(table, mode, settings)}" for mode in scores]
+    notes += [f"{name}: {description(table.metrics[name])}" for name in dict.fromkeys(scores.values())]
+    notes += perception(settings)
+    blocks = [opening, terminal.table(_leaderboard(table, scores)), "\n".join(map(_paragraph, notes))]
+    if (last := table.modes[-1]) in scores:
+        blocks += [
+            _by_value(table, name, last, scores[last]) for name in VARIED if has_several(episodes, name)
+        ]
+    return "\n\n".join(filter(None, [*blocks, *_failures(episodes), *_unreadable(results.info)]))
 
 
-def _by_value(table: SceneTable, setting: str, shown: list[str]) -> Iterator[str]:
-    """The main closed-loop score at each value of a setting, in the most realistic mode."""
-    mode = table.modes[-1]
-    for name in table.names(mode, [*(name for name in CLOSED_SCORES if name in shown), *shown])[:1]:
-        means, cells = summarize_by(table, setting, [name]), dict[str, dict[str, str]]()
-        for row in means[means["mode"] == mode].to_dict("records"):
-            value = f"{row[setting]:g} s" if setting == REPLAN_EVERY else row[setting]
-            cells.setdefault(value, {})[row["policy"]] = _cell(row, table.metrics[name])
-        frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=setting)
-        caption = f"This is {_heading(table.metrics[name])} in {mode}, at each value of {setting}."
-        yield f"{terminal.table(frame)}\n{_paragraph(caption)}"
+def _main_score(table: SceneTable, mode: str) -> list[str]:
+    """The one metric to show of a mode, if any has a value."""
+    return [*overall_scores(table, mode), *table.names(mode), *table.names(mode, table.metrics)][:1]
+
+
+def _leaderboard(table: SceneTable, scores: dict[str, str]) -> pd.DataFrame:
+    """One row for each policy, from the best in the last mode. The reference has no rank, and comes last."""
+    columns, order = [], [*table.competitors, *table.policies]
+    for mode, name in scores.items():
+        metric, means = table.metrics[name], summarize(table, [name])
+        cells = {row["policy"]: _cell(row, metric) for row in means[means["mode"] == mode].to_dict("records")}
+        columns.append(pd.Series(cells, name=f"{mode} {_heading(metric)}"))
+        if metric.better and len(ranks := standings(table, mode, name)["rank"]) > 1:
+            columns.append(ranks.map("{:.0f}".format))
+            order = [*ranks.index, *order]
+    failed = (table.all_episodes["status"] != "ok").groupby(table.all_episodes["policy"]).sum()
+    if failed.any() or not columns:
+        columns.append(failed.rename("did not run"))
+    return pd.concat(columns, axis=1).reindex(list(dict.fromkeys(order))).rename_axis(columns="policy")
+
+
+def _by_value(table: SceneTable, setting: str, mode: str, name: str) -> str:
+    """A score at each value of a setting."""
+    means, cells = summarize_by(table, setting, [name]), dict[str, dict[str, str]]()
+    for row in means[means["mode"] == mode].to_dict("records"):
+        value = f"{row[setting]:g} s" if setting == REPLAN_EVERY else row[setting]
+        cells.setdefault(value, {})[row["policy"]] = _cell(row, table.metrics[name])
+    frame = pd.DataFrame(cells, index=table.policies).rename_axis(columns=setting)
+    caption = f"This is {_heading(table.metrics[name])} in {mode}, at each value of {setting}."
+    return f"{terminal.table(frame)}\n{_paragraph(caption)}"
 
 
 def _paragraph(text: str) -> str:
-    return textwrap.fill(text, max(shutil.get_terminal_size((120, 0)).columns, 20))
-
-
-def _means(summary: pd.DataFrame, failed: pd.Series, metrics: dict[str, "Metric"]) -> pd.DataFrame:
-    cells: dict[str, dict[str, str]] = {}
-    for row in summary.to_dict("records"):
-        metric = metrics[row["metric"]]
-        cells.setdefault(_heading(metric), {})[row["policy"]] = _cell(row, metric)
-    means = pd.DataFrame(cells, index=list(failed.index))
-    if failed.any() or not cells:
-        means.insert(0, "did not run", failed)
-    return means
+    width = max(shutil.get_terminal_size((120, 0)).columns, 20)
+    return textwrap.fill(terminal.printable(text), width, subsequent_indent="  ")
 
 
 def _heading(metric: "Metric") -> str:
-    return f"{metric.name} {'%' if metric.kind == 'flag' else metric.unit}".strip()
+    unit = "%" if metric.kind == "flag" else metric.unit
+    return f"{metric.name} ({unit})" if unit else metric.name
 
 
 def _cell(row: dict[Any, Any], metric: "Metric") -> str:
@@ -104,7 +107,7 @@ def _failures(episodes: pd.DataFrame) -> Iterator[str]:
             [f"{scene} ({mode}): {error}" for scene, mode, error in scenes.to_numpy()], "    "
         )
     if len(failed):
-        yield "\n".join(lines)
+        yield "\n".join([*lines, "Ranks leave out the scenes that any policy failed to run."])
 
 
 def _unreadable(info: dict[str, Any]) -> Iterator[str]:

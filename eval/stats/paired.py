@@ -1,5 +1,6 @@
 """Paired tests over scenes, and corrections for making many of them."""
 
+import functools
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -45,11 +46,11 @@ def paired_tests(first: Array, second: Array, *, flag: bool) -> list[Paired]:
     """`paired_test` for each row of two arrays [row, scene]."""
     gaps = differences(first, second)
     bounds = rate_difference_intervals(gaps) if flag else bootstrap_intervals(gaps)
-    known = [row[~np.isnan(row)] for row in gaps]
-    return [
-        Paired(mean, low, high, *_effect_and_p(row, flag), len(row))
-        for row, (mean, low, high) in zip(known, bounds.T.tolist(), strict=True)
-    ]
+    scenes = (~np.isnan(gaps)).sum(1)
+    # Forty policies make thirty thousand tests, and SciPy takes a millisecond for each.
+    results = np.where(scenes > 0, (_sign_tests if flag else _rank_tests)(np.nan_to_num(gaps)), np.nan)
+    rows = np.vstack([bounds, results]).T.tolist()
+    return [Paired._make([*row, count]) for row, count in zip(rows, scenes.tolist(), strict=True)]
 
 
 def differences(first: Array, second: Array) -> Array:
@@ -58,19 +59,37 @@ def differences(first: Array, second: Array) -> Array:
     return np.where(np.abs(gaps) <= _ROUNDING * np.abs(first), 0.0, gaps)
 
 
-def _effect_and_p(gaps: Array, flag: bool) -> tuple[float, float, float]:
-    if not gaps.size:
-        return np.nan, np.nan, np.nan
-    gaps = gaps[gaps != 0]
-    if not gaps.size:
-        return 0.0, 1.0, np.nan if flag else 1.0
-    if flag:
-        wins = int((gaps > 0).sum())
-        return 2 * wins / gaps.size - 1, float(scipy.stats.binomtest(wins, gaps.size).pvalue), np.nan
-    ranks = scipy.stats.rankdata(np.abs(gaps))
-    test = scipy.stats.wilcoxon(gaps, method="exact" if gaps.size <= _MOST_EXACT else "asymptotic")
-    p_mean = 2 * special.ndtr(-abs(gaps.sum()) / np.linalg.norm(gaps))
-    return float(ranks @ np.sign(gaps) / ranks.sum()), float(test.pvalue), float(p_mean)
+def _sign_tests(gaps: Array) -> Array:
+    """Effect, p and p_mean [3, row] of the differences of flags [row, scene]."""
+    wins, losses = (gaps > 0).sum(1), (gaps < 0).sum(1)
+    p = np.minimum(2 * special.bdtr(np.minimum(wins, losses), wins + losses, 0.5), 1)
+    return np.array([(wins - losses) / np.maximum(wins + losses, 1), p, np.full(len(gaps), np.nan)])
+
+
+def _rank_tests(gaps: Array) -> Array:
+    """Effect, p and p_mean [3, row] of differences [row, scene]. Zeros take no part."""
+    sizes = (gaps != 0).sum(1)
+    ranks = np.sign(gaps) * (scipy.stats.rankdata(np.abs(gaps), axis=1) - (gaps.shape[1] - sizes)[:, None])
+    totals, p = np.abs(ranks).sum(1), _sign_flip_p(ranks)
+    smaller_sums = np.ceil((totals - np.abs(ranks.sum(1))) / 2).astype(int)  # ties round it towards caution
+    for row in np.flatnonzero(sizes <= _MOST_EXACT):
+        p[row] = min(2 * _rank_sum_cdf(sizes[row])[smaller_sums[row]], 1)
+    return np.array([ranks.sum(1) / np.maximum(totals, 1), p, _sign_flip_p(gaps)])
+
+
+def _sign_flip_p(values: Array) -> Array:
+    """Two-sided p [row] of each row's sum if its signs were random, by the normal approximation."""
+    norms = np.linalg.norm(values, axis=1)
+    return 2 * special.ndtr(-np.abs(values.sum(1)) / np.where(norms > 0, norms, 1))
+
+
+@functools.cache
+def _rank_sum_cdf(size: int) -> Array:
+    """For each sum, the chance that a random subset of the ranks from 1 to `size` adds up to no more."""
+    chances = np.ones(1)
+    for rank in range(1, size + 1):
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    return chances.cumsum()
 
 
 def correct(p: npt.ArrayLike, correction: Correction = "holm") -> Array:

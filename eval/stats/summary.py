@@ -8,6 +8,7 @@ import pandas as pd
 from olcl_gym.conventions import ABILITIES, Array
 from olcl_gym.eval.stats.intervals import bootstrap_intervals, rate_intervals
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
+from olcl_gym.kernels.averages import mean_known
 
 _COLUMNS = ["policy", "mode", "metric", "mean", "low", "high", "scenes", "episodes", "failed"]
 
@@ -58,6 +59,20 @@ def summarize_traffic(episodes: Episodes, metrics: Iterable[str] | None = None) 
         if row.mode == mode
     ]
     return pd.DataFrame(rows, columns=["traffic", *_COLUMNS])
+
+
+def standings(episodes: Episodes, mode: str, metric: str) -> pd.DataFrame:
+    """The policies in order of their means, best first, on the scenes that none of them failed to run.
+
+    Returns:
+        The columns mean and rank, by policy. Equal means share a rank. `log_replay` is left out, and so is
+        a policy that has no value.
+    """
+    table = as_table(episodes)
+    means = pd.Series(mean_known(table.contest(mode, metric)), table.competitors, float).dropna()
+    # Rounded, so that equal rates stay tied whatever the order of their sums.
+    ranks = (means * table.direction(metric)).astype(np.float32).rank(ascending=False, method="min")
+    return pd.DataFrame({"mean": means, "rank": ranks}).sort_values("rank", kind="stable")
 
 
 def breakdown(

@@ -208,6 +208,11 @@ class SceneTable:
         rows = self.episodes[kept[self.single._scene_of_row]]
         return SceneTable(rows, self.metrics, self.unit)
 
+    def only(self, policies: Iterable[str]) -> "SceneTable":
+        """The table of some of the policies."""
+        rows = self.all_episodes[self.all_episodes["policy"].isin(list(policies))]
+        return SceneTable(rows, self.metrics, self.unit)
+
     @cached_property
     def by_traffic(self) -> dict[str, tuple["SceneTable", str]]:
         """Each traffic model's table and mode. The replayed log comes first, under its mode's name."""

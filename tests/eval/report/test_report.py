@@ -16,13 +16,15 @@ import olcl_gym
 from olcl_gym.conventions import NONREACTIVE, OPEN_LOOP, REACTIVE
 from olcl_gym.errors import OlclError
 from olcl_gym.eval.report import write_report
-from olcl_gym.eval.report.correlation_figures import regression_band
+from olcl_gym.eval.report.scatter_plots import regression_band
+from olcl_gym.eval.report.svg import distinct_labels
 from olcl_gym.eval.tensorboard import log_run
 from olcl_gym.metrics import METRICS
 from olcl_gym.scenarios import Track, make_scenario
 from olcl_gym.wrappers import TensorBoardMetrics
 from tests.eval.stats.tables import DECLARED, run, simulate
 
+ROOT = Path(__file__).parents[3]
 RELEASED = Path(__file__).parents[2] / "released" / "f5c491f"
 POLICIES = {"mimic": (0.5, 0.4), "driver": (1.5, 0.02), "poor": (3, 0.6)}
 
@@ -45,10 +47,8 @@ def findings(page):
 def test_a_true_reversal_opens_the_report(tmp_path):
     episodes = simulate(POLICIES, 150)
     page = report(tmp_path, episodes)
-    assert next(iter(findings(page).items())) == (
-        "mimic beats driver on open-loop ade, and loses in closed loop",
-        "established",
-    )
+    assert next(iter(findings(page))) == "driver drives best, but open loop would have picked mimic"
+    assert findings(page)["mimic beats driver on open-loop ade, and loses in closed loop"] == "established"
     means = episodes.query("mode == 'open_loop'").groupby("policy")["ade"].mean()
     assert f"on open-loop ade by {means['driver'] - means['mimic']:.2f} m" in words(page)
     assert findings(page)["Errors snowball in closed loop"] == "established"
@@ -64,14 +64,115 @@ def test_a_policy_that_parks_is_not_called_the_better_driver(tmp_path):
     episodes = simulate({"moves": (0.5, 0.3), "parks": (3, 0)}, 100)
     episodes.loc[episodes["policy"] == "parks", ["progress", "pdms", "nuplan_cls"]] *= 0.01
     page = report(tmp_path, episodes)
-    assert next(iter(findings(page))) == "Open and closed loop put these policies in the same order"
+    assert next(iter(findings(page))) == "moves drives best, and open loop would have picked it too"
+    assert "Open and closed loop put these policies in the same order" in findings(page)
     assert re.search(r"Reversals are established on closed-loop [^.]*failure", words(page))
 
 
 def test_identical_policies_get_no_winner(tmp_path):
     found = findings(report(tmp_path, simulate(dict.fromkeys("abcd", (1, 0.2)), 100)))
-    assert found["No clear leader on nuplan_cls"] == "not-established"
+    title, evidence = next(iter(found.items()))
+    assert title.endswith("may be chance") and evidence == "not-established"
     assert found["Ranks change between the loops, but it may be chance"] == "not-established"
+
+
+@pytest.fixture(scope="module")
+def five(tmp_path_factory):
+    """The folder and page of five policies, which `pdms` puts in the right order and `ade` does not."""
+    episodes = simulate({name: (3 - 0.5 * i, 0.15 * i) for i, name in enumerate("abcde")}, 60)
+    episodes["pdms"] = episodes["pdms"] / 10 + episodes["policy"].map(
+        dict(zip("edcba", range(5), strict=True))
+    )
+    folder = tmp_path_factory.mktemp("five")
+    return folder, report(folder, episodes)
+
+
+def svg_words(path):
+    return " ".join(text.text for text in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text"))
+
+
+def test_the_findings_name_one_predictor_and_every_figure_opens_with_it(five):
+    _, page = five
+    titles = [title for title in findings(page) if re.match("Open-loop .* (ranks|predictor|tell)", title)]
+    assert [title.split()[1] for title in titles] == ["pdms", "pdms"]
+    section = page.split('<section id="prediction">')[1]
+    assert re.search(r">open-loop metric</text>.*?<title>(\w+):", section)[1] == "pdms"
+    assert re.search(r'<tbody>.*?href="#metric-(\w+)"', section, re.DOTALL)[1] == "pdms"
+    assert re.search(r"<option>(\w+) → nuplan_cls", section)[1] == "pdms"
+
+
+def test_five_policies_get_no_interval_across_policies(five):
+    folder, page = five
+    assert "its agreement with nuplan_cls is 1.00, against −1.00 for ade" in words(page)
+    found = pd.read_csv(folder / "report_files/policy_correlations.csv")
+    assert found["r"].notna().any() and found[["low", "high"]].isna().all(axis=None)
+
+
+def test_the_files_are_complete_on_their_own(five):
+    files = five[0] / "report_files"
+    summary = pd.read_csv(files / "breakdown.csv").query("tag == 'merging' and metric == 'failure'")
+    abilities = pd.read_csv(files / "abilities.csv").merge(summary, on=["mode", "policy"])
+    assert len(abilities) == 12 and np.allclose(abilities["merging"], 100 - 100 * abilities["mean_y"])
+    ranks = pd.read_csv(files / "ranks.csv").query("mode == 'open_loop' and metric == 'ade'")
+    assert "".join(ranks.sort_values("rank")["policy"]) == "edcba"
+    needs = {
+        "heat": ["open-loop metric", "closed-loop metric, ", "Spearman", "−1: wrong way", "A star means"],
+        "radar": ["Profiles, ", "Further out is better"],
+        "scatter": ["open loop: ", "reactive: ", "dot"],
+        "ranks": ["Ranks by ", "1 the best"],
+        "snowball": ["Distance from the log, ", "95% intervals"],
+    }
+    for path in files.glob("*.svg"):
+        assert all(part in svg_words(path) for part in needs[path.name.split("-")[2]]), path.name
+
+
+def test_every_table_has_a_title_and_every_named_metric_its_meaning(five):
+    page = five[1].split('<section id="failures">')[0] + five[1].split('<section id="tests">')[1]
+    titles = re.findall(r'<table[^>]* aria-label="([^"]*)"', page)
+    assert all(titles) and len(set(titles)) == len(titles) > 20
+    linked, explained = (set(re.findall(rf'{key}metric-(\w+)"', page)) for key in ('href="#', 'id="'))
+    assert {"pdms", "nuplan_cls", "drift_8s"} <= linked <= explained
+    assert "fde (m): Distance at the end. Lower is better." in words(page)
+
+
+def test_each_built_in_metric_is_described_in_whole_sentences_of_its_own():
+    descriptions = re.findall(r"^\| `.* \| (.*) \|$", (ROOT / "docs/metric-list.md").read_text("utf-8"), re.M)
+    assert len(set(descriptions)) == len(descriptions) > 200
+    for description in descriptions:
+        assert re.fullmatch(r"([A-Z`]|nuPlan).+\.", description), description
+        assert not re.match(r"(Its?|Likewise|Mean|Share|Least|Largest|The same)\b", description), description
+        assert all(len(sentence.split()) >= 4 for sentence in description.split(". ")), description
+
+
+LONG = "runs/2026-planner-transformer/{}/checkpoints/model-final.zip"
+
+
+@pytest.mark.parametrize("most", [12, 19, 32])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["no_map", "no_agents", "full"],
+        ["seed-1", "seed-10", "seed-1-b"],
+        ["x" * 40 + middle + "x" * 40 for middle in "abc"],
+    ],
+)
+def test_long_names_that_differ_in_the_middle_are_told_apart(parts, most):
+    labels = distinct_labels(["idm", *map(LONG.format, parts)], most)
+    assert len(set(labels.values())) == 4 and max(map(len, labels.values())) <= most
+    if len(parts[0]) < 10:
+        assert labels["idm"] == "idm" and all(part[-3:] in labels[LONG.format(part)] for part in parts)
+
+
+def test_many_policies_are_all_ranked_and_a_few_are_drawn(tmp_path):
+    policies = {LONG.format(f"seed{i}"): (1 + i % 5, 0.05 * i) for i in range(13)}
+    report(tmp_path, simulate(policies, 30, modes=[OPEN_LOOP, REACTIVE]))
+    (chart,) = tmp_path.glob("report_files/*ranks-by-overall*")
+    assert all(svg_words(chart).count(f"/seed{i}…") == 2 for i in range(13))
+    drawn = list(tmp_path.glob("report_files/*heat*across-scenes-runs*"))
+    assert 5 <= len(drawn) <= 7 and len({svg_words(path).split("open-loop")[0] for path in drawn}) == len(
+        drawn
+    )
+    assert f"{13 - len(drawn)} more" in svg_words(next(tmp_path.glob("report_files/*snowball*")))
 
 
 def test_names_stay_text(tmp_path):
@@ -277,9 +378,10 @@ def test_a_version_1_run_tests_like_with_like_and_says_what_its_figures_cover(tm
     assert not ((reversals["mode_a"] == OPEN_LOOP) & (reversals["metric_a"] == reversals["metric_b"])).any()
     for text in page, " ".join(str(results).replace("`", "").split()):
         assert "covers the first 4 s of several plans" in text
-        assert "covers one drive through the scene, to its end, among replayed traffic" in text
-        assert "comfortable is olcl-gym's own test, not nuPlan's" in text
-        assert "nuPlan's verdict is nuplan_cls_comfort" in text
+        assert "covers one drive through the scene, to its end, among reactive traffic" in text
+    assert "olcl-gym's own test, which is stricter than nuPlan's nuplan_cls_comfort" in page
+    assert results.metrics["max_jerk"].description == "Its peak." and "Its peak." not in page
+    assert "Some metrics have changed since these episodes were scored" in page
 
 
 def test_plans_that_do_not_cover_a_drive_support_no_claim_about_snowballing(tmp_path):

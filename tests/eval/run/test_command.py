@@ -25,8 +25,8 @@ def test_a_run_prints_its_summary_and_writes_its_folder(olcl, store, tmp_path):
     status, output = olcl("--scenarios", store, "--limit", 6, "--policy", "stop=brake", "--videos", 0)
     (folder,) = (tmp_path / "runs").iterdir()
     assert status == 0 and folder.name in output
-    assert output.count("\nlog_replay") == output.count("\nstop") >= 3
-    assert "100.0 [61.0, 100.0]" in output  # Wilson's interval for six of six
+    assert output.count("\nlog_replay") == output.count("\nstop") == 1
+    assert "open_loop ade (m)" in output and "reactive nuplan_cls" in output
     expected = {"run.json", "episodes.csv", "episodes.parquet", "report.html", "tensorboard"}
     assert expected <= {path.name for path in folder.iterdir()}
 

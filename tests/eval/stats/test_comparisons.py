@@ -28,6 +28,17 @@ def test_flags_get_mcnemars_exact_test():
     assert (test.p, test.effect, test.scenes) == (pytest.approx(2 * 9 / 256), 0.75, 28)
 
 
+@pytest.mark.parametrize("scenes", [3, 20, 50, 200])
+def test_p_is_scipys_with_ties_zeros_and_gaps(scenes):
+    rng = np.random.default_rng(scenes)
+    for gaps in rng.normal(0.3, 1, (20, scenes)).round(1):
+        padded, differing = np.r_[gaps, np.nan, 0], gaps[gaps != 0]
+        expected = stats.wilcoxon(differing, method="exact" if len(differing) <= 50 else "asymptotic")
+        assert paired_test(padded, 0 * padded).p == pytest.approx(expected.pvalue)
+        expected = stats.binomtest(int((gaps > 0).sum()), len(differing))
+        assert paired_test(padded > 0, padded < 0, flag=True).p == pytest.approx(expected.pvalue)
+
+
 def test_rounding_is_no_difference():
     test = paired_test(NOISE[0] * (1 + 1e-7), NOISE[0])
     assert (test.difference, test.p) == (0, 1)
