@@ -51,7 +51,8 @@ def episode_video(
     rows = run.episodes[run.episodes["scenario_id"] == scenario_id]
     # A Bench2Drive scene has only some of the run's modes: open loop for a clip, closed loop for a route.
     modes = modes or list(rows["mode"].unique()) or run.info["settings"]["modes"]
-    drives = [run.drive(policy, mode, scenario_id, seed, scenarios, **varied) for mode in modes]
+    reader = run.reader(scenarios)
+    drives = [reader.drive(policy, mode, scenario_id, seed, **varied) for mode in modes]
     values = [f"{name} {value}" for name, value in varied.items() if value is not None]
     frames = drive_frames(drives, size, span, ", ".join([f"{policy} in {scenario_id}", *values]), every)
     return write_video(path, frames, FPS / max(every, 1))

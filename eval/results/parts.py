@@ -1,6 +1,7 @@
 """Each finished task is one Arrow file of rows and traces. The episode tables are joined from these."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _INDEX = "index.json"  # the tasks that hold each scenario
 _ROWS_AT_ONCE = 16_384
+_PARTS_KEPT = 8
 # Columns that the episode table leaves out: the scene's index and location in the source, and what
 # `traces.record_origin` and `traces.record` returned.
 _PRIVATE = [("item", pa.int64()), ("source", pa.string()), ("origin", pa.binary()), ("trace", pa.binary())]
@@ -73,17 +75,35 @@ def with_saved_rows(folder: Path, task: int, outcome: Outcome) -> Outcome:
     return Outcome(list(rows.values()), outcome.unreadable)
 
 
+class SavedRows:
+    """The rows of a finished run, with their traces and without their metrics. It keeps the latest parts."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._part = functools.lru_cache(_PARTS_KEPT)(self._read)
+
+    def of_scenario(self, scenario_id: str) -> list[Row]:
+        """One scenario's rows."""
+        parts = map(self._part, self._tasks.get(scenario_id, []))
+        own = (part.filter(pc.equal(part["scenario_id"], scenario_id)) for part in parts)
+        rows = [row for part in own for row in part.to_pylist()]
+        return [row for row in rows if row["item"] == rows[0]["item"]]
+
+    @functools.cached_property
+    def _tasks(self) -> dict[str, list[int]]:
+        try:
+            return json.loads((self._folder / PARTS / _INDEX).read_bytes())
+        except (OSError, ValueError) as error:
+            raise damaged(self._folder, self._folder / PARTS / _INDEX) from error
+
+    def _read(self, task: int) -> pa.Table:
+        part, columns = read_part(self._folder, task), {*COLUMNS, *(name for name, _ in _PRIVATE)}
+        return part.select([name for name in part.column_names if name in columns])  # an older run lacks some
+
+
 def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
-    """One scenario's rows in a finished run, with their traces and without their metrics."""
-    try:
-        tasks = json.loads((folder / PARTS / _INDEX).read_bytes()).get(scenario_id, [])
-    except (OSError, ValueError) as error:
-        raise damaged(folder, folder / PARTS / _INDEX) from error
-    columns = {*COLUMNS, *(name for name, _ in _PRIVATE)}  # an older run lacks some
-    parts = [read_part(folder, task) for task in tasks]
-    parts = [part.select([name for name in part.column_names if name in columns]) for part in parts]
-    rows = [row for part in parts for row in part.to_pylist() if row["scenario_id"] == scenario_id]
-    return [row for row in rows if row["item"] == rows[0]["item"]]
+    """One scenario's rows. For many, `SavedRows` is faster."""
+    return SavedRows(folder).of_scenario(scenario_id)
 
 
 def join_parts(

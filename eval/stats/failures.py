@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from olcl_gym.conventions import OPEN_LOOP, REFERENCE, Array
+from olcl_gym.conventions import OPEN_LOOP, REACTIVE, REFERENCE, Array
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
 _DETAILS = [
@@ -30,20 +30,51 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
     """
     table = as_table(episodes).single
     rows = table.episodes
+    found = rows.reindex(columns=["policy", "mode", "scenario_id", "seed", *_DETAILS])[_failed(rows)]
+    found = _with_open_loop(table, found)
+    return found.iloc[np.lexsort(_worst_first(found)[::-1])].reset_index(drop=True)
+
+
+def in_fair_shares(table: SceneTable) -> pd.DataFrame:
+    """Every episode, with the closed-loop failures first: each policy's worst, then its second worst.
+
+    A policy's failures in one scene and seed share a turn. The other episodes follow in the same way,
+    by their distance from the log. The rows gain the columns that `closed_loop_failures` adds, and
+    failed and is_main (whether summaries use the row).
+    """
+    rows = table.all_episodes
+    failed, is_main = _failed(rows), rows.index.isin(table.episodes.index)
+    rows = _with_open_loop(table.single, rows.assign(failed=failed, is_main=is_main))
+    ade = rows.reindex(columns=["ade"])["ade"].to_numpy(float)
+    keys = [~failed, ~is_main, *(np.where(failed, key, 0) for key in _worst_first(rows)), -ade]
+    order = np.lexsort(keys[::-1])
+    ranked = rows[["failed", "policy", "scenario_id", "seed"]].iloc[order]
+    case = ranked.groupby(list(ranked), sort=False).ngroup().to_numpy()  # numbered from the worst
+    turns = ranked.iloc[np.unique(case, return_index=True)[1]].groupby(["failed", "policy"]).cumcount()
+    return rows.iloc[order[np.lexsort([case, turns.to_numpy()[case], ~failed[order]])]].reset_index(drop=True)
+
+
+def _failed(rows: pd.DataFrame) -> Array:
     outcome = rows.reindex(columns=["failure", "carla_success"])
     failed = outcome["failure"].fillna(1 - outcome["carla_success"]) > 0
-    chosen = (failed & (rows["mode"] != OPEN_LOOP) & (rows["policy"] != REFERENCE)).to_numpy(bool)
-    found = rows.reindex(columns=["policy", "mode", "scenario_id", "seed", *_DETAILS])[chosen]
-    ade, warned, looked_good = _open_loop(table, found)
-    found = found.assign(
+    return (failed & (rows["mode"] != OPEN_LOOP) & (rows["policy"] != REFERENCE)).to_numpy(bool)
+
+
+def _worst_first(rows: pd.DataFrame) -> list[Array]:
+    """Keys to sort failures by, the foremost first."""
+    collided = rows.reindex(columns=["at_fault_collision"])["at_fault_collision"] > 0
+    keys = rows["expert_fault"], ~rows["looked_good"], rows["mode"] != REACTIVE, ~collided
+    return [key.to_numpy() for key in (*keys, rows["open_loop_ade"])]
+
+
+def _with_open_loop(table: SceneTable, rows: pd.DataFrame) -> pd.DataFrame:
+    ade, warned, looked_good = _open_loop(table, rows)
+    return rows.assign(
         open_loop_ade=ade,
         open_loop_failure=warned,
         looked_good=looked_good,
-        expert_fault=table.expert_faults[table.scenes.get_indexer(found["scenario_id"])],
+        expert_fault=table.expert_faults[table.scenes.get_indexer(rows["scenario_id"])],
     )
-    worst_first = ["looked_good", "mode", "at_fault_collision"]  # "reactive" sorts before "nonreactive"
-    keys, ascending = ["expert_fault", *worst_first, "open_loop_ade"], [True, False, False, False, True]
-    return found.sort_values(keys, ascending=ascending, ignore_index=True)
 
 
 def _open_loop(table: SceneTable, found: pd.DataFrame) -> tuple[Array, Array, Array]:

@@ -22,12 +22,14 @@ class Incident:
     place: complex  # m
     text: str
     failure: bool  # it counts as the ego's failure
+    other: int  # the track that it is a collision with, or -1
 
 
 @dataclasses.dataclass(frozen=True)
 class Moment:
     """A drive at one step."""
 
+    plan_index: int  # into the drive's plans, or -1
     plan: Array  # STATE, from its start on. Empty if there is none to show
     alternatives: Array  # (K, n) complex m: the paths of the candidates that the plan was chosen from
     ghost_step: int | None  # the step at which to outline the logged ego: now, or at the plan's end
@@ -57,7 +59,7 @@ def _closed_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
     incidents = [each for each in drive.shared(_incidents)[0] if each.step <= step]
     touched = int(signals["other"][-1]) if len(signals) else -1
     return Moment(
-        plan, _candidates(drive, index, plan), step if logged else None, incidents, touched, readings
+        index, plan, _candidates(drive, index, plan), step if logged else None, incidents, touched, readings
     )
 
 
@@ -72,7 +74,7 @@ def _open_loop(drive: Drive, step: int, readings: dict[str, str]) -> Moment:
         "failed plans": f"{np.count_nonzero(so_far['failure'].any(axis=1))} of {len(so_far)}",
     }
     incidents = drive.shared(_incidents)[index] if 0 <= index < len(scored.starts) else []
-    return Moment(plan, _candidates(drive, index, plan), ghost_step, incidents, -1, readings)
+    return Moment(index, plan, _candidates(drive, index, plan), ghost_step, incidents, -1, readings)
 
 
 def _plan_at(drive: Drive, step: int) -> tuple[int, Array]:
@@ -120,9 +122,10 @@ def _path_incidents(drive: Drive, start: int, path: Array, signals: Array) -> li
         ahead = int(flags.argmax())
         step, ego = start + 1 + ahead, path[ahead]
         place, failure = points_of(ego), flags is blamed or text == "leaves the road"
-        if "{}" in text:
+        track = int(signals["other"][ahead]) if "{}" in text else -1
+        if track >= 0:
             frame = drive.frame(step)
-            other = frame[frame["track"] == signals["other"][ahead]][0]
+            other = frame[frame["track"] == track][0]
             place, text = (
                 _nearest_in(other, _nearest_in(ego, points_of(other))),
                 text.format(_NOUNS[other["kind"]]),
@@ -131,7 +134,7 @@ def _path_incidents(drive: Drive, start: int, path: Array, signals: Array) -> li
             place = _worst_corner(drive, ego)
         subject = "Plan" if drive.mode == OPEN_LOOP else "Ego"
         text = f"{subject} {text} at {(step - drive.start_step) * DT:.1f} s"
-        incidents.append(Incident(step, complex(place), text, failure))
+        incidents.append(Incident(step, complex(place), text, failure, track))
     return incidents
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from olcl_gym.conventions import CAR_LANES, EDGES, Array
 from olcl_gym.render import theme
-from olcl_gym.render.markings import map_shapes, pieces_of, underlay
+from olcl_gym.render.markings import Pieces, map_shapes, pieces_of, underlay
 from olcl_gym.render.raster import View, paint
 from olcl_gym.render.surface import GRID, paint_surface
 from olcl_gym.sim.scene import Scene
@@ -29,7 +29,7 @@ class Backdrop:
         self._edges = self._edges.astype(np.float32)
         self._under, self._over = underlay(pieces), map_shapes(scene, pieces, 1 / scale)
         self._tiles: dict[tuple[int, int], Array] = {}
-        self.light_directions = _lane_directions(scene.light_points, *pieces.of(CAR_LANES))
+        self.light_directions = light_directions(scene, pieces)
 
     def pixels(self, points: Array) -> Array:
         """Where points are on the image, as column + i row."""
@@ -63,8 +63,9 @@ class Backdrop:
         return self._tiles[left, top]
 
 
-def _lane_directions(stop_points: Array, starts: Array, ends: Array) -> Array:
+def light_directions(scene: Scene, pieces: Pieces) -> Array:
     """For each light, the direction of its lane. Where lanes meet, the longest piece is the straightest."""
+    stop_points, (starts, ends) = scene.light_points, pieces.of(CAR_LANES)
     if not len(starts):
         return np.ones(len(stop_points), complex)
     lengths, directions = np.abs(ends - starts), np.sign(ends - starts)

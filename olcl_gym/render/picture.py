@@ -38,7 +38,27 @@ FLASH = 6  # steps for which a ring spreads from an incident
 _on_same_level = on_same_level.py_func  # type: ignore[attr-defined]
 
 _SIGNALS = {"STOP": theme.RED, "CAUTION": theme.AMBER, "GO": theme.GREEN, "UNKNOWN": theme.ZEBRA}
-_LIGHT_COLOURS = np.array([_SIGNALS[state.name.split("_")[-1]] for state in LightState])
+LIGHT_COLOURS = np.array([_SIGNALS[state.name.split("_")[-1]] for state in LightState])
+USER_COLOURS = np.array([*KIND_COLOURS, theme.REACTING, theme.AGENT], "f4")
+_REACTING, _AGENT = len(KIND_COLOURS), len(KIND_COLOURS) + 1
+
+
+def usual_span(scene: Scene) -> float:
+    """The metres across a view: from 48 to 90, more the faster the ego starts."""
+    start = scene.log[scene.start]
+    return min(48 + 1.2 * math.hypot(start["vx"], start["vy"]), 90)
+
+
+def looks_of(drive: Drive, states: Array, steps: Array | int) -> tuple[Array, Array]:
+    """For other road users at these steps: an index into `USER_COLOURS`, and whether on the ego's level."""
+    scene, ego, looks = drive.scene, drive.ego.take(steps, mode="clip"), states["kind"].astype(np.uint8)
+    if drive.mode == REACTIVE and not drive.live and len(scene.states):
+        cells = states["track"].astype(int) * scene.state_at.shape[1] + steps
+        places = scene.state_at.take(cells, mode="clip")
+        strays = np.abs(points_of(states) - points_of(scene.states.take(places))) > OFF_LOG
+        looks[strays & (places >= 0) & (steps <= scene.log_end)] = _REACTING
+    looks[np.isin(states["track"], drive.extras.get("controlled", ()))] = _AGENT
+    return looks, _on_same_level(states["z"] - ego["z"], np.abs(points_of(states) - points_of(ego)))
 
 
 class Painter:
@@ -49,12 +69,12 @@ class Painter:
     Args:
         scene: The scene of any of those drives.
         size: The width and height in pixels.
-        span: The same in metres. By default, from 48 to 90, more the faster the ego starts.
+        span: The same in metres. By default, `usual_span`.
     """
 
     def __init__(self, scene: Scene, size: int = SIZE, span: float | None = None) -> None:
         start = scene.log[scene.start]
-        span = min(48 + 1.2 * math.hypot(start["vx"], start["vy"]), 90) if span is None else span
+        span = usual_span(scene) if span is None else span
         if size != int(size) or not SMALLEST <= size <= LARGEST:
             raise SettingsError(
                 f"size must be a whole number from {SMALLEST} to {LARGEST} pixels, not {size}."
@@ -123,7 +143,7 @@ class Painter:
     def _lights(self, drive: Drive, step: int) -> Array:
         x, y, _ = drive.scene.light_points.T
         bars = boxes(x + 1j * y, self._backdrop.light_directions, 0.7, 2.9, theme.KERB, 0.35)
-        bars[:, RED:ALPHA] = _LIGHT_COLOURS[drive.scene.light_states[step]]
+        bars[:, RED:ALPHA] = LIGHT_COLOURS[drive.scene.light_states[step]]
         return bars
 
     def _paths(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:
@@ -144,17 +164,10 @@ class Painter:
             yield discs(plan[10::10], 3.6 * stroke, theme.PLAN)
 
     def _others(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:
-        scene, ego, frame = drive.scene, drive.ego[step], drive.frame(step)
-        distances = np.abs(points_of(frame) - points_of(ego))
-        colours = KIND_COLOURS[frame["kind"]]
-        if drive.mode == REACTIVE and moment.ghost_step is not None and len(scene.states):
-            places = scene.state_at[:, step].take(frame["track"], mode="clip")
-            logged = scene.states.take(places)
-            reacting = (places >= 0) & (np.abs(points_of(frame) - points_of(logged)) > OFF_LOG)
-            colours[reacting] = theme.REACTING
-        colours[np.isin(frame["track"], drive.extras.get("controlled", ()))] = theme.AGENT
+        frame = drive.frame(step)
+        looks, on_level = looks_of(drive, frame, step)
+        colours = USER_COLOURS[looks]
         colours[frame["track"] == moment.touched] = theme.RED
-        on_level = _on_same_level(frame["z"] - ego["z"], distances)
         yield road_users(frame, colours, np.where(on_level, 1.0, 0.25))
 
     def _ego(self, drive: Drive, step: int, moment: Moment) -> Iterator[Array]:

@@ -68,7 +68,7 @@ def outlines(states: Array, colour: Colour, thickness: float, alpha: float = 1.0
 # added to both; the corner radius; how much of its own colour the part takes, the rest being shadow; alpha.
 _RIM, _BODY, _NO_PART = (0, 1, 1, 0.3, 0.6, 0, 0.75), (0, 1, 1, 0, 0.45, 1, 1), (0, 0, 0, 0, 0, 0, 0)
 _HALO = (0, 1, 1, 1.0, ROUND, 1, 0.25)
-_PARTS = np.array(
+PARTS = np.array(
     [
         [_NO_PART] * 4,
         [_RIM, _BODY, (-0.05, 0.58, 0.78, 0, 0.35, 0.25, 1), (-0.085, 0.33, 0.8, 0, 0.15, 0.88, 1)],
@@ -83,7 +83,7 @@ KIND_COLOURS = np.array([theme.VEHICLE, theme.VEHICLE, theme.PEDESTRIAN, theme.C
 
 def road_users(states: Array, colours: Array, alphas: Array) -> Array:
     """STATE records, each drawn as what it is, in its own colour, (n, 3), and alpha, (n,)."""
-    forward, length, width, margin, radius, tint, alpha = _PARTS[states["kind"]].T  # each (parts, n)
+    forward, length, width, margin, radius, tint, alpha = PARTS[states["kind"]].T  # each (parts, n)
     shapes = np.zeros((COLUMNS, *forward.shape), np.float32)
     ahead = forward * states["length"]
     shapes[X], shapes[Y] = states["x"] + ahead * states["cos"], states["y"] + ahead * states["sin"]

@@ -86,7 +86,7 @@ def test_a_run_gives_a_report_and_a_video(name, tmp_path):
     results = olcl_gym.load_run(folder)
     olcl("report", folder, "--videos", 1)
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert "weave" in page and (name in ("run-stopping", "run-own-traffic") or "data:video/mp4" in page)
+    assert "weave" in page and (name in ("run-stopping", "run-own-traffic") or "videos/failure-1.mp4" in page)
     moved = ["--scenarios", STORE] if name == "run-stopping" else []
     small = ["--policy", "weave", "--size", 128, "--every", 20, "--out", tmp_path / "a.gif"]
     olcl("render", folder, results.info["scenarios"][0], *small, *moved)

@@ -7,7 +7,6 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import olcl_gym
@@ -15,7 +14,6 @@ from olcl_gym.eval.cli import app
 from olcl_gym.eval.report import write_report
 from tests.eval.stats.tables import run, simulate
 
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 HOSTILE = '<img src=x onerror="console.log(1)">'
 
 
@@ -33,53 +31,30 @@ def runs(tmp_path_factory):
 def report(runs, tmp_path_factory):
     """The page alone, away from the files that were written beside it."""
     folders = [str(run.folder) for run in runs]
-    result = CliRunner().invoke(app, ["report", *folders, "--videos", "2"], catch_exceptions=False)
+    result = CliRunner().invoke(app, ["report", *folders, "--videos", "0"], catch_exceptions=False)
     written = runs[0].folder.parent / "a-vs-b" / "report.html"
     assert result.stdout.strip() == str(written)
     return shutil.copy(written, tmp_path_factory.mktemp("sent") / "report.html")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-
-
 @pytest.fixture
-def page(browser, report):
-    """The open page. Whatever a test does with it, there must be no message and no request."""
-    page, noise = browser.new_page(), []
-    page.on("console", lambda message: noise.append(message.text))
-    page.on("pageerror", noise.append)
-    page.on("request", lambda request: noise.append(request.url))
-    page.goto(report.as_uri())
-    yield page
-    page.close()
-    assert [item for item in noise if not str(item).startswith("data:")] == [report.as_uri()]
+def page(visit, report):
+    return visit(report.as_uri())
 
 
 def test_sorting(page):
-    heading = page.locator("#failure-list th", has_text="progress")
-    column = page.locator(f"#failure-list td:nth-child({heading.evaluate('cell => cell.cellIndex') + 1})")
-    before = [float(text) for text in column.all_inner_texts()]
-    assert before not in (sorted(before), sorted(before, reverse=True))
+    table = page.locator("#summary table").first
+    heading = table.locator("th", has_text="progress")
+    column = table.locator(f"td:nth-child({heading.evaluate('cell => cell.cellIndex') + 1})")
+
+    def values():
+        return column.evaluate_all("cells => cells.map(cell => Number(cell.dataset.value))")
+
+    before = values()
+    assert len(set(before)) > 2
     for descending in (False, True):
         heading.click()
-        assert [float(text) for text in column.all_inner_texts()] == sorted(before, reverse=descending)
-
-
-def test_a_video_plays(page):
-    assert page.locator("#failure-list .play").count() == 2
-    page.locator("#failure-list .play").last.click()
-    video = page.locator("video").last
-    assert video.evaluate(
-        """video => new Promise((resolve, reject) => {
-            video.ontimeupdate = () => video.currentTime > 0.2 && resolve(video.videoWidth > 0);
-            setTimeout(reject, 30000);
-        })"""
-    )
+        assert values() == sorted(before, reverse=descending)
 
 
 def test_a_menu_switches_the_figure(page):

@@ -1,12 +1,12 @@
 """Episode tables with a known truth."""
 
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import ABILITIES, CLOSED_LOOP, MODES, OPEN_LOOP
+from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats import SceneTable
 from olcl_gym.metrics.registry import Metric
 
@@ -75,7 +75,7 @@ def simulate(policies, scenes=100, seed=0, modes=MODES):
 
 
 def run(episodes, folder=None, declared=DECLARED, **info):
-    """What the statistics read of a run."""
+    """A run without drives."""
     metrics = [asdict(metric) for metric in declared.values()]
     defaults = {"metric_version": 1, "settings": {}, "versions": {}, "unreadable": [], "metrics": metrics}
-    return SimpleNamespace(episodes=episodes, info=defaults | info, folder=folder)
+    return Results(episodes, defaults | info, folder)
