@@ -63,7 +63,8 @@ def answer(analysis: Analysis) -> Finding:
         if unsure := [pick.score for pick in picks if not pick.is_sure]:
             text += f" The choice that open loop makes by {quoted(unsure)} may be chance."
     if rivals and len(tied) == 1:
-        title += f"; the lead over {quoted(rivals, 2)} may be chance"
+        over = quoted(rivals) if len(rivals) < 3 else f"{len(rivals)} others"
+        title += f"; the lead over {over} may be chance"
     is_sure = not rivals and all(pick.is_sure for pick in picks)
     return tested(is_sure, title, title, f"{text} {gaps}".strip(), "summary")
 

@@ -62,11 +62,12 @@ def heat_maps(analysis: Analysis, mode: str) -> HeatMaps | None:
     draw = functools.partial(_heat_map, analysis, mode, predictors, outcomes)
 
     significant, unit = "significant after correction", analysis.table.matched.unit
-    star = f"{significant}, and borne out within the groups" if analysis.groups else significant
+    sure = f"{significant}, with no interval that holds 0"
+    star = f"{sure}, and borne out within the groups" if analysis.groups else sure
     across = {"all": draw("Across policies", _annotated(pooled, pooled["established"]), star)}
     for group, part in by_group.groupby("group", sort=False):
-        cells = _annotated(part, part["q"] < ALPHA)
-        across[f"the group {group}"] = draw(f"Across policies: the group {group}", cells, significant)
+        cells = _annotated(part, part["established"])
+        across[f"the group {group}"] = draw(f"Across policies: the group {group}", cells, sure)
     typical = ranking.assign(
         sure=(ranking["supported"] - ranking["opposed"]).abs() * 2 > ranking["defined"],
         tip=[
@@ -122,7 +123,7 @@ def _heat_map(
     _colour_scale(canvas)
     canvas.note(
         f"Each cell is {analysis.method.capitalize()}'s coefficient, signed so that it is positive when "
-        f"better goes with better. A star means {star}, and a dash undefined."
+        f"better goes with better. A dash means undefined. A star means {star}."
     )
     return canvas
 

@@ -8,6 +8,7 @@ import numpy as np
 from olcl_gym.eval.report.analysis import REALISM, Analysis
 from olcl_gym.eval.report.finding import Finding, tested
 from olcl_gym.eval.report.text import IN_MODE, agreement_span, coefficient, count, quoted
+from olcl_gym.eval.stats.correlations import strength
 from olcl_gym.eval.stats.intervals import ALPHA
 from olcl_gym.eval.terminal import listing
 
@@ -24,7 +25,7 @@ def across_policies(analysis: Analysis) -> Iterator[Finding]:
     text += f", against {others}." if others else "."
     groups = analysis.of_main_outcome(analysis.group_correlations)
     if within := [
-        f"{_with_interval(row)} among the {row.n} of `{row.group}`"
+        f"{_with_interval(row)} among the {row.n} policies in `{row.group}`"
         for row in groups[groups["predictor"] == name].itertuples()
     ]:
         text += f" It is {listing(within, 6)}."
@@ -35,15 +36,15 @@ def across_policies(analysis: Analysis) -> Iterator[Finding]:
         text += "" if analysis.families else " The test takes the policies to be unrelated to each other."
     elif best.agreement <= 0:
         otherwise = f"No open-loop score ranks these policies as closed loop does, not even `{name}`"
-    elif best.q < ALPHA:
+    elif best.between_groups:
         otherwise = f"Open-loop `{name}` tells the groups apart, but is not shown to rank within them"
         text += " The pooled figure is significant, but the groups' own do not bear it out."
     else:
-        text += " That is not significant after correction."
+        text += " Its interval holds 0." if best.q < ALPHA else " That is not significant after correction."
         if best.agreement > 1 - 1e-9:
             otherwise = f"Open-loop `{name}` ranks these policies right, but they are too few to generalise"
             text += " Among so few policies, even a perfect order can be luck."
-    title = f"Open-loop `{name}` ranks these policies most like closed loop"
+    title = f"Open-loop `{name}` is a {strength(best.r)} predictor of which policy drives better"
     yield tested(is_established, title, otherwise, text, "prediction")
 
 

@@ -36,7 +36,7 @@ document.addEventListener("click", ({ target }) => {
 // Paper cannot scroll, so a wide table is printed as several, each with the first column.
 window.addEventListener("beforeprint", () => {
   for (const table of document.querySelectorAll(".sheet table")) {
-    const blocks = columnBlocks(table.rows[0].cells.length);
+    const blocks = blocksOf(table.rows[0].cells.length, MOST_COLUMNS);
     if (blocks.length === 1 || table.closest("[hidden]")) continue;
     for (const columns of blocks) {
       const part = table.cloneNode(true);

@@ -1,13 +1,12 @@
 // Saves tables as CSV and LaTeX, and figures as SVG. A cell is a string, or { text, note, isNumber, isBest }.
 
-const MOST_COLUMNS = 12; // that fit across a sheet of paper
-const MOST_FLOATING_ROWS = 20; // a longer LaTeX table runs over several pages
+const [MOST_COLUMNS, MOST_ROWS] = [12, 24]; // that fit on a sheet of paper, headings included
 const NUMBER = /^[-+]?\d+(\.\d+)?%?$/;
 
-/** The columns of a table in blocks that fit on paper. Each block starts with column 0. */
-function columnBlocks(count) {
+/** The indices of a table's columns or rows, in even blocks of at most `most`. Each block starts with 0. */
+function blocksOf(count, most) {
   const rest = Array.from({ length: count - 1 }, (_, i) => i + 1);
-  const blocks = Math.max(Math.ceil(rest.length / (MOST_COLUMNS - 1)), 1);
+  const blocks = Math.max(Math.ceil(rest.length / (most - 1)), 1);
   const size = Math.ceil(rest.length / blocks);
   return Array.from({ length: blocks }, (_, i) => [0, ...rest.slice(i * size, (i + 1) * size)]);
 }
@@ -77,29 +76,31 @@ function latexText(text) {
 
 function latexCell({ text, note, isNumber, isBest }) {
   const main = isBest ? `\\textbf{${latexText(text)}}` : latexText(text);
-  return note ? `\\shortstack[${isNumber ? "r" : "l"}]{${main}\\\\\\scriptsize ${latexText(note)}}` : main;
+  if (!note) return main;
+  return `\\begin{tabular}[t]{@{}${isNumber ? "r" : "l"}@{}}${main}\\\\[-3pt]\\scriptsize ${latexText(note)}\\end{tabular}`;
 }
 
-function latexTable(title, [head, ...body]) {
-  const line = (row) => `${row.map(latexCell).join(" & ")} \\\\`;
-  const columns = head.map((cell) => (cell.isNumber ? "r" : "l")).join("");
-  const caption = `\\caption{${latexText(title)}}`;
-  const top = ["\\toprule", line(head), "\\midrule"];
-  const rest = [...body.map(line), "\\bottomrule"];
-  if (body.length > MOST_FLOATING_ROWS) {
-    const start = ["{\\scriptsize\\setlength{\\tabcolsep}{3pt}", `\\begin{longtable}{${columns}}`];
-    return [...start, `${caption} \\\\`, ...top, "\\endfirsthead", ...top, "\\endhead", ...rest, "\\end{longtable}}"];
-  }
-  const shrunk = "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{";
-  const start = ["\\begin{table}[htbp]", "\\centering", caption, `${shrunk}\\begin{tabular}{${columns}}`];
-  return [...start, ...top, ...rest, "\\end{tabular}}", "\\end{table}"];
+function latexTable(title, rows) {
+  const [head, ...body] = rows.map((row) => `${row.map(latexCell).join(" & ")} \\\\`);
+  const columns = rows[0].map((cell) => (cell.isNumber ? "r" : "l")).join("");
+  return [
+    "\\begin{table}[htbp]",
+    "\\centering",
+    `\\caption{${latexText(title)}}`,
+    `\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{\\begin{tabular}{${columns}}`,
+    ...["\\toprule", head, "\\midrule", ...body, "\\bottomrule"],
+    "\\end{tabular}}",
+    "\\end{table}\n",
+  ].join("\n");
 }
 
+/** A table that does not fit on a page becomes several. LaTeX can hold back only a few, so each ends its page. */
 function toLatex(title, rows) {
-  const tables = columnBlocks(rows[0].length).flatMap((columns, block) =>
-    latexTable(block ? `${title} (continued)` : title, rows.map((row) => columns.map((column) => row[column]))),
+  const parts = blocksOf(rows[0].length, MOST_COLUMNS).flatMap((columns) =>
+    blocksOf(rows.length, MOST_ROWS).map((block) => block.map((row) => columns.map((column) => rows[row][column]))),
   );
-  return ["% Needs \\usepackage{booktabs, graphicx, longtable}", ...tables, ""].join("\n");
+  const tables = parts.map((part, i) => latexTable(i ? `${title} (continued)` : title, part));
+  return `% Needs \\usepackage{booktabs, graphicx}\n${tables.join("\\clearpage\n")}`;
 }
 
 /** Buttons that each download a file. `formats` has a label, an extension and the file's text for each. */

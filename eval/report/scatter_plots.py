@@ -41,7 +41,8 @@ def scatter_plots(analysis: Analysis, predictor: str, outcome: str) -> list[Canv
             line = _fit(canvas, points, x, y, colour)
             shown = points[:, np.random.default_rng(0).permutation(points.shape[1])[:_MOST_DOTS]]
             canvas.dots(x(shown[0]), y(shown[1]), colour)
-            canvas.note(f"The dots are {shown.shape[1]} of {text.count(points.shape[1], table.unit)}. {line}")
+            sample = f"a sample of {_MOST_DOTS} of " if points.shape[1] > _MOST_DOTS else ""
+            canvas.note(f"The dots are {sample}{text.count(points.shape[1], table.unit)}. {line}")
             figures.append(canvas)
     return figures
 

@@ -1,5 +1,6 @@
 """Which policies a report covers, and the groups and families that they form."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from olcl_gym.eval.report.text import count, quoted
 from olcl_gym.eval.results.finished_run import Results
 from olcl_gym.eval.stats.groups import Patterns, matching, membership
 from olcl_gym.eval.stats.table import SceneTable
+from olcl_gym.eval.terminal import listing
 
 _BUILT_IN, _REST = "baselines", "others"
 
@@ -41,8 +43,8 @@ def select(
     family_of = {policy: name for policy, name in family_of.items() if policy in table.policies}
     if len(set(group_of.values())) < 2:
         group_of = {}
-    for name in dict.fromkeys(group_of.values()):
-        notes.append(f"The group `{name}` holds {quoted(p for p in group_of if group_of[p] == name)}.")
+    if sizes := [f"`{name}` ({size})" for name, size in Counter(group_of.values()).items()]:
+        notes.append(f"The policies form the groups {listing(sizes)}. The summary gives each one's group.")
     if family_of:
         notes.append(
             "Intervals and tests across policies count each of these families once: "

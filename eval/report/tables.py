@@ -23,7 +23,6 @@ from olcl_gym.eval.report.cells import (
 )
 from olcl_gym.eval.report.heat_maps import in_order, shade
 from olcl_gym.eval.results.captions import coverage
-from olcl_gym.eval.stats.intervals import ALPHA
 from olcl_gym.metrics.registry import Metric
 
 
@@ -59,7 +58,7 @@ def summary(analysis: Analysis, mode: str) -> Table:
         tally = Cell(
             f"{episodes:,}", episodes, f"{failed:,} failed" if failed else "", style="warn" if failed else ""
         )
-        rows.append([policy_cell(analysis, policy), *cells, tally])
+        rows.append([policy_cell(analysis, policy, analysis.groups.get(policy, "")), *cells, tally])
     head: list[Cell | str] = ["policy", *(_heading(table.metrics[name]) for name in names), "episodes"]
     covers = coverage(table, mode, [run.info["settings"] for run in analysis.runs])
     return make_table(head, rows, f"Headline metrics, {text.MODE_NAMES[mode]}", covers)
@@ -143,7 +142,7 @@ def _evidence(row: Any) -> Cell | str:
         return Cell("established", style="best") if row.agreement > 0 else Cell("wrong way", style="warn")
     if math.isnan(row.agreement):
         return text.MISSING
-    return Cell("not established", note="may only separate groups" if row.q < ALPHA else "")
+    return Cell("not established", note="may only separate groups" if row.between_groups else "")
 
 
 def _across_scenes(row: Any) -> list[Cell]:

@@ -59,7 +59,8 @@ def group_correlations(
 ) -> pd.DataFrame:
     """`policy_correlations` within each group. `groups` maps policies to the names of their groups.
 
-    Adds the column group. q is corrected over all the groups.
+    Adds the column group, and established: q, which is corrected over all the groups, passes, and the
+    interval, if there is one, leaves out 0.
     """
     table = as_table(episodes)
     predictors, outcomes = (None if names is None else list(names) for names in (predictors, outcomes))
@@ -72,17 +73,23 @@ def group_correlations(
         found = policy_correlations(table.only(members), method, predictors, outcomes, families=related)
         frames.append(found.assign(group=group))
     frame = pd.concat(frames or [policy_correlations(table, method, (), ()).assign(group="")])
-    return frame.assign(q=correct(frame["p"], "bh")).reset_index(drop=True)
+    return frame.assign(q=correct(frame["p"], "bh"), established=_passes).reset_index(drop=True)
+
+
+def _passes(correlations: pd.DataFrame) -> pd.Series:
+    # The test takes the means as exact. The interval also knows how few scenes they may rest on.
+    return (correlations["q"] < ALPHA) & ~(correlations["low"] * correlations["high"] <= 0)
 
 
 def beyond_groups(pooled: pd.DataFrame, within: pd.DataFrame) -> pd.DataFrame:
     """Judge the result of `policy_correlations` by that of `group_correlations`.
 
-    Adds q_within, which tests whether the groups together show a correlation of the pooled one's sign, and
-    established: q and q_within both pass. Without any group, q_within is missing and q alone decides.
+    Adds q_within, which tests whether the groups together show a correlation of the pooled one's sign;
+    established (q and q_within pass, and the interval, if there is one, leaves out 0); and between_groups
+    (only q_within fails). Without any group, q_within is missing and plays no part.
     """
     if within.empty:
-        return pooled.assign(q_within=np.nan, established=pooled["q"] < ALPHA)
+        return pooled.assign(q_within=np.nan, established=_passes(pooled), between_groups=False)
     # Stouffer's method, with each group weighted by the precision of its coefficient.
     known = within.dropna(subset="p")
     z = -special.ndtri(known["p"].astype(float) / 2) * np.sign(known["r"].astype(float))
@@ -90,4 +97,5 @@ def beyond_groups(pooled: pd.DataFrame, within: pd.DataFrame) -> pd.DataFrame:
     sums = pooled[_KEYS].join(parts.groupby(_KEYS).sum(), on=_KEYS)
     combined = sums["total"] / np.sqrt(sums["variance"]) * np.sign(pooled["r"])
     q = correct(np.minimum(2 * special.ndtr(-combined.to_numpy(float)), 1), "bh")
-    return pooled.assign(q_within=q, established=(pooled["q"] < ALPHA) & (q < ALPHA))
+    passes = _passes(pooled)
+    return pooled.assign(q_within=q, established=passes & (q < ALPHA), between_groups=passes & ~(q < ALPHA))

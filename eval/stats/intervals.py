@@ -73,8 +73,9 @@ def resampled_means(values: Array) -> Array:
         values = values.take(np.random.default_rng(1).permutation(scenes), axis=1)
     known = ~np.isnan(values)
     totals = np.add.reduceat(np.where(known, values, 0), starts, axis=1) @ counts
+    sizes = np.add.reduceat(known[:1] if (known == known[:1]).all() else known, starts, axis=1, dtype=float)
     with np.errstate(invalid="ignore"):
-        return totals / (np.add.reduceat(known, starts, axis=1, dtype=float) @ counts)
+        return totals / (sizes @ counts)
 
 
 def quantiles(samples: Array, levels: Array) -> Array:

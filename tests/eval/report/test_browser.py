@@ -66,7 +66,7 @@ def test_the_command_takes_a_subset_and_groups(runs, tmp_path):
     command = ["report", *(str(each.folder) for each in runs), "--out", str(tmp_path), "--videos", "0"]
     assert CliRunner().invoke(app, [*command, "--policy", "p", "--group", "x=<img*, p (a)"]).exit_code == 0
     page = re.sub("<[^>]+>", "", (tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert "The group x holds p (a)." in page and "The group others holds p (b)." in page
+    assert "the groups x (1) and others (1)" in page and "p (a)x" in page and "p (b)others" in page
     assert "leaves out 1 policy" in page
     assert "NAME=POLICY" in str(CliRunner().invoke(app, [*command, "--group", "x"]).exception)
 
@@ -145,11 +145,11 @@ def test_a_table_is_saved_as_shown_in_csv(crowded, many):
 def test_tables_saved_as_latex_compile_and_keep_their_names(crowded, tmp_path):
     sheets = crowded.locator("#summary, #breakdowns, #prediction, #tests").locator(".sheet:visible").all()
     tables = [saved(crowded, sheet, "LaTeX")[1].read_text(encoding="ascii") for sheet in sheets]
-    start = r"\documentclass{article}\usepackage{booktabs, graphicx, longtable}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs, graphicx}\begin{document}"
     (tmp_path / "all.tex").write_text("\n\\clearpage\n".join([start, *tables, r"\end{document}"]))
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "-interaction=nonstopmode", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout[-2000:]
+    assert done.returncode == 0 and not re.search("Overfull|too large", done.stdout), done.stdout[-2000:]
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "all.pdf", "-"], encoding="utf-8")
     for part in (
         "=HYPERLINK(",

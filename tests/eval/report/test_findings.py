@@ -112,7 +112,9 @@ def test_a_correlation_that_only_separates_baselines_from_the_rest_is_not_establ
     (card,) = across_policies(analysis)
     assert card.evidence == "not established" and "tells the groups apart" in card.title
     assert (
-        "0.77" in card.text and "among the 7 of `baselines`" in card.text and card.text.count("0.07 (") == 2
+        "0.77" in card.text
+        and "among the 7 policies in `baselines`" in card.text
+        and card.text.count("0.07 (") == 2
     )
 
     (as_one_group,) = across_policies(Analysis(runs, groups={"all": "*"}))
@@ -125,6 +127,17 @@ def test_a_correlation_that_only_separates_baselines_from_the_rest_is_not_establ
 def test_the_groups_must_agree_with_the_pooled_correlation(order, evidence):
     (card,) = across_policies(Analysis([run(two_groups(order))]))
     assert card.evidence == evidence
+
+
+def test_an_order_that_other_scenes_could_upset_is_not_established():
+    # The means differ by far less than their noise, and happen to have a correlation of about 0.5.
+    table = episodes(
+        **{f"p{i}": (1, 0.5 + 1e-5 * i, 0.5 + 1e-5 * (i + 50 * (i % 2))) for i in range(30)}
+    ).drop(columns="ade")
+    analysis = Analysis([run(table)])
+    (card,) = across_policies(analysis)
+    assert analysis.policy_correlations["q"].item() < 0.01
+    assert card.evidence == "not established" and "Its interval holds 0." in card.text
 
 
 def test_baselines_are_known_by_what_they_are_and_not_by_their_names():
