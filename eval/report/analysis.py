@@ -159,18 +159,17 @@ class Analysis:
     def predictor(self) -> str:
         """The one open-loop score that the findings name and that the figures open with, or "".
 
-        It is the overall score that ranks the policies most like closed loop, with established ones first,
-        or among too few policies the one that ranks the scenes best. Single terms do not compete: the best of
-        eighty on the same data is a matter of luck.
+        It is the overall score that ranks the policies most like closed loop, with established ones first.
+        In a tie, or among too few policies, the one that ranks the scenes best wins. Single terms do not
+        compete: the best of eighty on the same data is a matter of luck.
         """
-        across = self.of_main_outcome(self.policy_correlations)
-        ranked = [
-            *across["predictor"][across["established"] & (across["agreement"] > 0)],
-            *across["predictor"],
-            *self.of_main_outcome(self.scene_ranking)["predictor"],
-            *self.open_scores,
-        ]
-        return next((name for name in ranked if name in self.open_scores), "")
+        across = {
+            row.predictor: (row.established and row.agreement > 0, round(row.agreement, 6))
+            for row in self.of_main_outcome(self.policy_correlations).itertuples()
+        }
+        within = self.of_main_outcome(self.scene_ranking).set_index("predictor")["agreement"]
+        merits = {name: (across.get(name, (False, -1)), within.get(name, -1)) for name in self.open_scores}
+        return max(merits, key=merits.__getitem__, default="")
 
     @cached_property
     def misleading(self) -> pd.DataFrame:

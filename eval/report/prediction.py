@@ -40,7 +40,11 @@ def across_policies(analysis: Analysis) -> Iterator[Finding]:
         otherwise = f"Open-loop `{name}` tells the groups apart, but is not shown to rank within them"
         text += " The pooled figure is significant, but the groups' own do not bear it out."
     else:
-        text += " Its interval holds 0." if best.q < ALPHA else " That is not significant after correction."
+        text += (
+            " Its interval holds 0."
+            if best.q < ALPHA
+            else " That is not significant after correcting for all the metrics that were tried."
+        )
         if best.agreement > 1 - 1e-9:
             otherwise = f"Open-loop `{name}` ranks these policies right, but they are too few to generalise"
             text += " Among so few policies, even a perfect order can be luck."

@@ -130,14 +130,20 @@ def test_the_groups_must_agree_with_the_pooled_correlation(order, evidence):
 
 
 def test_an_order_that_other_scenes_could_upset_is_not_established():
-    # The means differ by far less than their noise, and happen to have a correlation of about 0.5.
-    table = episodes(
-        **{f"p{i}": (1, 0.5 + 1e-5 * i, 0.5 + 1e-5 * (i + 50 * (i % 2))) for i in range(30)}
-    ).drop(columns="ade")
-    analysis = Analysis([run(table)])
+    # The means differ by far less than their noise, and happen to have a correlation of about 0.6.
+    means = {f"p{i}": (1, 0.5 + 1e-5 * i, 0.5 + 1e-5 * (i + 50 * (i % 2))) for i in range(16)}
+    analysis = Analysis([run(episodes(**means).drop(columns="ade"))])
     (card,) = across_policies(analysis)
-    assert analysis.policy_correlations["q"].item() < 0.01
+    assert analysis.policy_correlations["q"].item() < 0.05
     assert card.evidence == "not established" and "Its interval holds 0." in card.text
+
+
+@pytest.mark.parametrize(("predictor", "sign"), [("ade", -1), ("pdms", 1)])
+def test_of_two_scores_that_rank_policies_alike_the_one_that_also_ranks_scenes_is_named(predictor, sign):
+    table = episodes(a=(1, 0.8, 0.8), b=(2, 0.5, 0.5), c=(3, 0.1, 0.1))
+    is_planned = table["mode"] == OPEN_LOOP
+    table.loc[is_planned, predictor] = 1 + sign * table["nuplan_cls"][~is_planned].to_numpy()
+    assert Analysis([run(table)]).predictor == predictor
 
 
 def test_baselines_are_known_by_what_they_are_and_not_by_their_names():
