@@ -24,7 +24,6 @@ class Cell:
     style: str = ""  # a class of report.css
     colour: str = ""  # a policy's mark, or a number's background
     link: str = ""  # where on the page the text leads
-    video: int | None = None  # which clip the cell plays
 
     @property
     def is_long(self) -> bool:

@@ -7,7 +7,7 @@ import olcl_gym
 from olcl_gym.eval.report import episodes, figures, replanning, tables, traffic
 from olcl_gym.eval.report.analysis import REALISM, Analysis
 from olcl_gym.eval.report.caveats import caveats
-from olcl_gym.eval.report.cells import MOST_ROWS, Table
+from olcl_gym.eval.report.cells import Table
 from olcl_gym.eval.report.clips import FailureVideo
 from olcl_gym.eval.report.findings import findings
 from olcl_gym.eval.report.heat_maps import heat_maps, in_order
@@ -25,7 +25,6 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> t
         analysis=analysis,
         version=olcl_gym.__version__,
         files=folder,
-        most_rows=MOST_ROWS,
         findings=findings(analysis),
         caveats=list(caveats(analysis)),
         episodes=episodes.section(analysis, clips),

@@ -25,12 +25,6 @@ function sortBy(heading) {
 
 document.addEventListener("click", ({ target }) => {
   if (target.closest("table:not(.paged) th")) sortBy(target.closest("th"));
-  if (target.dataset.clip) {
-    const video = document.getElementById(target.dataset.clip);
-    video.scrollIntoView({ block: "center" });
-    video.currentTime = 0;
-    video.play();
-  }
 });
 
 // Paper cannot scroll, so a wide table is printed as several, each with the first column.
