@@ -18,6 +18,7 @@ from olcl_gym.eval.cli import (
     report,
     scenarios,
     train,
+    view,
 )
 
 app = typer.Typer(
@@ -31,6 +32,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(attack.attack)
 app.command()(train.train)
 app.command()(report.report)
+app.command()(view.view)
 app.command()(render.render)
 app.command()(correlate.correlate)
 app.command()(metrics.metrics)

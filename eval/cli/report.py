@@ -7,6 +7,7 @@ import typer
 
 from olcl_gym.errors import SettingsError
 
+Runs = Annotated[list[Path], typer.Argument(help="Folders that `olcl eval` wrote.")]
 Correlation = Annotated[
     Literal["spearman", "pearson", "kendall"], typer.Option(help="The correlation coefficient.")
 ]
@@ -33,6 +34,11 @@ Families = Annotated[
 ]
 
 
+def distinct(runs: list[Path]) -> list[Path]:
+    """The runs' folders, each once."""
+    return list(dict.fromkeys(folder.expanduser().resolve() for folder in runs))
+
+
 def named_groups(options: list[str] | None) -> dict[str, list[str]]:
     """The values of --group or --family, as each name's policies."""
     named: dict[str, list[str]] = {}
@@ -45,7 +51,7 @@ def named_groups(options: list[str] | None) -> dict[str, list[str]]:
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(help="Folders that `olcl eval` wrote.")],
+    runs: Runs,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder to write to. By default the run's own, or A-vs-B beside runs A and B."),
@@ -64,7 +70,7 @@ def report(
     from olcl_gym.eval.report import write_report
     from olcl_gym.eval.results.finished_run import load_run
 
-    folders = list(dict.fromkeys(folder.expanduser().resolve() for folder in runs))
+    folders = distinct(runs)
     out = out or folders[0].parent / "-vs-".join(folder.name for folder in folders)[:200]
     results = [load_run(folder) for folder in folders]
     typer.echo(

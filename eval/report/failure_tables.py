@@ -23,4 +23,5 @@ def not_run(analysis: Analysis) -> Table:
             [policy, mode, status, whole(size), first, Cell(error[:LONGEST_ERROR], style="wrap")]
             for policy, mode, status, error, size, first in rows
         ),
+        "Episodes that failed to run, by cause",
     )

@@ -9,6 +9,7 @@ from olcl_gym.eval.stats.varied import VARIED
 Row = dict[str, Any]
 
 OK = "ok"  # the status of an episode that ran to its end
+METRIC_ERROR = "metric_error"  # of one that has a drive, but no metrics
 COLUMNS = (
     "policy",
     "mode",

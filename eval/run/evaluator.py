@@ -28,7 +28,7 @@ from olcl_gym.engine.simulator import Simulator
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import ScenarioError, SettingsError
 from olcl_gym.eval.results import traces
-from olcl_gym.eval.results.rows import OK, Outcome, Row
+from olcl_gym.eval.results.rows import METRIC_ERROR, OK, Outcome, Row
 from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.metrics import Metric, measure
 from olcl_gym.metrics.official import two_stage
@@ -40,7 +40,7 @@ from olcl_gym.sim.prepare import read_scene
 from olcl_gym.sim.scene import Scene
 from olcl_gym.watchdog import Watchdog
 
-METRIC_ERROR, CRASHED, TIMEOUT = "metric_error", "crashed", "timeout"
+CRASHED, TIMEOUT = "crashed", "timeout"
 
 Result = TypeVar("Result")
 

@@ -107,13 +107,13 @@ class EpisodeList {
       change({ [target.name]: target.type === "checkbox" && !target.checked ? "" : target.value }, isTypingOn);
     });
     const heads = this.columns.map(({ name, head, isNumber }) => {
-      const onclick = (event) => (event.stopPropagation(), change({ sort: { [name]: `-${name}`, [`-${name}`]: "" }[this.#state.sort] ?? name }));
+      const onclick = () => change({ sort: { [name]: `-${name}`, [`-${name}`]: "" }[this.#state.sort] ?? name });
       return element("th", { className: isNumber ? "n" : "", onclick }, element("button", {}, head));
     });
     this.#root.querySelector("thead").append(element("tr", {}, element("th", { ariaLabel: "Play" }), ...heads));
     this.#root.querySelector(".earlier").onclick = () => change({ page: this.#page - 1 });
     this.#root.querySelector(".later").onclick = () => change({ page: this.#page + 1 });
-    this.#root.querySelector(".pages").append(window.saveButtons?.("Episodes", () => this.#asText()) ?? "");
+    this.#root.querySelector(".pages").append(saveButtons("Episodes", () => this.#asText()));
   }
 
   // `state` has some of FILTERS, `sort` and `page`. The episode `watched` is marked.
@@ -186,9 +186,9 @@ class EpisodeList {
     this.#form.querySelector(".here").hidden = Boolean(DATA.isServed);
   }
 
-  // Every row that passes the filter, with a column for each note.
+  // Every row that passes the filter, as saving.js takes them.
   #asText() {
-    const fields = this.columns.flatMap(({ head, text, note }) => [[head, text], ...(note ? [[`${head}: note`, note]] : [])]);
-    return [fields.map(([head]) => head), ...Array.from(this.rows, (row) => fields.map(([, text]) => text(row) ?? ""))];
+    const cells = (row) => this.columns.map(({ text, note, isNumber }) => ({ text: text(row) ?? "", note: note?.(row), isNumber }));
+    return [this.columns.map(({ head }) => head), ...Array.from(this.rows, cells)];
   }
 }

@@ -18,6 +18,7 @@ def browser():
 def visit(browser):
     """Opens an address. Whatever a test does there, there must be no message, and no request elsewhere."""
     page, noise, places = browser.new_page(viewport={"width": 1280, "height": 800}), [], ["data:", "blob:"]
+    page.set_default_timeout(20_000)
     page.on("console", lambda message: noise.append(message.text))
     page.on("pageerror", noise.append)
     page.on("request", lambda request: request.url.startswith(tuple(places)) or noise.append(request.url))

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -153,6 +154,14 @@ def test_the_list_is_searched_sorted_and_paged(visit, report):
         assert cells[:9] == sorted(cells[:9], reverse=descending)
 
 
+def test_the_filtered_list_is_saved_whole(visit, report):
+    page = visit(report + "#episodes?tag=parked")
+    with page.expect_download() as download:
+        page.locator(".episodes").get_by_text("CSV").click()
+    saved = pd.read_csv(download.value.path(), encoding="utf-8-sig")
+    assert len(saved) == 24 and set(saved["scene"]) == {"near", HOSTILE}
+
+
 def test_an_episode_that_did_not_run_and_a_stale_link_say_so(visit, report):
     page = visit(report + "#episodes?outcome=failed+to+run")
     assert {name for (name,) in listed(page, "policy")} == {"broken"}
@@ -206,7 +215,7 @@ def test_a_version_1_run_plays(visit, tmp_path):
 
 
 def test_settings_seeds_and_viewpoints_can_be_compared(visit, tmp_path):
-    varied = {"traffic": ["faithful", "idm"], "replan_every": [0.1, 2], "seeds": 2}
+    varied = {"traffic": {"faithful": "faithful", "idm": "idm"}, "replan_every": [0.1, 2], "seeds": 2}
     results = run("ego_status", roads(1), modes="reactive", metrics=METRICS, **varied)
     page = visit(write_report([results], tmp_path, videos=0).as_uri() + "#episodes?policy=ego_status")
     page.locator("#episode-list a").first.click()
