@@ -14,7 +14,7 @@ NEW_VENV := venv
 endif
 endif
 
-.PHONY: demo test lint imports types bench venv build/types
+.PHONY: demo test lint imports types bench study venv build/types
 
 demo: .venv/installed
 	$(BIN)/olcl eval --out runs/demo --overwrite
@@ -39,6 +39,10 @@ types: .venv/installed-dev build/types
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+# It goes on where it stopped. For its options, see: make study OPTIONS=--help
+study: .venv/installed-dev
+	$(BIN)/python -m study $(OPTIONS)
 
 venv:
 	@$(PYTHON) $(IS_SUPPORTED) || { \

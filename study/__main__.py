@@ -16,6 +16,7 @@ from study.driving import driving_jobs
 from study.jobs import run_jobs
 from study.models import training_jobs
 from study.plan import Study
+from study.results import write_results
 
 TRAINING_SET = DATA / "womd" / "training.olcl"
 BUILT_IN = "builtin:train:200", "builtin:test:120"
@@ -41,6 +42,8 @@ def run(study: Study, workers: int) -> None:
         for jobs in training_jobs(study):
             run_jobs(study.out, "training", jobs, workers)
         run_jobs(study.out, "driving", driving_jobs(study), workers)
+        write_results(study)
+    print(f"The tables and the figure are in {study.out / 'results.md'}.")
 
 
 def chosen_study(arguments: argparse.Namespace) -> Study:
