@@ -24,7 +24,7 @@ TINY = {
     "training": "builtin:train:6",
     "judging": "builtin:test:6",
     "families": ("blind", "route", "idm", "pdm", "cloned_plans", "cloned_controls"),
-    "effort": 0.002,
+    "effort": 0.0005,
 }
 STUDY_FOLDER = FolderFormat("study", 1, "study.json", lambda info: ())
 _MOST_WORKERS = 4  # by default, since training a planner takes 3 GB

@@ -13,35 +13,26 @@ from study.jobs import Job
 from study.plan import Study
 from study.roster import Model, members
 
-SHORT = 150_000  # examples for each ablation of the planner, which is a quarter of the default
-CLONED = 600_000  # examples for each cloned agent
-
 # What differs from each algorithm's defaults. A clone is named by its key here.
 TRAININGS: dict[str, dict[str, Any]] = {
     "ppo_0": {"algorithm": "ppo", "seed": 0},
     "ppo_1": {"algorithm": "ppo", "seed": 1},
     "ppo_2": {"algorithm": "ppo", "seed": 2},
     "planner": {"algorithm": "planner"},
-    "no_ego_state": {"algorithm": "planner", "steps": SHORT, "seed": 1, "ego_state": False},
-    "no_history": {"algorithm": "planner", "steps": SHORT, "seed": 2, "history": False},
-    "no_route_line": {"algorithm": "planner", "steps": SHORT, "seed": 3, "route_line": False},
-    "no_own_states": {"algorithm": "planner", "steps": SHORT, "seed": 4, "closed_loop": 0.0},
-    "log_only": {"algorithm": "planner", "steps": SHORT, "seed": 5, "closed_loop": 0.0, "perturbed": 0},
-    "sim_agent": {"algorithm": "sim-agent", "steps": SHORT, "seed": 6},
-    "bc_plan": {"algorithm": "bc", "steps": CLONED},
-    "bc_plan_log_only": {"algorithm": "bc", "steps": CLONED, "seed": 1, "perturbed": 0},
-    "bc_control": {"algorithm": "bc", "steps": CLONED, "seed": 2, "action": "control"},
-    "bc_control_log_only": {
-        "algorithm": "bc",
-        "steps": CLONED,
-        "seed": 3,
-        "action": "control",
-        "perturbed": 0,
-    },
-    "bc_discrete": {"algorithm": "bc", "steps": CLONED, "seed": 4, "action": "discrete"},
-    "sac": {"algorithm": "sac", "steps": 150_000},
-    "dqn": {"algorithm": "dqn", "steps": 200_000},
-    "selfplay": {"algorithm": "selfplay", "steps": 800_000},
+    "no_ego_state": {"algorithm": "planner", "seed": 1, "ego_state": False},
+    "no_history": {"algorithm": "planner", "seed": 2, "history": False},
+    "no_route_line": {"algorithm": "planner", "seed": 3, "route_line": False},
+    "no_own_states": {"algorithm": "planner", "seed": 4, "closed_loop": 0.0},
+    "log_only": {"algorithm": "planner", "seed": 5, "closed_loop": 0.0, "perturbed": 0},
+    "sim_agent": {"algorithm": "sim-agent", "seed": 6},
+    "bc_plan": {"algorithm": "bc"},
+    "bc_plan_log_only": {"algorithm": "bc", "seed": 1, "perturbed": 0},
+    "bc_control": {"algorithm": "bc", "seed": 2, "action": "control"},
+    "bc_control_log_only": {"algorithm": "bc", "seed": 3, "action": "control", "perturbed": 0},
+    "bc_discrete": {"algorithm": "bc", "seed": 4, "action": "discrete"},
+    "sac": {"algorithm": "sac"},
+    "dqn": {"algorithm": "dqn"},
+    "selfplay": {"algorithm": "selfplay"},
     "ppo_from_clone": {"algorithm": "ppo", "steps": 400_000, "clone": "bc_control"},
 }
 
