@@ -12,6 +12,7 @@ from olcl_gym.errors import OlclError, SettingsError, check_count
 from olcl_gym.files import FolderFormat, absolute, claim
 from olcl_gym.processes import usable_cores
 from olcl_gym.scenarios import open_scenarios
+from study.attacks import attack_jobs
 from study.driving import driving_jobs
 from study.jobs import run_jobs
 from study.models import training_jobs
@@ -42,6 +43,8 @@ def run(study: Study, workers: int) -> None:
         for jobs in training_jobs(study):
             run_jobs(study.out, "training", jobs, workers)
         run_jobs(study.out, "driving", driving_jobs(study), workers)
+        for jobs in attack_jobs(study):
+            run_jobs(study.out, "attacks", jobs, workers)
         write_results(study)
     print(f"The tables and the figure are in {study.out / 'results.md'}.")
 

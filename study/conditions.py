@@ -23,9 +23,11 @@ def changes(
     for name, driven in loops.items():
         driven = driven[driven["policy"] != REFERENCE].assign(mode=REACTIVE)
         scores[name] = means(driven, REACTIVE, [TARGET, "failure"])
-        table = table_of(pd.concat([planned, driven]), scores[name].index)
+        same_scenes = planned[planned["scenario_id"].isin(driven["scenario_id"])]
+        table = table_of(pd.concat([same_scenes, driven]), scores[name].index)
         rows[name] = {
             "Policies": len(scores[name]),
+            "Scenes": len(table.scenes),
             TARGET: scores[name][TARGET].mean(),
             "failure (%)": 100 * scores[name]["failure"].mean(),
             "With the first row": scores[name][TARGET].corr(next(iter(scores.values()))[TARGET]),

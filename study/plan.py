@@ -35,6 +35,11 @@ class Study:
         """The folder of the run folders."""
         return self.out / "runs"
 
+    @property
+    def attacks(self) -> Path:
+        """The folder of the attack folders."""
+        return self.out / "attacks"
+
     def policies(self, names: Iterable[str] | None = None) -> dict[str, str]:
         """What `evaluate` takes for the policies that take part, or for those of them that are named."""
         specs = members(self.families)

@@ -7,7 +7,7 @@ import pandas as pd
 from olcl_gym.conventions import OPEN_LOOP, REACTIVE
 from olcl_gym.eval import stats
 from olcl_gym.files import writing
-from study import conditions, figure
+from study import attacks, conditions, figure
 from study.agreement import ENDS, every_score, gains, means, table_of, wrong_orders
 from study.contest import Contest, fifths, over_splits
 from study.driving import episodes
@@ -74,8 +74,8 @@ def _tables(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
     policies.insert(0, "family", policies.index.map(FAMILY_OF))
     yield "policies", policies
     yield "agreement", every_score(judging)
-    both = [gains(everyone, _GAINS, "All"), gains(learned, _GAINS, "Learned")]
-    yield "gains", pd.concat(both, axis=1).rename_axis("Pearson agreement of")
+    gained = [gains(everyone, _GAINS, "All"), gains(learned, _GAINS, "Learned")]
+    yield "gains", pd.concat(gained, axis=1).rename_axis("Pearson agreement of")
 
     contest = Contest(with_combinations(episodes(study, "choosing")), judging, study.families)
     yield (
@@ -100,6 +100,11 @@ def _tables(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
     reversals = stats.traffic_reversals(traffic, [TARGET]).set_index("traffic_a")
     yield "traffic_reversals", reversals
     yield "confirmed_traffic_reversals", reversals[reversals["confirmed"]]
+    if attacks.has_variants(study):
+        planned = pd.concat([judging, episodes(study, attacks.RUN)])
+        both = attacks.attacked_loops(study, loops["traffic"][conditions.LOG])
+        yield "attacks", attacks.finds(study)
+        yield "attacked", conditions.changes(planned, both, FOLLOWED).rename_axis("scenes")
     yield "every_vehicle", conditions.every_vehicle(episodes(study, "every_vehicle"))
 
     yield (

@@ -90,6 +90,21 @@ def test_each_closed_loop_is_set_against_the_same_open_loop(out):
     )
 
 
+def test_attacked_scenes_are_set_against_their_originals_without_the_attacked_policies(out):
+    rows = pd.read_parquet(out / "runs" / "attacked" / "episodes.parquet")
+    rows = rows[~rows["policy"].isin(["idm", "pdm", "log_replay"])]
+    scores = (
+        rows.groupby(["mode", "policy", "parent"])[["pdms", "nuplan_cls"]].mean().groupby(level=[0, 1]).mean()
+    )
+    expected = scores.loc["open_loop", "pdms"].corr(scores.loc["nonreactive", "nuplan_cls"])
+    found = table(out, "attacked")
+    assert found.loc["attacked", "pdms"] == pytest.approx(expected, abs=1e-3)
+    assert found["Scenes"].tolist() == [rows["parent"].nunique()] * 2 and found["Policies"].tolist() == [
+        18,
+        18,
+    ]
+
+
 def test_it_goes_on_where_it_stopped_and_refuses_other_scenes(out, capsys):
     before, trained = table(out, "replanning"), (out / "models" / "bc_plan" / "model.pt").stat().st_mtime_ns
     (out / "jobs" / "driving" / "replanning.json").unlink()
