@@ -23,6 +23,7 @@ DEFAULT = [
     "demonstrations",
     "training",
     "report",
+    "view_run",
     "bench2drive",
     "waymax",
 ]

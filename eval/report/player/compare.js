@@ -27,13 +27,11 @@ class Comparison {
   // scene may be missing. `row` is undefined if the list has no such episode.
   constructor(episodes, wanted, compared, values) {
     this.episodes = episodes;
-    const { scene, parent } = episodes.columns;
-    const first = scene.indexOf(episodes.texts.scene.indexOf(wanted.scene));
-    if (first < 0) return;
+    const [first] = episodes.having("scene", (id) => id === wanted.scene);
+    if (first === undefined) return;
     // Viewpoints and variants of one scene belong together.
     const family = episodes.text("parent", first) || wanted.scene;
-    const [asScene, asParent] = [episodes.texts.scene.indexOf(family), episodes.texts.parent.indexOf(family)];
-    this.related = [...episodes.all.filter((row) => scene[row] === asScene || parent[row] === asParent)];
+    this.related = ["scene", "parent"].flatMap((column) => [...episodes.having(column, (id) => id === family)]);
     const given = Object.keys(TRAITS).filter((name) => wanted[name]);
     this.row = this.#closest(wanted, given);
     if (this.row === undefined) return;

@@ -18,10 +18,14 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+function fromBase64(text) {
+  const letters = atob(text);
+  return new Uint8Array(letters.length).map((_, index) => letters.charCodeAt(index));
+}
+
 // The values and typed arrays of a part, which is a line of JSON and then the arrays that it lists.
 async function unpack(part) {
-  const packed = typeof part === "string" ? Uint8Array.from(atob(part), (letter) => letter.charCodeAt(0)) : part;
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const stream = new Response(typeof part === "string" ? fromBase64(part) : part).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   let at = bytes.indexOf(10) + 1;
   const head = JSON.parse(new TextDecoder().decode(bytes.subarray(0, at)));
@@ -65,8 +69,8 @@ function framesOf(traffic, { looks, onLevel }) {
   return frames;
 }
 
-async function driveOf(parts) {
-  const [map, traffic, { arrays, ...drive }] = await Promise.all(parts.map(unpack));
+async function driveOf(map, traffic, part) {
+  const { arrays, ...drive } = await unpack(part);
   const points = records(arrays.paths, ["x", "y"]);
   let at = 0;
   for (const plan of drive.plans) {
@@ -76,8 +80,8 @@ async function driveOf(parts) {
   return {
     ...drive,
     last: drive.moments.length - 1,
-    map: mapOf(map),
-    frames: framesOf(traffic, arrays),
+    map: await map,
+    frames: framesOf(await traffic, arrays),
     ego: records(arrays.ego, [...BOX, "speed"]),
     log: records(arrays.log, [...BOX, "speed"]),
     ttc: arrays.ttc,
@@ -89,12 +93,13 @@ async function driveOf(parts) {
 class DriveStore {
   #embedded;
   #latest = new Map();
+  #maps = new Map();
 
   // A drive, or an object whose `problem` says why there is none.
   async get(key) {
     const drive = this.#latest.get(key) ?? (await this.#read(key));
     if (!drive.problem) this.#latest.set(key, drive);
-    if (this.#latest.size > DRIVES_KEPT) this.#latest.delete(this.#latest.keys().next().value);
+    for (const kept of [this.#latest, this.#maps]) if (kept.size > DRIVES_KEPT) kept.delete(kept.keys().next().value);
     return drive;
   }
 
@@ -107,6 +112,9 @@ class DriveStore {
       set = this.#embedded ??= JSON.parse(document.getElementById("player-drives").textContent);
     }
     const entry = set.entries[key] ?? { problem: "This file does not hold the drive.", isAbsent: true };
-    return entry.problem ? entry : driveOf(entry.parts.map((name) => set.parts[name]));
+    if (entry.problem) return entry;
+    const [map, traffic, rest] = entry.parts;
+    if (!this.#maps.has(map)) this.#maps.set(map, unpack(set.parts[map]).then(mapOf));
+    return driveOf(this.#maps.get(map), unpack(set.parts[traffic]), set.parts[rest]);
   }
 }

@@ -6,6 +6,14 @@ const byText = new Intl.Collator("en", { numeric: true }).compare;
 const counted = (amount, noun) => `${amount.toLocaleString("en")} ${noun}${amount === 1 ? "" : "s"}`;
 const modeName = (mode) => DATA.modes[mode][0];
 
+// The rows whose code in a column passes. On a million rows, this plain loop is many times faster than `filter`.
+function where(rows, codes, passes) {
+  const kept = new Uint32Array(rows.length);
+  let count = 0;
+  for (let at = 0; at < rows.length; at++) if (passes[codes[rows[at]]]) kept[count++] = rows[at];
+  return kept.subarray(0, count);
+}
+
 // An episode is a row number. Each text column holds an index into that column's `texts`.
 class Episodes {
   constructor({ texts, outcomes, arrays }) {
@@ -33,22 +41,23 @@ class Episodes {
 
   // The rows that pass a filter, which is an object with some of FILTERS.
   filtered({ policy, mode, outcome, tag, scene, playable }) {
-    const tests = [];
-    const among = (column, test) => {
-      const [codes, passes] = [this.columns[column], this.texts[column].map(test)];
-      tests.push((row) => passes[codes[row]]);
-    };
     const [part, bit] = [scene?.trim().toLowerCase(), this.outcomes.indexOf(outcome)];
-    if (policy) among("policy", (text) => text === policy);
-    if (mode) among("mode", (text) => text === mode);
-    if (tag) among("tags", (text) => text.split(";").includes(tag));
-    if (part) among("scene", (text) => text.toLowerCase().includes(part));
-    if (outcome) tests.push((row) => bit >= 0 && (this.columns.outcomes[row] >> bit) & 1);
-    if (playable) tests.push((row) => this.columns.isPlayable[row]);
-    return tests.reduce((rows, test) => rows.filter(test), this.all);
+    const hasOutcome = (_, bits) => bit >= 0 && (bits >> bit) & 1;
+    let rows = this.all;
+    if (policy) rows = this.having("policy", (text) => text === policy, rows);
+    if (mode) rows = this.having("mode", (text) => text === mode, rows);
+    if (tag) rows = this.having("tags", (text) => text.split(";").includes(tag), rows);
+    if (part) rows = this.having("scene", (text) => text.toLowerCase().includes(part), rows);
+    if (outcome) rows = where(rows, this.columns.outcomes, new Uint8Array(1 << this.outcomes.length).map(hasOutcome));
+    return playable ? where(rows, this.columns.isPlayable, Uint8Array.of(0, 1)) : rows;
   }
 
-  // A stable sort by counting, as a run may have a million rows but few distinct values. Missing ones go last.
+  // The rows whose text in a column passes a test.
+  having(column, test, rows = this.all) {
+    return where(rows, this.columns[column], Uint8Array.from(this.texts[column], test));
+  }
+
+  // A stable sort of the distinct values alone, as a run may have a million rows. Missing ones go last.
   sorted(rows, column, sign) {
     const [values, texts] = [this.columns[column], this.texts[column]];
     const groups = new Map();

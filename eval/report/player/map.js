@@ -3,15 +3,25 @@
 const TILE = 256; // px
 const GRID = 4; // px between the points at which the distance to the nearest edge is worked out
 const GRID_SIZE = TILE / GRID + 1;
+const BACKDROPS_KEPT = 4;
 
 const newTile = () => element("canvas", { width: TILE, height: TILE }).getContext("2d");
+const surfaceTile = newTile();
 
 // A map as one endless image, with the heading `up` at the top and `scale` pixels to a metre.
 class Backdrop {
+  static #latest = [];
   #tiles = new Map();
 
+  // Views of one scene share a backdrop, so that each tile is painted once.
+  static of(map, up, scale) {
+    const found = this.#latest.find((each) => each.map === map && each.up === up && each.scale === scale);
+    if (!found) this.#latest = [new Backdrop(map, up, scale), ...this.#latest.slice(0, BACKDROPS_KEPT - 1)];
+    return found ?? this.#latest[0];
+  }
+
   constructor(map, up, scale) {
-    Object.assign(this, { map, scale });
+    Object.assign(this, { map, up, scale });
     const [cos, sin] = [scale * Math.cos(radians(up)), scale * Math.sin(radians(up))];
     this.matrix = [sin, -cos, -cos, -sin];
   }
@@ -25,17 +35,17 @@ class Backdrop {
   // Fills a canvas with the crop that starts at this pixel, and leaves it set to draw in metres.
   draw(context, left, top) {
     const { width, height } = context.canvas;
-    const shown = new Map();
+    const most = 8 * (width / TILE + 2) * (height / TILE + 2); // a long route must not keep its whole map
     context.resetTransform();
     for (let y = Math.floor(top / TILE) * TILE; y < top + height; y += TILE) {
       for (let x = Math.floor(left / TILE) * TILE; x < left + width; x += TILE) {
         const tile = this.#tiles.get(`${x} ${y}`) ?? this.#paint(x, y);
-        shown.set(`${x} ${y}`, tile);
+        this.#tiles.delete(`${x} ${y}`);
+        this.#tiles.set(`${x} ${y}`, tile);
         context.drawImage(tile, x - left, y - top);
       }
     }
-    // Enough for a few views: a long route must not keep its whole map.
-    this.#tiles = new Map([...(this.#tiles.size > 4 * shown.size ? [] : this.#tiles), ...shown]);
+    while (this.#tiles.size > most) this.#tiles.delete(this.#tiles.keys().next().value);
     context.setTransform(...this.matrix, -left, -top);
   }
 
@@ -96,11 +106,11 @@ class Backdrop {
   }
 }
 
-// A tile of road, pavement and the ground beyond. It is clear where no edge is near.
+// A tile, until the next call, of road, pavement and the ground beyond. It is clear where no edge is near.
 function surface(distances, scale) {
   const { reach, fade, verge } = STYLE.surface;
   const { road, pavement, ground } = STYLE.colours;
-  const context = newTile();
+  const context = surfaceTile;
   const image = context.createImageData(TILE, TILE);
   for (let pixel = 0; pixel < TILE * TILE; pixel++) {
     const outside = between(distances, Math.floor(pixel / TILE), pixel % TILE) / scale;

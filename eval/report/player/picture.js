@@ -27,7 +27,7 @@ class Picture {
     if (!width || !height) return;
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const scale = height / span;
-    if (this.#backdrop?.scale !== scale) this.#backdrop = new Backdrop(drive.map, drive.ego[drive.start].heading, scale);
+    if (this.#backdrop?.scale !== scale) this.#backdrop = Backdrop.of(drive.map, drive.ego[drive.start].heading, scale);
 
     time = Math.min(time, drive.last);
     const [step, ego] = [Math.floor(time), stateAt(drive.ego, time)];
