@@ -83,10 +83,11 @@ def _what_happened(row: Any) -> str:
         (row.first_at_fault_step, "collided", row.at_fault_collision > 0),
         (row.first_offroad_step, off_road, row.offroad > 0),
     ]
-    in_order = ", then ".join(words for _, words, _ in sorted(each for each in events if each[2]))
+    link = "; " if row.mode == OPEN_LOOP else ", then "  # in open loop, they may be different plans
+    in_order = link.join(words for _, words, _ in sorted(each for each in events if each[2]))
     rules = [words for flag, words in _RULES.items() if getattr(row, flag) > 0]
     words = "; ".join(filter(None, [in_order or ("failed" if row.failed else ""), *rules]))
-    return f"a plan {words}" if words and row.mode == OPEN_LOOP else words
+    return f"in a plan: {words}" if words and row.mode == OPEN_LOOP else words
 
 
 def _outcomes(rows: pd.DataFrame) -> dict[str, pd.Series]:

@@ -114,7 +114,8 @@ def _in_turn(rows: pd.DataFrame, most: int) -> Iterator[list[Any]]:
     """
     columns = [*_CASE, *VARIED, "mode", "run", "run_policy", "failed", "is_main", "progress"]
     ran = rows.loc[rows["status"] == OK, columns]
-    turns = ran.iloc[np.argsort(ran.duplicated(_CASE).to_numpy(), kind="stable")[:most]]
+    # A policy that never fails still gets its worst episode in.
+    turns = ran.iloc[np.lexsort([ran.duplicated("policy"), ran.duplicated(_CASE)])[:most]]
     scenes: dict[tuple, list[Any]] = {}
     for row in ran[ran["scenario_id"].isin(turns["scenario_id"])].fillna({"progress": 0}).itertuples():
         scenes.setdefault((row.scenario_id, row.seed), []).append(row)

@@ -45,7 +45,7 @@ class Comparison {
 
   // The values that one trait takes among the episodes that this one can be compared with.
   valuesOf(trait) {
-    const fixed = ["scene", "policy"].filter((name) => name !== trait && (trait !== "scene" || name !== "policy"));
+    const fixed = ["scene", "policy"].filter((name) => name !== trait);
     const rows = this.related.filter((row) => fixed.every((name) => this.episodes.text(name, row) === this.traits[name]));
     const values = [...new Set(rows.map((row) => this.episodes.text(trait, row)))].filter(Boolean);
     if (trait === "mode") return Object.keys(DATA.modes).filter((mode) => values.includes(mode));
@@ -112,7 +112,8 @@ class Comparison {
       return element("label", {}, TRAITS[trait][0], own);
     });
     const what = menu(several, (trait) => TRAITS[trait][1], compared, (trait) => choose(this.row, trait, []));
-    const further = this.valuesOf(compared).find((value) => !values.includes(value));
+    const rest = this.valuesOf(compared).filter((value) => !values.includes(value));
+    const further = rest.find((value) => this.episodes.columns.isPlayable[this.rowWith(compared, value)]) ?? rest[0];
     const onclick = () => choose(this.row, compared, this.#ordered([...values, further]));
     const add = further !== undefined && values.length < MOST_VIEWS && element("button", { onclick }, "Add a view");
     return [element("label", {}, "Side by side", what), ...fixed, add].filter(Boolean);

@@ -24,6 +24,7 @@ class Player {
   #shift = { x: 0, y: 0 };
   #noting;
   #goesOn = false;
+  #usesKeys = false;
 
   // `leave` is called when the user closes the dialog, and must change the address.
   constructor(leave) {
@@ -39,6 +40,7 @@ class Player {
     this.#dialog.addEventListener("cancel", (event) => (event.preventDefault(), leave()));
     // The document hears the keys, since a control that was replaced takes the focus with it.
     document.addEventListener("keydown", (event) => this.#dialog.open && this.#press(event));
+    this.#dialog.addEventListener("pointerdown", () => (this.#usesKeys = false));
     this.#scrubber.addEventListener("input", () => this.#seek(this.#scrubber.valueAsNumber));
     this.#followPointer(this.#part(".stage"));
     new ResizeObserver(() => this.#draw()).observe(this.#part(".stage"));
@@ -49,6 +51,9 @@ class Player {
   async show({ title, views, controls = [], seconds, advice = () => [] }) {
     const [request, plays] = [this.#halt(), seconds === null || this.#goesOn];
     this.#goesOn = false;
+    // The controls are made anew, and someone who uses the keyboard must keep their place among them.
+    const focusable = () => [...this.#dialog.querySelectorAll("button, select")];
+    const place = this.#usesKeys ? focusable().indexOf(document.activeElement) : -1;
     if (title !== this.#part(".title").textContent) this.#centre();
     this.#part(".title").textContent = title;
     this.#part(".choices").replaceChildren(...controls);
@@ -62,6 +67,7 @@ class Player {
     this.#dialog.ariaBusy = null;
     this.#panels = views.map((view, index) => panelOf(view, drives[index], index, advice));
     this.#part(".stage").replaceChildren(...this.#panels.map((panel) => panel.figure));
+    focusable()[place]?.focus();
     const shown = this.#drives;
     this.#dialog.classList.toggle("empty", !shown.length);
     if (!shown.length) return;
@@ -184,6 +190,7 @@ class Player {
   }
 
   #press(event) {
+    this.#usesKeys = true;
     const [step, stride] = [Math.floor(this.#time), event.shiftKey ? Math.round(1 / STYLE.dt) : 1];
     const action = {
       " ": () => this.#toggle(),

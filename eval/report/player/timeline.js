@@ -60,7 +60,8 @@ class Timeline {
     lines.forEach((values, view) => {
       if (!values) return;
       // Later lines are thinner, so that equal ones all show.
-      svg.append(svgLine(values, first, { stroke: viewColour(view), "stroke-width": 1.4 + 1.8 * (lines.length - 1 - view) }));
+      const width = 1.5 + (3.4 * (lines.length - 1 - view)) / Math.max(lines.length - 1, 2);
+      svg.append(svgLine(values, first, { stroke: viewColour(view), "stroke-width": width }));
       shown.push([values, element("b", { style: `color:${viewColour(view)}` })]);
     });
     chart.querySelector(".top").textContent = top;

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ import pytest
 from playwright.sync_api import expect
 
 import olcl_gym
+from olcl_gym.conventions import LightState
 from olcl_gym.eval.report import episodes, write_report
 from olcl_gym.eval.report.player import Shows, View
 from olcl_gym.render import theme
 from olcl_gym.render.picture import LOOK_AHEAD
-from olcl_gym.scenarios import pack_scenarios
+from olcl_gym.scenarios import Light, Track, make_scenario, pack_scenarios
+from olcl_gym.sim.prepare import prepare
 from tests.eval.report.watching import HOSTILE, SPAN, WALKER, drawn, listed, street, wait_for_time
 from tests.eval.run.samples import roads, run
 
@@ -206,12 +209,13 @@ def test_scenes_that_have_moved(visit, tmp_path):
     expect(page.locator(".player code").first).to_have_text(f"olcl view {tmp_path}/run --scenarios SCENES")
 
 
-def test_a_version_1_run_plays(visit, tmp_path):
+def test_a_version_1_run_plays(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(episodes, "MOST_DRIVES", 3)
+    monkeypatch.setattr(episodes, "DRIVES_PER_POLICY", 0)
     results = olcl_gym.load_run(RELEASED / "run-faithful")
     page = visit(write_report([results], tmp_path, videos=0).as_uri())
     page.locator("#episode-list a").first.click()
     expect(page.locator(".player canvas")).to_have_count(3)
-    assert page.locator(".episodes .held").inner_text() == ""
 
 
 def test_settings_seeds_and_viewpoints_can_be_compared(visit, tmp_path):
@@ -236,6 +240,47 @@ def test_settings_seeds_and_viewpoints_can_be_compared(visit, tmp_path):
     # Each sees the other, 15 m behind or ahead.
     places = [drawn(page, view, theme.AGENT)[:, 0] + LOOK_AHEAD * 54 for view in (0, 1)]
     assert [(each.min() + each.max()) / 2 for each in places] == pytest.approx([-15, 15], abs=0.3)
+
+
+def test_plans_candidates_and_lights_are_drawn_where_they_are(visit, tmp_path):
+    @olcl_gym.planner(candidates=2, headings=False)
+    def forked(_):
+        ahead = np.arange(1, 41)
+        paths = [np.column_stack([ahead / 2, ahead * left / 40]) for left in (0, -12)]
+        return olcl_gym.with_scores(np.array(paths), np.array([1, 0]))
+
+    states = np.where(np.arange(91) < 20, LightState.GO, LightState.CAUTION)
+    scene = street("lit", lights=[Light(0, (25, 0), states)])
+    results = run({"forked": forked}, [scene], modes="open_loop", metrics=METRICS)
+    link = "#episodes?watch.scene=lit&watch.policy=forked&t=0"
+    page = visit(write_report([results], tmp_path, videos=0).as_uri() + link)
+    wait_for_time(page, 0)
+
+    def from_ego(colour):
+        return np.add(drawn(page, 0, colour), (LOOK_AHEAD * SPAN, 0))
+
+    # The plan ends in the outline of the car.
+    assert from_ego(theme.PLAN)[:, 0].max() == pytest.approx(20 + 2, abs=0.4)
+    assert from_ego(theme.CANDIDATE)[:, 1].min() == pytest.approx(-12, abs=0.5)
+    assert from_ego(theme.GREEN).mean(axis=0) == pytest.approx([25, 0], abs=0.3)
+    page.keyboard.press("Shift+ArrowRight")
+    assert not len(from_ego(theme.GREEN))
+    assert from_ego(theme.AMBER).mean(axis=0) == pytest.approx([15, 0], abs=0.3)
+
+
+def test_a_long_live_drive_starts_shortly_before_its_failure(visit, tmp_path):
+    ego, wall = Track.straight(0, 0, 10, steps=601), Track.straight(400, 0, steps=601)
+    drive = run(
+        "log_replay", make_scenario("long", ego, [wall]), modes="nonreactive", metrics="safety"
+    ).drive("log_replay", "nonreactive", "long")
+    shows = Shows(room=1_000_000)
+    link = shows.add(
+        "live", "Live", [View("CARLA", replace(drive, scene=prepare(drive.scenario, live=True)))]
+    )
+    (tmp_path / "own.html").write_text(f'<!doctype html><meta charset="utf-8">{shows.markup()}', "utf-8")
+    page = visit((tmp_path / "own.html").as_uri() + link)
+    expect(page.locator(".player .clock")).to_have_text(re.compile(r"^3\d\.\d s"))
+    assert page.locator(".player dd").nth(1).inner_text() == "-"  # it has no log to be far from
 
 
 def test_any_page_can_show_drives_of_different_scenes(visit, results, tmp_path):

@@ -15,7 +15,7 @@ WALKER = (30.0, 7.0)  # m, beside the road
 SPAN = 60  # m across a view, for an ego that starts at 10 m/s
 
 
-def street(name, parked_at=None, tags=()):
+def street(name, parked_at=None, tags=(), lights=()):
     """The log goes at 10 m/s past a standing pedestrian. It brakes for a parked car, if there is one."""
     features = [
         Feature(FeatureKind.LANE_STREET, [(-100, 0), (400, 0)]),
@@ -31,7 +31,7 @@ def street(name, parked_at=None, tags=()):
         x = 10 * seconds - 1.25 * np.maximum(seconds, 0) ** 2  # it stops after 20 m
         ego = Track(np.column_stack([x, 0 * x]), 0, size=(4, 2, 1.5))
         others.append(Track.straight(parked_at, 0, size=(4, 2, 1.5)))
-    return make_scenario(name, ego, others, features, tags=tags)
+    return make_scenario(name, ego, others, features, lights, tags=tags)
 
 
 def listed(page, *columns):
