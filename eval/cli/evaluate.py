@@ -176,6 +176,7 @@ def evaluate(
     except KeyboardInterrupt:
         raise stopped("episodes", out, overwrite) from None
     typer.echo(f"\nSaved in {out}" + (f". Open {out / 'report.html'}" if report else ""))
+    typer.echo(f"Watch any episode: olcl view {shlex.quote(str(out))}")
     raise typer.Exit(0 if results.ok else 1)
 
 

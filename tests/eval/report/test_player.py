@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import olcl_gym
+from olcl_gym.agents.adapters import policy
 from olcl_gym.conventions import LightState
 from olcl_gym.eval.report import episodes, write_report
 from olcl_gym.eval.report.player import Shows, View
@@ -20,6 +21,7 @@ from olcl_gym.scenarios import Light, Track, make_scenario, pack_scenarios
 from olcl_gym.sim.prepare import prepare
 from tests.eval.report.watching import HOSTILE, SPAN, WALKER, drawn, listed, street, wait_for_time
 from tests.eval.run.samples import roads, run
+from tests.eval.stats import tables
 
 RELEASED = Path(__file__).parents[2] / "released" / "f5c491f"
 METRICS = ["safety", "progress", "realism"]
@@ -199,6 +201,19 @@ def test_a_full_page_keeps_a_failure_of_each_policy_and_says_how_to_watch_the_re
     expect(page.locator(".player .problem code").first).to_have_text(command)
 
 
+def test_a_list_that_outgrows_the_page_is_cut_and_says_so(visit, tmp_path, monkeypatch):
+    rows = tables.simulate({"p": (1, 0.5)}, scenes=400, modes=["reactive"])
+    rng = np.random.default_rng(0)
+    rows["tags"] = [rng.bytes(500).hex() for _ in rows.index]
+    whole = write_report([tables.run(rows)], tmp_path, videos=0).stat().st_size
+    monkeypatch.setattr(episodes, "LARGEST_PAGE", whole - 100_000)
+    file = write_report([tables.run(rows)], tmp_path, videos=0)
+    assert file.stat().st_size <= whole - 100_000
+    expect(visit(file.as_uri()).locator(".episodes .held")).to_contain_text(
+        "800 episodes, and lists only the first 400"
+    )
+
+
 def test_scenes_that_have_moved(visit, tmp_path):
     pack_scenarios([street("near", 30)], tmp_path / "here.olcl")
     results = run("constant_velocity", tmp_path / "here.olcl", metrics=METRICS, out=tmp_path / "run")
@@ -243,7 +258,7 @@ def test_settings_seeds_and_viewpoints_can_be_compared(visit, tmp_path):
 
 
 def test_plans_candidates_and_lights_are_drawn_where_they_are(visit, tmp_path):
-    @olcl_gym.planner(candidates=2, headings=False)
+    @policy(action="trajectory", candidates=2, headings=False)
     def forked(_):
         ahead = np.arange(1, 41)
         paths = [np.column_stack([ahead / 2, ahead * left / 40]) for left in (0, -12)]
