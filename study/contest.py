@@ -28,7 +28,7 @@ class Contest:
 
     def test(self) -> pd.DataFrame:
         """The choice and its rivals on the fixed split, with their calls of a policy in a scene."""
-        names = list(dict.fromkeys([self.choice, *RIVALS]))
+        names = self._shown()
         tested = table_of(self._judging, members(self._testers))
         learned = table_of(self._judging, members(each for each in self._testers if each in LEARNED))
         columns = [
@@ -53,6 +53,27 @@ class Contest:
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("choosing families")
 
+    def fifths(self) -> pd.DataFrame:
+        """Closed loop as its own predictor at a fifth of the calls: every fifth scene, against the others."""
+        groups = {"All": self._families, "Test": self._testers, "Learned": LEARNED}
+        found = {name: _fifths(table_of(self._judging, members(each))) for name, each in groups.items()}
+        return pd.DataFrame(found, pd.RangeIndex(1, 6, name="fifth"))
+
+    def outlier(self) -> str:
+        """The policy whose closed-loop score lies furthest from the line that the choice predicts."""
+        planned, driven = (self._means["judging"][name] for name in (self.choice, TARGET))
+        return (driven - np.polyval(np.polyfit(planned, driven, 1), planned)).abs().idxmax()
+
+    def without(self, policy: str) -> pd.DataFrame:
+        """The agreement of the choice and its rivals without one policy. This was added after the test."""
+        names, others = self._shown(), self._judging[self._judging["policy"] != policy]
+        tables = {"All": table_of(others), "Test": table_of(others, members(self._testers))}
+        found = pd.concat([agreement(table, names, name) for name, table in tables.items()], axis=1)
+        return found.rename_axis(f"Without {policy}")
+
+    def _shown(self) -> list[str]:
+        return list(dict.fromkeys([self.choice, *RIVALS]))
+
     def _best(self, families: Iterable[str]) -> str:
         return self._pearson("choosing", families)[list(CANDIDATES)].idxmax()
 
@@ -74,12 +95,10 @@ def over_splits(splits: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("predictor")
 
 
-def fifths(table: SceneTable) -> pd.DataFrame:
-    """Closed loop as its own predictor at a fifth of the calls: every fifth scene, against the others."""
+def _fifths(table: SceneTable) -> list[float]:
     scores = pd.DataFrame(table.contest(REACTIVE, TARGET))
     parts = [scores.columns % 5 == first for first in range(5)]
-    found = [scores.loc[:, part].mean(axis=1).corr(scores.loc[:, ~part].mean(axis=1)) for part in parts]
-    return pd.DataFrame({"Pearson": found}, pd.RangeIndex(1, 6, name="fifth"))
+    return [scores.loc[:, part].mean(axis=1).corr(scores.loc[:, ~part].mean(axis=1)) for part in parts]
 
 
 def _means(table: SceneTable) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from olcl_gym.conventions import REFERENCE
 from olcl_gym.files import writing
+from olcl_gym.metrics import METRICS
 from study.predictors import TARGET
 from study.roster import RULE_BASED
 
@@ -30,8 +31,11 @@ def draw(file: Path, policies: pd.DataFrame, agreements: pd.DataFrame, panels: M
             "{}: {:z.2f} ({:z.2f} to {:z.2f})".format(who, *found.filter(like=f"Pearson, {who}"))
             for who in ("all", "learned")
         ]
-        axes.set_title("\n".join(line.removesuffix(" (nan to nan)") for line in lines), fontsize=10)
+        axes.set_title(
+            "\n".join(line.removesuffix(" (nan to nan)").replace("-", "−") for line in lines), fontsize=10
+        )
         axes.set(xlabel=label, ylim=(0, 1))
+        axes.xaxis.set_inverted(METRICS[name].better == "lower")  # so that better is always to the right
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e4e7ec")
         axes.set_axisbelow(True)

@@ -9,7 +9,7 @@ from olcl_gym.eval import stats
 from olcl_gym.files import writing
 from study import attacks, conditions, figure
 from study.agreement import ENDS, every_score, gains, means, table_of, wrong_orders
-from study.contest import Contest, fifths, over_splits
+from study.contest import Contest, over_splits
 from study.driving import episodes
 from study.jobs import durations
 from study.plan import Study
@@ -17,7 +17,11 @@ from study.predictors import TARGET, with_combinations
 from study.roster import FAMILY_OF, LEARNED, members
 
 FOLLOWED = ("ade", "pdms", "epdms_two_stage")  # the predictors that are followed into other closed loops
-PANELS = {"ade": "ade (m), lower is better", "pdms": "pdms", "epdms_two_stage": "epdms_two_stage"}
+PANELS = {
+    "ade": "Open loop: ade (m)",
+    "pdms": "Open loop: pdms",
+    "epdms_two_stage": "Open loop: epdms_two_stage",
+}
 _PLANNED = ["ade", "pdms", "epdms_two_stage", "epdms_two_stage_own", "epdms_two_stage_fallback"]
 _GAINS = [
     ("epdms_two_stage", "epdms_stage_one"),
@@ -86,7 +90,8 @@ def _tables(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "splits", (splits := contest.splits())
     yield "test_over_splits", over_splits(splits)
     yield "choices_over_splits", splits["choice"].value_counts().to_frame("Splits")
-    yield "closed_loop_on_a_fifth", fifths(everyone)
+    yield "closed_loop_on_a_fifth", contest.fifths()
+    yield "without_outlier", contest.without(outlier := contest.outlier())
 
     traffic = episodes(study, "traffic")
     loops = {
@@ -96,6 +101,11 @@ def _tables(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
     for name, each in loops.items():
         yield name, conditions.changes(judging, each, FOLLOWED).rename_axis(name)
         yield f"{name}_by_policy", conditions.scores(each)
+    others = {name: rows[rows["policy"] != outlier] for name, rows in loops["replanning"].items()}
+    yield (
+        "replanning_without_outlier",
+        conditions.changes(judging, others, FOLLOWED).rename_axis("replanning"),
+    )
     yield "traffic_cards", conditions.traffic_cards(loops["traffic"])
     reversals = stats.traffic_reversals(traffic, [TARGET]).set_index("traffic_a")
     yield "traffic_reversals", reversals
