@@ -39,13 +39,14 @@ def packed_list(rows: pd.DataFrame, is_playable: Array) -> bytes:
     numbers = {
         "after": (steps - rows["start_step"].fillna(START_STEP)) * DT,  # version 1 runs do not say
         "progress": rows["progress"],
-        "ttc": rows["min_ttc"],
+        "ttc": rows["min_ttc"].round(1),  # as it is shown, or it would be rounded twice
         "ade": rows["open_loop_ade"],
         "planFailure": np.ceil(rows["open_loop_failure"]),  # in any seed
     }
     flags = {
         "isMain": rows["is_main"],
         "isPlayable": is_playable,
+        "ran": rows["status"] == OK,
         "failed": rows["failed"],
         "lookedGood": rows["failed"] & rows["looked_good"],
         "logFails": rows["expert_fault"],

@@ -44,6 +44,7 @@ class Viewer:
         chosen = select(runs, combined.table, *map(options.get, ("policies", "groups", "families")))
         source = None if scenarios is None else open_scenarios(scenarios)
         self._episodes, self._lock = RunEpisodes(runs, chosen.table, source), threading.Lock()
+        threading.Thread(target=self.drive, args=[0], daemon=True).start()  # which loads the kernels
         rows = self._episodes.rows
         self.episodes = episode_list.packed_list(rows, rows["status"].isin([OK, METRIC_ERROR]).to_numpy())
         self.page = self._with_player(
@@ -54,7 +55,6 @@ class Viewer:
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._fetch_report, daemon=True).start()
-        threading.Thread(target=self.drive, args=[0], daemon=True).start()  # which loads the kernels
         return self
 
     def __exit__(self, *_: object) -> None:

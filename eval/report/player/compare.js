@@ -98,7 +98,7 @@ class Comparison {
         label: compared === "mode" ? DATA.modes[mode][1] : other,
         caption: caption.filter(Boolean).join(" · "),
         tools: values.length > 1 ? [element("button", { onclick, ariaLabel: "Remove this view", title: "Remove this view" }, "✕")] : [],
-        problem: episodes.text("error", row) && !episodes.columns.isPlayable[row] && `It failed to run: ${episodes.text("error", row)}`,
+        problem: !episodes.columns.ran[row] && !episodes.columns.isPlayable[row] && `It failed to run: ${episodes.text("error", row)}`,
       };
     });
   }

@@ -79,13 +79,12 @@ async function driveOf(map, traffic, part) {
   }
   return {
     ...drive,
+    ...arrays,
     last: drive.moments.length - 1,
     map: await map,
     frames: framesOf(await traffic, arrays),
-    ego: records(arrays.ego, [...BOX, "speed"]),
-    log: records(arrays.log, [...BOX, "speed"]),
-    ttc: arrays.ttc,
-    lights: arrays.lights,
+    ego: records(arrays.ego, BOX),
+    log: records(arrays.log, BOX),
   };
 }
 

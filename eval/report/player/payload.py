@@ -90,8 +90,10 @@ def drive_part(drive: Drive, marked: Mapping[int, str], note: str) -> bytes:
         ],
     }
     arrays = {
-        "ego": _series(*_box(drive.ego), np.hypot(drive.ego["vx"], drive.ego["vy"])),
-        "log": _series(*_box(log), np.hypot(log["vx"], log["vy"])),
+        "ego": _series(*_box(drive.ego)),
+        "speed": np.hypot(drive.ego["vx"], drive.ego["vy"]).astype("<f4"),
+        "log": _series(*_box(log)),
+        "logSpeed": np.hypot(log["vx"], log["vy"]).astype("<f4"),
         "paths": _series(points.real, points.imag),
         "ttc": _times_to_collision(drive, moments),
         "lights": scene.light_states[: drive.last_step + 1].astype("u1"),

@@ -54,7 +54,7 @@ class Player {
     // The controls are made anew, and someone who uses the keyboard must keep their place among them.
     const focusable = () => [...this.#dialog.querySelectorAll("button, select")];
     const place = this.#usesKeys ? focusable().indexOf(document.activeElement) : -1;
-    if (title !== this.#part(".title").textContent) this.#centre();
+    if (!this.#dialog.open || title !== this.#part(".title").textContent) this.#centre();
     this.#part(".title").textContent = title;
     this.#part(".choices").replaceChildren(...controls);
     this.#dialog.ariaBusy = "true";

@@ -23,9 +23,8 @@ class Timeline {
 
   // `drives` has a gap for a view without a drive, so that each keeps its colour.
   show(drives, first, last) {
-    const speeds = (states) => states.map((state) => state.speed);
-    const logged = speeds(drives.find(Boolean).log.slice(0, last + 1));
-    const own = drives.map((drive) => drive && speeds(drive.ego));
+    const logged = drives.find(Boolean).logSpeed.slice(0, last + 1);
+    const own = drives.map((drive) => drive && [...drive.speed]);
     const fastest = [...logged, ...own.flat()].reduce((most, speed) => Math.max(most, speed ?? 0), 1);
     const nearMiss = Array(last + 1).fill(STYLE.nearMiss);
     this.#charts = [

@@ -70,13 +70,12 @@ def test_what_is_drawn_is_where_the_run_stored_it(visit, report, results, width)
     assert page.locator(".player figcaption select").last.input_value() == HOSTILE
     stored = [results.drive(name, "reactive", "free").ego[35] for name in ("blind", HOSTILE)]
     assert stored[0]["x"] == pytest.approx(25, abs=0.01) and stored[1]["x"] < 20
+    centre = np.array([LOOK_AHEAD * SPAN, 0])
     for view, ego in enumerate(stored):
-        walker, front = (
-            drawn(page, view, theme.PEDESTRIAN).mean(axis=0),
-            drawn(page, view, theme.EGO)[:, 0].max(),
-        )
-        assert front == pytest.approx(2 - LOOK_AHEAD * SPAN, abs=0.3)
-        assert walker - (front - 2, 0) == pytest.approx(np.subtract(WALKER, (ego["x"], ego["y"])), abs=0.3)
+        # A view is centred ahead of its ego, whose front is 2 m from its middle. A pixel is up to 0.2 m.
+        walker, body = (drawn(page, view, colour) + centre for colour in (theme.PEDESTRIAN, theme.EGO))
+        assert walker.mean(axis=0) == pytest.approx(np.subtract(WALKER, (ego["x"], ego["y"])), abs=0.3)
+        assert body[:, 0].max() == pytest.approx(2, abs=0.5)
     assert page.locator(".player").evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
