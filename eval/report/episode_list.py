@@ -21,13 +21,8 @@ _NUMBERS = [*_FLAGS, *_STEPS, "start_step", "progress", "min_ttc", "ade", "carla
 COLUMNS = [*ROW_COLUMNS, *_NUMBERS, "collision_kind", "collision_with"]
 
 
-def with_all_columns(rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows from `in_fair_shares`, in which what the runs lack is missing."""
-    return rows.assign(**{name: np.nan for name in COLUMNS if name not in rows})
-
-
 def packed_list(rows: pd.DataFrame, is_playable: Array) -> bytes:
-    """Rows from `with_all_columns`. Their index gives the keys of their drives."""
+    """Rows from `in_fair_shares`, with `COLUMNS`. Their index gives the keys of their drives."""
     texts = {name: _coded(rows[name]) for name in ("policy", "mode", "seed", "tags", "parent", *VARIED)} | {
         "scene": _coded(rows["scenario_id"]),
         "what": _happenings(rows),

@@ -14,7 +14,7 @@ from olcl_gym.errors import OlclError, ScenarioError
 from olcl_gym.eval.report import failure_tables, text
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.clips import FailureVideo
-from olcl_gym.eval.report.episode_list import packed_list, with_all_columns
+from olcl_gym.eval.report.episode_list import COLUMNS, packed_list
 from olcl_gym.eval.report.player.drive_set import DriveSet, Parts, as_text
 from olcl_gym.eval.report.player.markup import player_markup
 from olcl_gym.eval.results.finished_run import Results
@@ -44,7 +44,7 @@ class RunEpisodes:
     """
 
     def __init__(self, runs: Sequence[Results], table: SceneTable, scenarios: Any = None) -> None:
-        self.runs, self.rows = runs, with_all_columns(in_fair_shares(table))
+        self.runs, self.rows = runs, in_fair_shares(table, [*COLUMNS, "run", "run_policy"])
         self._readers = [run.reader(scenarios) for run in runs]
 
     def encoded(self, row: Any, drives: DriveSet) -> Parts | dict[str, Any]:

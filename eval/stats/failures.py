@@ -1,11 +1,14 @@
 """The closed-loop drives that failed, and whether open loop gave any warning."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from olcl_gym.conventions import OPEN_LOOP, REACTIVE, REFERENCE, Array
 from olcl_gym.eval.stats.table import Episodes, SceneTable, as_table
 
+_KEYS = ["policy", "mode", "scenario_id", "seed"]
 _DETAILS = [
     "at_fault_collision",
     "offroad",
@@ -30,22 +33,26 @@ def closed_loop_failures(episodes: Episodes) -> pd.DataFrame:
     """
     table = as_table(episodes).single
     rows = table.episodes
-    found = rows.reindex(columns=["policy", "mode", "scenario_id", "seed", *_DETAILS])[_failed(rows)]
+    found = rows.reindex(columns=[*_KEYS, *_DETAILS])[_failed(rows)]
     found = _with_open_loop(table, found)
     return found.iloc[np.lexsort(_worst_first(found)[::-1])].reset_index(drop=True)
 
 
-def in_fair_shares(table: SceneTable) -> pd.DataFrame:
+def in_fair_shares(table: SceneTable, columns: Sequence[str] = ()) -> pd.DataFrame:
     """Every episode, with the closed-loop failures first: each policy's worst, then its second worst.
 
     A policy's failures in one scene and seed share a turn. The other episodes follow in the same way,
-    by their distance from the log. The rows gain the columns that `closed_loop_failures` adds, and
-    failed and is_main (whether summaries use the row).
+    by their distance from the log.
+
+    Returns:
+        Rows with the columns of `closed_loop_failures`; failed; is_main (whether summaries use the row); and
+        the further `columns`, which are empty where the table lacks them.
     """
-    rows = table.all_episodes
+    needed = [*_KEYS, *_DETAILS, "failure", "carla_success", "ade"]
+    rows = table.all_episodes.reindex(columns=list(dict.fromkeys([*needed, *columns])))
     failed, is_main = _failed(rows), rows.index.isin(table.episodes.index)
     rows = _with_open_loop(table.single, rows.assign(failed=failed, is_main=is_main))
-    ade = rows.reindex(columns=["ade"])["ade"].to_numpy(float)
+    ade = rows["ade"].to_numpy(float)
     keys = [~failed, ~is_main, *(np.where(failed, key, 0) for key in _worst_first(rows)), -ade]
     order = np.lexsort(keys[::-1])
     ranked = rows[["failed", "policy", "scenario_id", "seed"]].iloc[order]
@@ -62,7 +69,7 @@ def _failed(rows: pd.DataFrame) -> Array:
 
 def _worst_first(rows: pd.DataFrame) -> list[Array]:
     """Keys to sort failures by, the foremost first."""
-    collided = rows.reindex(columns=["at_fault_collision"])["at_fault_collision"] > 0
+    collided = rows["at_fault_collision"] > 0
     keys = rows["expert_fault"], ~rows["looked_good"], rows["mode"] != REACTIVE, ~collided
     return [key.to_numpy() for key in (*keys, rows["open_loop_ade"])]
 
