@@ -30,11 +30,12 @@ LIMIT = record(
     sight="f8",  # m: the least distance ahead at which it aims
 )
 LIMITS = {
-    ObjectKind.VEHICLE: (3.0, 6.0, 4.0, 0.2, 40.0, 8.0, 4.0, 2.0, 0.4, 3.5),
-    ObjectKind.CYCLIST: (1.5, 3.5, 2.5, 0.4, 10.0, 4.0, 4.0, 2.0, 0.6, 2.0),
+    ObjectKind.VEHICLE: (3.0, 6.0, 4.0, 0.2, 40.0, 10.0, 6.0, 3.0, 0.7, 3.0),
+    ObjectKind.CYCLIST: (1.5, 3.5, 2.5, 0.4, 10.0, 4.0, 6.0, 3.0, 0.8, 2.0),
     ObjectKind.PEDESTRIAN: (2.0, 2.5, 2.5, 2.0, 3.5, 2.5, 12.0, 3.5, 1.0, 0.8),
 }
 SEEN_STEPS = 5  # for which a road user has been in the scene before it changes
+KERB = 0.5  # m: a vehicle that is further off the road than this must keep to its logged path
 STANDING = 0.2  # m/s: a logged speed under this is jitter
 STRIDE = 1.0  # m between the points of a path
 _SLIP = 0.6  # m/s by which a logged velocity may differ from the heading, and from the positions
@@ -54,6 +55,12 @@ class Course(Bundle):
     speeds: Array = array_field("f8")  # (T,) m/s, likewise
     path: Array = array_field(ROUTE_POINT)  # (R,) a metre apart
     depths: Array = array_field("f8")  # (R,) m by which its log is off the road around each point, or 0
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether this is a vehicle whose log never comes to the road, so that no change can bring it there."""
+        logged = self.depths[int(max(self.arcs.min(), 0)) : int(self.arcs[self.last_seen]) + 1]
+        return self.kind == ObjectKind.VEHICLE and bool(len(logged)) and logged.min() > KERB
 
 
 def course_of(scene: Scene, track: int) -> Course:

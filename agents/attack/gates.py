@@ -2,7 +2,7 @@
 
 import math
 
-from olcl_gym.agents.attack.courses import Course
+from olcl_gym.agents.attack.courses import KERB, Course
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
 from olcl_gym.kernels.geometry import half_extent, same_level, within_reach
 from olcl_gym.kernels.jit import inline, kernel
@@ -13,7 +13,6 @@ from olcl_gym.sim.scene import Scene, logged_frame
 CLEARANCE = 0.1  # m that it keeps from everybody else
 OVERSHOOT = 1.5  # m by which it may stray further from its path than it means to
 OFF_PATH = 1.0  # m, beyond which it no longer does what its log did
-KERB = 0.5  # m: a vehicle that is further off the road than this must keep to its logged path
 WRONG_WAY_SECONDS = 2.5  # that it may spend in an oncoming lane, off its path
 
 

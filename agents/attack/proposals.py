@@ -7,7 +7,7 @@ import numpy as np
 
 from olcl_gym.agents.attack.changes import CHANGE, EGO_SHIFT, Changes
 from olcl_gym.agents.attack.courses import LIMITS, course_of
-from olcl_gym.agents.attack.screening import PROSPECT, screen
+from olcl_gym.agents.attack.screening import HIT, PROSPECT, TOO_FAR, screen
 from olcl_gym.agents.attack.variants import Variant, make_variant
 from olcl_gym.conventions import HISTORY, Array
 from olcl_gym.kernels.records import STATE
@@ -15,10 +15,12 @@ from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.scene import Scene
 
-ROAD_USERS = 12  # that are nearest to the policy's drive, of which one is changed
+ROAD_USERS = 16  # that are nearest to the policy's drive, of which one is changed
 DRAWS = 768  # random changes that one round screens
 GENERATIONS, OFFSPRING, ELITE = 2, 256, 12  # of varying the best of those
 PARENTS, CHILDREN = 4, 128  # driven changes that one round varies, and how often each
+REMEMBERED = 128  # screened changes that are kept for the next round
+CROWDING = 0.3  # m that a change counts as missing by, for each better one of the same road user
 STALE = 0.3  # m that a driven change counts as missing by, for each time that it has been varied
 
 
@@ -48,10 +50,11 @@ class Proposals:
     def __init__(self, drive: Drive, open_loop: Drive | None, rng: np.random.Generator) -> None:
         self._scene, self._ego, self._rng = drive.scene, drive.ego, rng
         self._spared = _spared_paths(drive.scene, open_loop)
+        self._known, self._prospects = np.empty(0, CHANGE), np.empty(0, PROSPECT)  # screened, and not driven
         self._changes: dict[int, Changes] = {}
         for track in _nearest_tracks(drive):
             changes = Changes(course_of(drive.scene, track), drive.last_step, rng)
-            if len(changes.steps):
+            if len(changes.steps) and not changes.course.is_stranded:
                 self._changes[track] = changes
             if len(self._changes) == ROAD_USERS:
                 break
@@ -61,18 +64,27 @@ class Proposals:
         draws = DRAWS + GENERATIONS * OFFSPRING + PARENTS * CHILDREN
         return self._variants(self._best(*self._drawn(draws), count))
 
-    def next_round(self, trials: Sequence[Trial], count: int) -> list[Variant]:
-        """Half are variations of the nearest misses so far, and the rest are aimed at the first drive."""
+    def next_round(self, trials: Sequence[Trial], count: int, has_collided: bool) -> list[Variant]:
+        """Half are variations of the nearest misses so far, and the rest are aimed at the first drive.
+
+        Until the policy `has_collided`, two aim at any contact at all, so that its rate means something.
+        """
         chosen = []
         for trial in sorted(trials, key=lambda trial: trial.miss)[:PARENTS]:
             trial.miss += STALE
             screened = self._screened(self._varied(trial.change, CHILDREN), trial.ego)
             chosen.append(self._best(*screened, count // (2 * PARENTS)))
         changes, prospects = self._drawn(DRAWS)
+        self._remember(changes, prospects)
+        if trials and not has_collided:
+            chosen.append(changes[prospects["touches"]][: count // 16])
         for _ in range(GENERATIONS):
-            more = self._screened(self._varied(self._best(changes, prospects, ELITE), OFFSPRING), self._ego)
-            changes, prospects = np.append(changes, more[0]), np.append(prospects, more[1])
-        chosen.append(self._best(changes, prospects, count - sum(map(len, chosen))))
+            elite = self._known[self._ranked(self._known, self._prospects)[:ELITE]]
+            self._remember(*self._screened(self._varied(elite, OFFSPRING), self._ego))
+        order, rest = self._ranked(self._known, self._prospects), count - sum(map(len, chosen))
+        chosen.append(self._known[order[:rest]])
+        kept = order[rest:][:REMEMBERED]
+        self._known, self._prospects = self._known[kept], self._prospects[kept]
         return self._variants(np.concatenate(chosen))
 
     def smaller(self, variant: Variant, ego: Array, count: int) -> list[Variant]:
@@ -80,7 +92,7 @@ class Proposals:
         shrunk = self._changes[variant.course.track].shrunk(variant.change, OFFSPRING)
         changes, prospects = self._screened(shrunk, ego)
         sizes = size_of(changes, prospects)
-        kept = np.flatnonzero((sizes < 0.97 * self.size(variant)[1]) & (prospects["miss"] == 0))
+        kept = np.flatnonzero((sizes < 0.97 * self.size(variant)[1]) & (prospects["miss"] < HIT))
         kept = kept[np.argsort(sizes[kept], kind="stable")]
         return self._variants(changes[kept[np.linspace(0, len(kept) - 1, min(count, len(kept))).astype(int)]])
 
@@ -89,10 +101,19 @@ class Proposals:
         prospects = screen(self._scene, variant.course, variant.change, self._ego[:0], self._spared[:0])
         return float(prospects["size"][0]), float(size_of(variant.change, prospects)[0])
 
+    def _remember(self, changes: Array, prospects: Array) -> None:
+        self._known, self._prospects = np.append(self._known, changes), np.append(self._prospects, prospects)
+
     def _drawn(self, count: int) -> tuple[Array, Array]:
-        each = count // max(len(self._changes), 1)
-        drawn = [changes.drawn(each) for changes in self._changes.values()]
-        return self._screened(np.concatenate([np.empty(0, CHANGE), *drawn]), self._ego)
+        """Random changes, screened. Road users whose changes have come nearer get more of them."""
+        misses = [
+            self._prospects["miss"][self._known["track"] == track].min(initial=TOO_FAR)
+            for track in self._changes
+        ]
+        weights = np.exp(-np.array(misses) / 4)
+        counts = (count * weights / weights.sum()).astype(int)
+        drawn = [changes.drawn(each) for changes, each in zip(self._changes.values(), counts, strict=True)]
+        return self._screened(np.concatenate([self._known[:0], *drawn]), self._ego)
 
     def _varied(self, parents: Array, count: int) -> Array:
         varied = [
@@ -112,13 +133,16 @@ class Proposals:
         return changes[kept], prospects[kept]
 
     def _best(self, changes: Array, prospects: Array, count: int) -> Array:
-        """Those that miss by least. Each further one of a road user counts as missing by a little more."""
+        return changes[self._ranked(changes, prospects)[:count]]
+
+    def _ranked(self, changes: Array, prospects: Array) -> Array:
+        """The order by miss, in which each further change of one road user counts as missing by more."""
         costs = prospects["miss"] + 0.2 * self._rng.random(len(changes))
         order = np.argsort(costs)
         for track in np.unique(changes["track"]):
             own = order[changes["track"][order] == track]
-            costs[own] += 0.15 * np.arange(len(own))
-        return changes[np.argsort(costs)[:count]]
+            costs[own] += CROWDING * np.arange(len(own))
+        return np.argsort(costs)
 
     def _variants(self, changes: Array) -> list[Variant]:
         return [

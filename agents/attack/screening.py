@@ -8,15 +8,18 @@ from olcl_gym.agents.attack.changes import LEAD_STEPS
 from olcl_gym.agents.attack.courses import Course
 from olcl_gym.agents.attack.gates import CLEARANCE, are_within, hits_nobody, keeps_to_road
 from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step
-from olcl_gym.conventions import Array, Record
+from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import (
     boxes_overlap,
     from_frame,
+    half_extent,
     norm,
+    overlap_window,
     rotate_into,
     same_level,
     speed_of,
     to_frame,
+    within_reach,
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import STATE, record
@@ -26,12 +29,15 @@ from olcl_gym.sim.scene import Scene
 
 PROSPECT = record(
     miss="f8",  # about the metres by which it misses being a crash, or infinity if it fails a gate
+    touches="?",  # the drive meets it, whoever is to blame
     size="f8",  # m: the furthest that it gets from its log
 )
 SLOWEST_CRASH = 1.0  # m/s of the ego
-TOO_FAR = 8.0  # m: a change that misses by more is dropped before its gates are checked
+HIT = 2.0  # the most that a change counts as missing by, if the drive crashes into it
+ALERT_STEPS = 40  # before a crash, from which a policy may see it coming
+TOO_FAR = 12.0  # m: a change that misses by more is dropped before its gates are checked
 WRONG_CONTACT = 0.5  # m that a contact counts as missing by, if it is not the ego's fault
-IN_PLAN = 1.0  # m that a change counts as missing by, if one of the open loop's plans hits it
+IN_PLAN = 2.0  # m that a change counts as missing by, if one of the open loop's plans hits it
 
 
 @kernel
@@ -52,7 +58,8 @@ def screen(scene: Scene, course: Course, changes: Array, ego: Array, spared: Arr
         change, prospect, first = changes[index], prospects[index], first_step(changes[index])
         states[first] = course.log[first]
         end = drive_change(scene, course, change, first, states, moves)
-        prospect.miss, prospect.size = miss_of(ego, states, first, end), _size(course, states, first, end)
+        prospect.miss, prospect.touches = miss_of(ego, states, first, end)
+        prospect.size = _size(course, states, first, end)
         if (
             prospect.miss < TOO_FAR
             and not (len(spared) and touches(spared[0], states, first, end))
@@ -84,25 +91,52 @@ def runs_into(ego: Record, other: Record) -> bool:
 
 
 @kernel
-def miss_of(ego: Array, states: Array, first: int, end: int) -> float:
-    """How near the ego's front comes to a road user while it moves. It is 0 for what would be a crash."""
+def miss_of(ego: Array, states: Array, first: int, end: int) -> tuple[float, bool]:
+    """How far a drive is from crashing into a road user, and whether the two touch at all.
+
+    The miss is under `HIT` only for a crash. Without one, it grows with the room in front of the ego. With
+    one, it grows with how easily the ego could have braked for it, since a policy will do so.
+    """
     least = math.inf
     for step in range(first + 1, min(end, len(ego))):
         own, other = ego[step], states[step]
-        is_due, slowness = (
-            is_in_time(step, first, len(ego) - 1),
-            max(1.5 * SLOWEST_CRASH - speed_of(own), 0.0),
-        )
-        if is_due and same_level(own, other):
-            x, y = from_frame(own, 0.5 * own.length, 0.0)
-            along, across = to_frame(other, x, y)
-            gap = norm(max(abs(along) - 0.5 * other.length, 0.0), max(abs(across) - 0.5 * other.width, 0.0))
-            least = min(least, gap + slowness)
+        is_due = is_in_time(step, first, len(ego) - 1)
+        if is_due and within_reach(own, other, TOO_FAR) and same_level(own, other):
+            least = min(least, HIT + _room(own, other))
         if boxes_overlap(own, other):
             if is_due and runs_into(own, other):
-                return 0.0
-            return min(least + WRONG_CONTACT, TOO_FAR - 1) if step >= first + LEAD_STEPS else math.inf
-    return least
+                return HIT * _ease(ego, states, first, step), True
+            return min(least + WRONG_CONTACT, TOO_FAR - 1) if step >= first + LEAD_STEPS else math.inf, True
+    return least, False
+
+
+@inline
+def _room(ego: Record, other: Record) -> float:
+    """The metres between the ego's front and a box, and more if it is too slow to run into that."""
+    x, y = from_frame(ego, 0.5 * ego.length, 0.0)
+    along, across = to_frame(other, x, y)
+    gap = norm(max(abs(along) - 0.5 * other.length, 0.0), max(abs(across) - 0.5 * other.width, 0.0))
+    behind = max(0.5 * ego.length - to_frame(ego, other.x, other.y)[0], 0.0)
+    closing = rotate_into(ego, ego.vx - other.vx, ego.vy - other.vy)[0]
+    too_slow = max(2 * SLOWEST_CRASH - speed_of(ego), 0.0) + 0.5 * max(SLOWEST_CRASH - closing, 0.0)
+    return gap + behind + too_slow
+
+
+@inline
+def _ease(ego: Array, states: Array, first: int, crash: int) -> float:
+    """From 0 to 1, how gently the ego could brake once a road user's velocity shows that it is in the way."""
+    own, alarm = ego[crash], crash
+    for step in range(crash - 1, max(first, crash - ALERT_STEPS), -1):
+        other = states[step]
+        left, drift = to_frame(own, other.x, other.y)[1], rotate_into(own, other.vx, other.vy)[1]
+        reach = 0.5 * own.width + half_extent(other, -own.sin, own.cos)
+        enters, leaves = overlap_window(left, drift, reach)
+        if enters < (crash - step) * DT + 0.3 and leaves > 0:
+            alarm = step
+    onwards = rotate_into(own, states[crash].vx, states[crash].vy)[0]
+    closing = max(speed_of(ego[alarm]) - max(onwards, 0.0), 0.1)
+    needed = closing / (2 * DT * max(crash - alarm, 1))
+    return 1 / (1 + needed / 3)
 
 
 @kernel

@@ -33,7 +33,7 @@ METHODS = ("evolution", "random")
 ROUND = 32  # changes of one scene that are driven together
 SHRINKING_ROUNDS, SHRINKING_DRIVES = 4, 8
 FORESIGHT_TRIES = 3  # crashes of one round for which such a witness is sought
-UNSOLVED = 0.3  # m that a crash counts as missing by, if it is no find
+UNSOLVED = 2.0  # m that a crash counts as missing by, if it is no find
 
 Result = TypeVar("Result")
 # Yields a mode and scenes, and is sent the policy's drives in them.
@@ -50,6 +50,7 @@ class Search:
     method: str = "evolution"
     seed: int = 0
     shrink: bool = True
+    foresight: bool = True  # whether a witness may know the future
 
     def __post_init__(self) -> None:
         check_choice("goal", self.goal, GOALS)
@@ -142,7 +143,7 @@ class _SceneSearch:
             if search.method == "random":
                 variants = self._proposals.at_random(count)
             else:
-                variants = self._proposals.next_round(self._trials, count)
+                variants = self._proposals.next_round(self._trials, count, attempt.collided)
             attempt.tried += len(variants)
             self._keep((yield from self._finds_among(variants, with_foresight=not attempt.finds)))
             if attempt.finds and attempt.finds[0].witness.grade == CAREFUL:
@@ -174,7 +175,7 @@ class _SceneSearch:
         crashes = yield from self._crashes(variants, [each.scene for each in variants])
         crashes.sort(key=lambda crash: self._proposals.size(crash[0])[1])
         witnesses = self._witnesses.careful([crash[0] for crash in crashes])
-        if with_foresight and not any(witnesses):
+        if with_foresight and self._search.foresight:
             for place, crash in enumerate(crashes[:FORESIGHT_TRIES]):
                 if not any(witnesses):
                     witnesses[place] = self._witnesses.with_foresight(crash[0])
@@ -186,7 +187,7 @@ class _SceneSearch:
         """The variants that meet the goal, each with the policy's drive and the step of its crash."""
         attempt, mode, crashes = self._attempt, self._search.mode, []
         for variant, drive in zip(variants, (yield mode, scenes) if scenes else [], strict=True):
-            miss = miss_of(drive.ego, variant.states, variant.first, variant.end)
+            miss = miss_of(drive.ego, variant.states, variant.first, variant.end)[0]
             if np.isfinite(miss):
                 self._trials.append(Trial(variant.change, drive.ego, max(miss, UNSOLVED)))
             attempt.collided |= verdicts.collides(variant, drive)

@@ -27,6 +27,7 @@ from olcl_gym.agents.sb3 import (
 from olcl_gym.agents.sb3.callback import EpisodeMetricsCallback
 from olcl_gym.agents.sb3.normalization import thaw
 from olcl_gym.agents.sb3.saving import read_extras
+from olcl_gym.agents.training.attacks import FreshAttacks
 from olcl_gym.agents.training.settings import Training
 from olcl_gym.conventions import Array
 from olcl_gym.errors import SettingsError
@@ -53,15 +54,18 @@ class ReinforcementTrainer:
         )
         settings = {name: getattr(training, name) for name in ("mode", "action", "observation", "reward")}
         clone = _read_clone(training) if training.clone else None
+        self._attacks = [FreshAttacks(training, scenes)] if training.attack else []
         env: VecEnv = (MultiDriveVecEnv if training.algorithm == "selfplay" else DriveVecEnv)(
             training.envs,
-            scenes,
+            self._attacks[0].source if self._attacks else scenes,
             start_noise=training.start_noise,
             metrics=FAMILIES,
             measure_every=MEASURE_EVERY,
             cache_mb=CACHE_MB,
             **settings,
         )
+        if self._attacks:
+            env.env_method("set_scenario_weights", self._attacks[0].weights)
         # Observations are already scaled. PPO also needs scaled returns, since one optimiser minimises the
         # sum of its policy loss and its value loss.
         self.normalization = VecNormalize(
@@ -112,7 +116,7 @@ class ReinforcementTrainer:
         self.model.set_logger(logger)
         self.model.learn(
             self.training.steps - self.steps,
-            [EpisodeMetricsCallback(), _Supervisor(keep_going)],
+            [EpisodeMetricsCallback(), _Supervisor(keep_going), *self._attacks],
             log_interval=1 if isinstance(self.model, PPO) else 100,
             reset_num_timesteps=False,
         )

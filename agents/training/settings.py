@@ -13,6 +13,7 @@ from olcl_gym.errors import SettingsError, check_choice, check_count
 
 GAMMA = 0.98  # a horizon of about five seconds, in an episode of eight
 CLONERS = ("bc", "planner", "sim-agent")  # the algorithms that learn from demonstrations
+ATTACK_SHARE = 0.5
 SWITCHES = ("ego_state", "history", "route_line", "viewpoints")  # of the planner
 _OFF_POLICY = {
     "gamma": GAMMA,
@@ -55,10 +56,11 @@ _TRANSFORMER = {
 }
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "ppo": {**_PPO, "steps": 1_500_000},
+    "ppo": {**_PPO, "steps": 1_500_000, "attack": None},
     "sac": {
         "steps": 400_000,
         "envs": 64,
+        "attack": None,
         "action": "control",
         "hyperparameters": {
             **_OFF_POLICY,
@@ -72,6 +74,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "dqn": {
         "steps": 400_000,
         "envs": 64,
+        "attack": None,
         "action": "discrete",
         "hyperparameters": {
             **_OFF_POLICY,
@@ -122,7 +125,7 @@ _FINE_TUNING = {"learning_rate": 2e-4}  # the usual rate would undo a clone in a
 _REINFORCEMENT: dict[str, Any] = {"reward": "progress", "start_noise": (0.0, 0.0, 0.0)}
 _CLONING: dict[str, Any] = {"perturbed": 4, "start_noise": RECOVERY_NOISE}
 # The settings that only some algorithms have.
-_OPTIONAL = ("reward", "envs", "perturbed", "clone", "clone_penalty", "closed_loop", *SWITCHES)
+_OPTIONAL = ("reward", "envs", "perturbed", "clone", "clone_penalty", "closed_loop", "attack", *SWITCHES)
 _COUNTS = (
     "batch_size",
     "buffer_size",
@@ -180,6 +183,8 @@ class Training:
         history: Whether the planner sees the past.
         route_line: Whether the planner sees the route's line.
         viewpoints: Whether the planner learns from every moving vehicle of a scene, or only from its ego.
+        attack: For "ppo", "sac" and "dqn", the share of episodes that are fresh attacks on the learner.
+            True stands for `ATTACK_SHARE`.
     """
 
     algorithm: str = "ppo"
@@ -203,9 +208,12 @@ class Training:
     history: Any = None
     route_line: Any = None
     viewpoints: Any = None
+    attack: Any = None
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, DEFAULTS)
+        if self.attack is True or self.attack == 0:
+            object.__setattr__(self, "attack", ATTACK_SHARE if self.attack else None)
         clones = self.algorithm in CLONERS
         defaults = {
             "observation": "vector",
@@ -240,6 +248,8 @@ class Training:
                 raise SettingsError(
                     "clone_penalty needs a clone: the folder of `olcl train bc --action control`."
                 )
+        if self.attack is not None and not (isinstance(self.attack, float) and 0 < self.attack < 1):
+            raise SettingsError(f"attack is True, or a share from 0 to under 1, not {self.attack!r}.")
         if self.observation == "scene":
             self._check_planner()
 

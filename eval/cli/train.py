@@ -57,6 +57,12 @@ def train(
     clone_penalty: Annotated[
         float | None, Option(help="selfplay: the weight of a penalty for acting unlike --clone, such as 0.1.")
     ] = None,
+    attack: Annotated[
+        bool, Option("--attack", help="ppo, sac, dqn: mix fresh attacks on the learner into its training.")
+    ] = False,
+    attack_share: Annotated[
+        float | None, Option(help="The share of episodes that are attacks, 0.5 by default. Implies --attack.")
+    ] = None,
     closed_loop: Annotated[
         float | None,
         Option(help="planner: the share of examples from its own driving. sim-agent: the share of tuning."),
@@ -116,6 +122,7 @@ def train(
         history=history,
         route_line=route_line,
         viewpoints=viewpoints,
+        attack=attack if attack_share is None else attack_share,
     )
     out = out or Path("runs", f"{algorithm}-{seed}")
     trained = training.train(
