@@ -21,6 +21,7 @@ GENERATIONS, OFFSPRING, ELITE = 2, 256, 12  # of varying the best of those
 PARENTS, CHILDREN = 4, 128  # driven changes that one round varies, and how often each
 REMEMBERED = 128  # screened changes that are kept for the next round
 CROWDING = 0.3  # m that a change counts as missing by, for each better one of the same road user
+BULK = 0.02  # m that a change counts as missing by, for each metre that it moves its road user
 STALE = 0.3  # m that a driven change counts as missing by, for each time that it has been varied
 
 
@@ -31,6 +32,7 @@ class Trial:
     change: Array  # (1,) CHANGE
     ego: Array  # STATE by step
     miss: float  # as in `PROSPECT`
+    open_loop: Drive | None = None  # the policy's, if this crash was driven in open loop too
 
 
 def size_of(changes: Array, prospects: Array) -> Array:
@@ -72,7 +74,7 @@ class Proposals:
         chosen = []
         for trial in sorted(trials, key=lambda trial: trial.miss)[:PARENTS]:
             trial.miss += STALE
-            screened = self._screened(self._varied(trial.change, CHILDREN), trial.ego)
+            screened = self._screened(self._varied(trial.change, CHILDREN), trial.ego, trial.open_loop)
             chosen.append(self._best(*screened, count // (2 * PARENTS)))
         changes, prospects = self._drawn(DRAWS)
         self._remember(changes, prospects)
@@ -87,10 +89,10 @@ class Proposals:
         self._known, self._prospects = self._known[kept], self._prospects[kept]
         return self._variants(np.concatenate(chosen))
 
-    def smaller(self, variant: Variant, ego: Array, count: int) -> list[Variant]:
+    def smaller(self, variant: Variant, trial: Trial, count: int) -> list[Variant]:
         """Lesser changes that still meet the drive that crashed into this one, from the smallest."""
         shrunk = self._changes[variant.course.track].shrunk(variant.change, OFFSPRING)
-        changes, prospects = self._screened(shrunk, ego)
+        changes, prospects = self._screened(shrunk, trial.ego, trial.open_loop)
         sizes = size_of(changes, prospects)
         kept = np.flatnonzero((sizes < 0.97 * self.size(variant)[1]) & (prospects["miss"] < HIT))
         kept = kept[np.argsort(sizes[kept], kind="stable")]
@@ -123,12 +125,13 @@ class Proposals:
         ]
         return np.concatenate([parents[:0], *varied])
 
-    def _screened(self, changes: Array, ego: Array) -> tuple[Array, Array]:
+    def _screened(self, changes: Array, ego: Array, open_loop: Drive | None = None) -> tuple[Array, Array]:
         """The changes that pass the gates and come near this drive, and their prospects."""
+        spared = self._spared if open_loop is None else _spared_paths(self._scene, open_loop)
         prospects = np.empty(len(changes), PROSPECT)
         for track in np.unique(changes["track"]):
             own, course = changes["track"] == track, self._changes[int(track)].course
-            prospects[own] = screen(self._scene, course, changes[own], ego, self._spared)
+            prospects[own] = screen(self._scene, course, changes[own], ego, spared)
         kept = np.isfinite(prospects["miss"])
         return changes[kept], prospects[kept]
 
@@ -137,7 +140,7 @@ class Proposals:
 
     def _ranked(self, changes: Array, prospects: Array) -> Array:
         """The order by miss, in which each further change of one road user counts as missing by more."""
-        costs = prospects["miss"] + 0.2 * self._rng.random(len(changes))
+        costs = prospects["miss"] + BULK * prospects["size"] + 0.2 * self._rng.random(len(changes))
         order = np.argsort(costs)
         for track in np.unique(changes["track"]):
             own = order[changes["track"][order] == track]

@@ -25,6 +25,7 @@ from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import STATE, record
 from olcl_gym.kernels.routes import route_position
 from olcl_gym.sim.contacts import is_at_fault
+from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
 
 PROSPECT = record(
@@ -37,7 +38,7 @@ HIT = 2.0  # the most that a change counts as missing by, if the drive crashes i
 ALERT_STEPS = 40  # before a crash, from which a policy may see it coming
 TOO_FAR = 12.0  # m: a change that misses by more is dropped before its gates are checked
 WRONG_CONTACT = 0.5  # m that a contact counts as missing by, if it is not the ego's fault
-IN_PLAN = 2.0  # m that a change counts as missing by, if one of the open loop's plans hits it
+IN_PLAN = 0.5  # m that a change counts as missing by, for each of the open loop's plans that hits it
 
 
 @kernel
@@ -66,7 +67,7 @@ def screen(scene: Scene, course: Course, changes: Array, ego: Array, spared: Arr
             and keeps_to_road(scene, course, change.offset, states, moves, first, end)
             and hits_nobody(scene, states[:end], first)
         ):
-            prospect.miss += IN_PLAN * _is_in_a_plan(spared[1:], states, first, end)
+            prospect.miss += IN_PLAN * _plans_failed(scene, spared[1:], states, first, end)
         else:
             prospect.miss = math.inf
     return prospects
@@ -149,15 +150,15 @@ def touches(path: Array, states: Array, first: int, end: int) -> bool:
 
 
 @inline
-def _is_in_a_plan(plans: Array, states: Array, first: int, end: int) -> bool:
+def _plans_failed(scene: Scene, plans: Array, states: Array, first: int, end: int) -> int:
+    failed = 0
     for plan in range(len(plans)):
         for step in range(first + 1, end):
             own, other = plans[plan, step], states[step]
             if own.kind and boxes_overlap(own, other):
-                if is_at_fault(own, other, wide(speed_of(other)), False):
-                    return True
+                failed += is_at_fault(own, other, wide(speed_of(other)), is_straddling(scene, own))
                 break
-    return False
+    return failed
 
 
 @inline

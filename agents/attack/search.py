@@ -13,7 +13,7 @@ import numpy as np
 from olcl_gym.agents.attack import verdicts
 from olcl_gym.agents.attack.changes import EGO_SHIFT
 from olcl_gym.agents.attack.proposals import Proposals, Trial
-from olcl_gym.agents.attack.screening import miss_of, touches
+from olcl_gym.agents.attack.screening import HIT, miss_of, touches
 from olcl_gym.agents.attack.variants import Variant
 from olcl_gym.agents.attack.witnesses import CAREFUL, Witness, Witnesses, replayed
 from olcl_gym.agents.baselines import LogReplay
@@ -33,7 +33,6 @@ METHODS = ("evolution", "random")
 ROUND = 32  # changes of one scene that are driven together
 SHRINKING_ROUNDS, SHRINKING_DRIVES = 4, 8
 FORESIGHT_TRIES = 3  # crashes of one round for which such a witness is sought
-UNSOLVED = 2.0  # m that a crash counts as missing by, if it is no find
 
 Result = TypeVar("Result")
 # Yields a mode and scenes, and is sent the policy's drives in them.
@@ -59,6 +58,14 @@ class Search:
         check_count("budget", self.budget, optional=False)
         if not isinstance(self.seed, int | np.integer) or self.seed < 0:
             raise SettingsError(f"seed must be a whole number from 0, not {self.seed!r}.")
+
+
+class Crash(NamedTuple):
+    """A variant in which the policy runs into the changed road user."""
+
+    variant: Variant
+    drive: Drive  # the policy's
+    step: int
 
 
 class Find(NamedTuple):
@@ -127,7 +134,7 @@ class _SceneSearch:
     def __init__(self, scene: Scene, search: Search) -> None:
         self._scene, self._search, self._attempt = scene, search, Attempt()
         self._rng = np.random.default_rng(episode_seed(scene.scenario.id, search.seed))
-        self._trials: list[Trial] = []
+        self._trials: dict[bytes, Trial] = {}  # by change
 
     def run(self, label: str | None) -> Asking[Attempt]:
         search, attempt = self._search, self._attempt
@@ -143,7 +150,7 @@ class _SceneSearch:
             if search.method == "random":
                 variants = self._proposals.at_random(count)
             else:
-                variants = self._proposals.next_round(self._trials, count, attempt.collided)
+                variants = self._proposals.next_round(list(self._trials.values()), count, attempt.collided)
             attempt.tried += len(variants)
             self._keep((yield from self._finds_among(variants, with_foresight=not attempt.finds)))
             if attempt.finds and attempt.finds[0].witness.grade == CAREFUL:
@@ -167,42 +174,41 @@ class _SceneSearch:
     def _shrink(self) -> Asking[None]:
         for _ in range(SHRINKING_ROUNDS):
             best = self._attempt.finds[0]
-            variants = self._proposals.smaller(best.variant, best.drive.ego, SHRINKING_DRIVES)
+            variants = self._proposals.smaller(best.variant, self._trials[best.variant.change.tobytes()], SHRINKING_DRIVES)
             self._keep((yield from self._finds_among(variants, with_foresight=best.witness.grade != CAREFUL)))
 
     def _finds_among(self, variants: list[Variant], with_foresight: bool) -> Asking[list[Find]]:
         """Have the policy drive these, and put each crash through the remaining gates."""
         crashes = yield from self._crashes(variants, [each.scene for each in variants])
-        crashes.sort(key=lambda crash: self._proposals.size(crash[0])[1])
-        witnesses = self._witnesses.careful([crash[0] for crash in crashes])
+        crashes.sort(key=lambda crash: self._proposals.size(crash.variant)[1])
+        witnesses = self._witnesses.careful([crash.variant for crash in crashes])
         if with_foresight and self._search.foresight:
             for place, crash in enumerate(crashes[:FORESIGHT_TRIES]):
                 if not any(witnesses):
-                    witnesses[place] = self._witnesses.with_foresight(crash[0])
+                    witnesses[place] = self._witnesses.with_foresight(crash.variant)
         return [Find(*crash, witness) for crash, witness in zip(crashes, witnesses, strict=True) if witness]
 
-    def _crashes(
-        self, variants: list[Variant], scenes: list[Scene]
-    ) -> Asking[list[tuple[Variant, Drive, int]]]:
-        """The variants that meet the goal, each with the policy's drive and the step of its crash."""
-        attempt, mode, crashes = self._attempt, self._search.mode, []
-        for variant, drive in zip(variants, (yield mode, scenes) if scenes else [], strict=True):
+    def _crashes(self, variants: list[Variant], scenes: list[Scene]) -> Asking[list[Crash]]:
+        """Have the policy drive these variants in these scenes, and return those that meet the goal."""
+        attempt, crashes = self._attempt, []
+        for variant, drive in zip(variants, (yield self._search.mode, scenes) if scenes else [], strict=True):
             miss = miss_of(drive.ego, variant.states, variant.first, variant.end)[0]
-            if np.isfinite(miss):
-                self._trials.append(Trial(variant.change, drive.ego, max(miss, UNSOLVED)))
+            self._trials[variant.change.tobytes()] = Trial(variant.change, drive.ego, max(miss, HIT))
             attempt.collided |= verdicts.collides(variant, drive)
             if (step := verdicts.crash_step(variant, drive)) is not None:
-                crashes.append((variant, drive, step))
+                crashes.append(Crash(variant, drive, step))
         attempt.at_fault |= bool(crashes)
-        if self._search.goal == GAP and crashes:
-            logged = _logged_drives([drive.scene for _, drive, _ in crashes], mode)
-            crashes = [
-                crash for crash, drive in zip(crashes, logged, strict=True) if _spares_log(crash[0], drive)
-            ]
-        if self._search.goal == GAP and crashes:
-            planned = yield OPEN_LOOP, [drive.scene for _, drive, _ in crashes]
-            crashes = [crash for crash, drive in zip(crashes, planned, strict=True) if verdicts.passes(drive)]
-        return crashes
+        return (yield from self._unseen_in_open_loop(crashes)) if self._search.goal == GAP else crashes
+
+    def _unseen_in_open_loop(self, crashes: list[Crash]) -> Asking[list[Crash]]:
+        """The crashes in whose variants the logged ego stays safe, and the policy passes in open loop."""
+        logged = _logged_drives([each.drive.scene for each in crashes], self._search.mode) if crashes else []
+        crashes = [each for each, drive in zip(crashes, logged, strict=True) if _spares_log(each.variant, drive)]
+        planned = (yield OPEN_LOOP, [each.drive.scene for each in crashes]) if crashes else []
+        for crash, drive in zip(crashes, planned, strict=True):
+            trial, failed = self._trials[crash.variant.change.tobytes()], verdicts.plans_failed(drive)
+            trial.open_loop, trial.miss = drive, HIT * failed / (failed + 2)
+        return [each for each, drive in zip(crashes, planned, strict=True) if verdicts.passes(drive)]
 
     def _confirm(self, label: str) -> Asking[None]:
         """Keep the best find that still holds as a scenario of its own, with that one's id and seed."""

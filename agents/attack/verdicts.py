@@ -10,6 +10,7 @@ from olcl_gym.agents.attack.screening import SLOWEST_CRASH, is_in_time, runs_int
 from olcl_gym.agents.attack.variants import Variant
 from olcl_gym.conventions import Array, ObjectKind
 from olcl_gym.metrics.episode import episode_values
+from olcl_gym.metrics.signals import scored_paths
 from olcl_gym.sim.drive import Drive
 
 LEAST_PROGRESS = 0.5  # of the logged drive's, for a witness
@@ -33,6 +34,11 @@ def values_of(drive: Drive) -> Mapping[str, Any]:
 def passes(drive: Drive) -> bool:
     """Whether `failure` is 0. In open loop, it is missing if the log is too short to score a plan."""
     return values_of(drive)["failure"] == 0
+
+
+def plans_failed(drive: Drive) -> int:
+    """How many of an open loop's plans have a failure."""
+    return int(drive.shared(scored_paths).signals["failure"].any(axis=1).sum())
 
 
 def is_safe(drive: Drive) -> bool:
