@@ -31,7 +31,7 @@ from olcl_gym.sim.scene import Scene
 CRASH, GAP = GOALS = ("crash", "gap")
 METHODS = ("evolution", "random")
 ROUND = 32  # changes of one scene that are driven together
-SHRINKING_ROUNDS, SHRINKING_DRIVES = 4, 8
+SHRINKING_ROUNDS, SHRINKING_DRIVES = 5, 8
 FORESIGHT_TRIES = 3  # crashes of one round for which such a witness is sought
 
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ class Search:
 
     goal: str = CRASH
     mode: str = NONREACTIVE
-    budget: int = 256
+    budget: int = 384
     method: str = "evolution"
     seed: int = 0
     shrink: bool = True
@@ -174,7 +174,9 @@ class _SceneSearch:
     def _shrink(self) -> Asking[None]:
         for _ in range(SHRINKING_ROUNDS):
             best = self._attempt.finds[0]
-            variants = self._proposals.smaller(best.variant, self._trials[best.variant.change.tobytes()], SHRINKING_DRIVES)
+            variants = self._proposals.smaller(
+                best.variant, self._trials[best.variant.change.tobytes()], SHRINKING_DRIVES
+            )
             self._keep((yield from self._finds_among(variants, with_foresight=best.witness.grade != CAREFUL)))
 
     def _finds_among(self, variants: list[Variant], with_foresight: bool) -> Asking[list[Find]]:
@@ -203,7 +205,9 @@ class _SceneSearch:
     def _unseen_in_open_loop(self, crashes: list[Crash]) -> Asking[list[Crash]]:
         """The crashes in whose variants the logged ego stays safe, and the policy passes in open loop."""
         logged = _logged_drives([each.drive.scene for each in crashes], self._search.mode) if crashes else []
-        crashes = [each for each, drive in zip(crashes, logged, strict=True) if _spares_log(each.variant, drive)]
+        crashes = [
+            each for each, drive in zip(crashes, logged, strict=True) if _spares_log(each.variant, drive)
+        ]
         planned = (yield OPEN_LOOP, [each.drive.scene for each in crashes]) if crashes else []
         for crash, drive in zip(crashes, planned, strict=True):
             trial, failed = self._trials[crash.variant.change.tobytes()], verdicts.plans_failed(drive)

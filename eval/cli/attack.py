@@ -27,7 +27,7 @@ def attack(
     tags: Tags = None,
     ids: Ids = None,
     limit: Annotated[int | None, Option(min=1, help="Use only the first N scenes.")] = None,
-    budget: Annotated[int, Option(min=1, help="The most changes of one scene that the policy drives.")] = 256,
+    budget: Annotated[int, Option(min=1, help="The most changes of one scene that the policy drives.")] = 384,
     method: Annotated[str, Option(help="evolution, or random as a baseline.")] = "evolution",
     seed: Annotated[int, Option(min=0, help="The random seed of the search.")] = 0,
     shrink: Annotated[bool, Option(help="Shrink each find to a smaller change that still fails.")] = True,
