@@ -18,8 +18,9 @@ from olcl_gym.scenarios.source import Part
 from olcl_gym.sim.scene import Scene
 
 ROUNDS = 10  # the learner is attacked after each such part of the run, except the last
-SCENES, TOGETHER = 192, 16  # that one round attacks, and whose searches share the learner's batches
-BUDGET = 96  # drives of each
+FIRST_ROUND = 3  # one that is attacked before it can drive learns to stand still
+SCENES, TOGETHER = 192, 8  # that one round attacks, and whose searches share the learner's batches
+BUDGET = 64  # drives of each
 FINDS_EACH = 6
 ROUNDS_KEPT = 3  # for which a variant is trained on, lest the learner forget what it has just mended
 _SLOTS = SCENES * FINDS_EACH  # of one round
@@ -56,7 +57,8 @@ class FreshAttacks(BaseCallback):
 
     def __init__(self, training: Training, scenes: ScenarioSource) -> None:
         super().__init__()
-        self._training, self._scenes, self._variants, self._round = training, scenes, _Variants(), 0
+        self._training, self._scenes, self._variants = training, scenes, _Variants()
+        self._round = FIRST_ROUND - 1
         self.source = ScenarioSource([*scenes.parts, self._variants])
 
     @property

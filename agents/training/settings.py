@@ -13,7 +13,7 @@ from olcl_gym.errors import SettingsError, check_choice, check_count
 
 GAMMA = 0.98  # a horizon of about five seconds, in an episode of eight
 CLONERS = ("bc", "planner", "sim-agent")  # the algorithms that learn from demonstrations
-ATTACK_SHARE = 0.5
+ATTACK_SHARE = 0.2
 SWITCHES = ("ego_state", "history", "route_line", "viewpoints")  # of the planner
 _OFF_POLICY = {
     "gamma": GAMMA,

@@ -1,6 +1,7 @@
 """A finished attack: its table, its rates, its scenes and the drives of each find."""
 
 import dataclasses
+import functools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from olcl_gym.errors import SettingsError
 from olcl_gym.eval.attack.folder import ATTACK_FOLDER, INFO, SCENES, TABLE, unpack_find
 from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.folder import damaged
-from olcl_gym.eval.results.parts import scenario_rows
+from olcl_gym.eval.results.parts import SavedRows
 from olcl_gym.eval.results.rows import OK
 from olcl_gym.eval.stats.intervals import mean_interval
 from olcl_gym.eval.terminal import listing, printable, table
@@ -151,11 +152,15 @@ class Attacks:
         stored = self._drive(variant_id, self._stored(variant_id)[1], "witness")
         return replayed([stored.scene], [stored.commands], stored.mode)[0]
 
+    @functools.cached_property
+    def _rows(self) -> SavedRows:
+        return SavedRows(self.folder)
+
     def _stored(self, variant_id: str) -> tuple[dict[str, Any], dict[str, bytes]]:
         originals = self.finds["scenario_id"][self.finds["variant_id"] == variant_id]
         if originals.empty:
             raise SettingsError(f"{self.folder} has no variant {variant_id!r}. See the table's variant_id.")
-        row = scenario_rows(self.folder, originals.iloc[0])[0]
+        row = self._rows.of_scenario(originals.iloc[0])[0]
         return row, unpack_find(row["trace"])
 
     def _drive(self, variant_id: str, pieces: dict[str, bytes], name: str) -> Drive:

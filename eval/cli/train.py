@@ -61,7 +61,7 @@ def train(
         bool, Option("--attack", help="ppo, sac, dqn: mix fresh attacks on the learner into its training.")
     ] = False,
     attack_share: Annotated[
-        float | None, Option(help="The share of episodes that are attacks, 0.5 by default. Implies --attack.")
+        float | None, Option(help="The share of episodes that are attacks, 0.2 by default. Implies --attack.")
     ] = None,
     closed_loop: Annotated[
         float | None,

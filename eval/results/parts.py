@@ -101,11 +101,6 @@ class SavedRows:
         return part.select([name for name in part.column_names if name in columns])  # an older run lacks some
 
 
-def scenario_rows(folder: Path, scenario_id: str) -> list[Row]:
-    """One scenario's rows. For many, `SavedRows` is faster."""
-    return SavedRows(folder).of_scenario(scenario_id)
-
-
 def join_parts(
     folder: Path, tasks: int, schema: pa.Schema, table_name: str, csv_name: str | None
 ) -> dict[str, Any]:
