@@ -32,6 +32,10 @@ assert failure["log_replay"] == 0 and failure["coast"] > failure["idm"]
 assert stats.closed_loop_failures(results.episodes)["looked_good"].iloc[0]
 assert "<code>coast</code>" in (results.folder / "report.html").read_text(encoding="utf-8")
 """,
+    "5-attack": """
+assert len(attacks.finds) > 2 and failures["idm"] == 1
+assert step == again.episodes.query("policy == 'idm'")["first_at_fault_step"].iloc[0]
+""",
 }
 
 

@@ -60,6 +60,8 @@ class Analysis:
         self.stages = [(OPEN_LOOP, name) for name in self.open_scores]
         self.stages += [(mode, name) for name in self.closed_scores[:1] for mode in table.closed_modes]
         self.main = self.stages[-1 if self.closed_scores else 0] if self.stages else None
+        if self.main == (OPEN_LOOP, "ade") and "pdms" in self.open_scores:
+            self.main = OPEN_LOOP, "pdms"  # without closed loop, this is the better guide to who drives
         self.comparable = bool(self.open_scores and self.closed_scores)
         self.headlines = list(dict.fromkeys([*self.closed_scores, *self.open_scores, *table.headlines]))
         # Where a policy drives every vehicle, the scene's realism is an outcome of that policy.

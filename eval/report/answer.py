@@ -8,6 +8,7 @@ import pandas as pd
 from olcl_gym.conventions import OPEN_LOOP
 from olcl_gym.eval.report.analysis import Analysis
 from olcl_gym.eval.report.finding import Finding, tested
+from olcl_gym.eval.report.prediction import ADVICE
 from olcl_gym.eval.report.text import IN_MODE, count, number, ordinal, quoted
 from olcl_gym.eval.results.captions import CLOSED_SCORES
 from olcl_gym.eval.terminal import listing
@@ -54,6 +55,7 @@ def answer(analysis: Analysis) -> Finding:
     picks = _picks(analysis, standings, tied) if mode != OPEN_LOOP else []
     if mode == OPEN_LOOP:
         title += ", but without a closed-loop score the best driver is unknown"
+        text += f" {ADVICE}"
     elif not picks:
         title += ", and there is no open-loop ranking to set against that"
     else:

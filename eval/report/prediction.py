@@ -12,6 +12,12 @@ from olcl_gym.eval.stats.correlations import strength
 from olcl_gym.eval.stats.intervals import ALPHA
 from olcl_gym.eval.terminal import listing
 
+# The only advice that reaches beyond the run at hand. It must say what docs/findings.md shows, and no more.
+ADVICE = (
+    "For other policies, do not let any open-loop score stand in for closed loop: none held up in olcl-gym's "
+    "own study. If you can run only open loop, `pdms` ranked policies better there than `ade` did."
+)
+
 
 def across_policies(analysis: Analysis) -> Iterator[Finding]:
     """Which overall score ranks the policies most like closed loop, and whether that is established."""
@@ -49,7 +55,7 @@ def across_policies(analysis: Analysis) -> Iterator[Finding]:
             otherwise = f"Open-loop `{name}` ranks these policies right, but they are too few to generalise"
             text += " Among so few policies, even a perfect order can be luck."
     title = f"Open-loop `{name}` is a {strength(best.r)} predictor of which policy drives better"
-    yield tested(is_established, title, otherwise, text, "prediction")
+    yield tested(is_established, title, otherwise, f"{text} {ADVICE}", "prediction")
 
 
 def _with_interval(row: Any) -> str:

@@ -33,31 +33,33 @@ def printout(results: Run) -> str:
     episodes, settings = results.episodes, [results.info["settings"]]
     table = SceneTable(episodes, metrics_from_json(results.info["metrics"]))
     modes = [mode for mode in table.modes if mode in (OPEN_LOOP, table.modes[-1])]
-    scores = {mode: name for mode in modes for name in _main_score(table, mode)}
+    scores = {mode: names for mode in modes if (names := _main_scores(table, mode))}
     scenes = len(results.info["scenarios"])
     opening = f"{len(episodes):,} episodes in {scenes:,} scenarios. Means, with 95% intervals."
     if table.has_parents:
         opening += f"\nThey are viewpoints of {len(table.scenes):,} scenes, each of which counts once."
     notes = [f"{mode}: {coverage(table, mode, settings)}" for mode in scores]
-    notes += [f"{name}: {description(table.metrics[name])}" for name in dict.fromkeys(scores.values())]
+    shown = dict.fromkeys(name for names in scores.values() for name in names)
+    notes += [f"{name}: {description(table.metrics[name])}" for name in shown]
     notes += perception(settings)
     blocks = [opening, terminal.table(_leaderboard(table, scores)), "\n".join(map(_paragraph, notes))]
     if (last := table.modes[-1]) in scores:
         blocks += [
-            _by_value(table, name, last, scores[last]) for name in VARIED if has_several(episodes, name)
+            _by_value(table, name, last, scores[last][0]) for name in VARIED if has_several(episodes, name)
         ]
     return "\n\n".join(filter(None, [*blocks, *_failures(episodes), *_unreadable(results.info)]))
 
 
-def _main_score(table: SceneTable, mode: str) -> list[str]:
-    """The one metric to show of a mode, if any has a value."""
-    return [*overall_scores(table, mode), *table.names(mode), *table.names(mode, table.metrics)][:1]
+def _main_scores(table: SceneTable, mode: str) -> list[str]:
+    """The metrics to show of a mode. Open loop has two, since `ade` and `pdms` often disagree."""
+    overall = overall_scores(table, mode)[: 2 if mode == OPEN_LOOP else 1]
+    return overall or [*table.names(mode), *table.names(mode, table.metrics)][:1]
 
 
-def _leaderboard(table: SceneTable, scores: dict[str, str]) -> pd.DataFrame:
+def _leaderboard(table: SceneTable, scores: dict[str, list[str]]) -> pd.DataFrame:
     """One row for each policy, from the best in the last mode. The reference has no rank, and comes last."""
     columns, order = [], [*table.competitors, *table.policies]
-    for mode, name in scores.items():
+    for mode, name in ((mode, name) for mode, names in scores.items() for name in names):
         metric, means = table.metrics[name], summarize(table, [name])
         cells = {row["policy"]: _cell(row, metric) for row in means[means["mode"] == mode].to_dict("records")}
         columns.append(pd.Series(cells, name=f"{mode} {_heading(metric)}"))

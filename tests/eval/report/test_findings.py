@@ -64,9 +64,11 @@ def test_the_first_card_says_what_is_missing():
     assert first_card(both[both["mode"] == REACTIVE])[1] == (
         "a drives best, and there is no open-loop ranking to set against that"
     )
-    assert first_card(both[both["mode"] == OPEN_LOOP])[1] == (
-        "b does best on open-loop ade, but without a closed-loop score the best driver is unknown"
+    _, title, text = first_card(episodes(a=(2, 0.8, 0.5), b=(1, 0.5, 0.5)).query("mode == @OPEN_LOOP"))
+    assert (
+        title == "a does best on open-loop pdms, but without a closed-loop score the best driver is unknown"
     )
+    assert "do not let any open-loop score stand in for closed loop" in text
     evidence, title, text = first_card(both[both["policy"] == "a"])
     assert evidence == "observed" and title.startswith("a is the only policy with a score")
     assert "0.800 on nuplan_cls among reactive traffic, 2.00 m on ade in open loop" in text

@@ -17,18 +17,30 @@ def printed(*parts):
 def test_one_small_table_has_each_policys_scores_and_ranks_from_the_best_driver():
     scores = {"log_replay": (0, 1), "mimic": (1, 0.25), "driver": (2, 0.75), "twin": (2, 0.5)}
     table, text = printed(
-        *(rows(name, OPEN_LOOP, ade=[ade] * 2, pdms=0.5) for name, (ade, _) in scores.items()),
+        *(rows(name, OPEN_LOOP, ade=[ade] * 2, pdms=1 - ade / 4) for name, (ade, _) in scores.items()),
         *(rows(name, NONREACTIVE, nuplan_cls=[0.1] * 2) for name in scores),
         *(rows(name, REACTIVE, nuplan_cls=[score] * 2) for name, (_, score) in scores.items()),
     )
     assert table == [
-        ["policy", "open_loop", "ade", "(m)", "rank", "reactive", "nuplan_cls", "rank"],
-        ["driver", "2.00", "2", "0.75", "1"],
-        ["twin", "2.00", "2", "0.50", "2"],
-        ["mimic", "1.00", "1", "0.25", "3"],
-        ["log_replay", "0.00", "-", "1.00", "-"],
+        [
+            "policy",
+            "open_loop",
+            "ade",
+            "(m)",
+            "rank",
+            "open_loop",
+            "pdms",
+            "rank",
+            "reactive",
+            "nuplan_cls",
+            "rank",
+        ],
+        ["driver", "2.00", "2", "0.50", "2", "0.75", "1"],
+        ["twin", "2.00", "2", "0.50", "2", "0.50", "2"],
+        ["mimic", "1.00", "1", "0.75", "1", "0.25", "3"],
+        ["log_replay", "0.00", "-", "1.00", "-", "1.00", "-"],
     ]
-    assert len(text.splitlines()) < 16 and "nuplan_cls: This is nuPlan's closed-loop score" in text
+    assert len(text.splitlines()) < 18 and "nuplan_cls: This is nuPlan's closed-loop score" in text
 
 
 def test_a_policy_gains_no_rank_by_failing_to_run_a_hard_scene():

@@ -26,7 +26,7 @@ def test_a_run_prints_its_summary_and_writes_its_folder(olcl, store, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     assert status == 0 and folder.name in output
     assert output.count("\nlog_replay") == output.count("\nstop") == 1
-    assert "open_loop ade (m)" in output and "reactive nuplan_cls" in output
+    assert all(score in output for score in ("open_loop ade (m)", "open_loop pdms", "reactive nuplan_cls"))
     expected = {"run.json", "episodes.csv", "episodes.parquet", "report.html", "tensorboard"}
     assert expected <= {path.name for path in folder.iterdir()}
 
