@@ -52,6 +52,7 @@ def finds(study: Study) -> pd.DataFrame:
             "Failed to run": int((attack.table["status"] != "ok").sum()),
             **{f"With a variant (%){end}": 100 * value for end, value in zip(ENDS, rate[:3], strict=True)},
             "It fails there in open loop (%)": failures[OPEN_LOOP].get(name),
+            "The logged driver fails there (%)": failures[NONREACTIVE].get(REFERENCE),
             "Other policies fail there (%)": failures[NONREACTIVE]
             .drop([name, REFERENCE], errors="ignore")
             .mean(),

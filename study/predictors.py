@@ -17,7 +17,7 @@ CLOSED_LOOP_CALLS = 80  # in a scene of 8 s
 MOST_PLANS = CLOSED_LOOP_CALLS // 5
 ROLLOUT_CALLS = 40  # for one 4 s plan of a policy that returns commands
 
-ALONG_THE_LOG = 9  # plans, one every half second while the log has 4 s left
+ALONG_THE_LOG = 9  # plans, one every half second while such a scene has 4 s left
 # The plans that each single score needs in a scene. `epdms_two_stage` needs up to 44, so it cannot compete.
 SINGLES = {
     **dict.fromkeys(["ade", "fde", "l2_3s", "miss_rate", "lateral_error"], ALONG_THE_LOG),

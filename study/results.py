@@ -115,6 +115,7 @@ def _tables(study: Study) -> Iterator[tuple[str, pd.DataFrame]]:
         both = attacks.attacked_loops(study, loops["traffic"][conditions.LOG])
         yield "attacks", attacks.finds(study)
         yield "attacked", conditions.changes(planned, both, FOLLOWED).rename_axis("scenes")
+        yield "attacked_by_policy", conditions.scores(both)
     yield "every_vehicle", conditions.every_vehicle(episodes(study, "every_vehicle"))
 
     yield (
