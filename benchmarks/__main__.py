@@ -18,6 +18,7 @@ DEFAULT = [
     "evaluation",
     "scores",
     "two_stage",
+    "attack",
     "nuplan_protocol",
     "render",
     "demonstrations",

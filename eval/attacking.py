@@ -93,6 +93,10 @@ def attack(
         attacks = load_attack(folder)
         if progress:
             print(attacks, flush=True)
+        if report:
+            from olcl_gym.eval.report.attack import write_attack_report
+
+            write_attack_report(attacks)
     return attacks
 
 

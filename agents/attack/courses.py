@@ -58,7 +58,7 @@ class Course(Bundle):
 
     @property
     def is_stranded(self) -> bool:
-        """Whether this is a vehicle whose log never comes to the road, so that no change can bring it there."""
+        """Whether this is a vehicle whose log never comes to the road, so that no change may bring it."""
         logged = self.depths[int(max(self.arcs.min(), 0)) : int(self.arcs[self.last_seen]) + 1]
         return self.kind == ObjectKind.VEHICLE and bool(len(logged)) and logged.min() > KERB
 

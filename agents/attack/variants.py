@@ -32,7 +32,17 @@ class Variant:
     first: int  # the last step at which the road user is on its log
     end: int  # the step at which it has left the scene, or T
     states: Array  # (T,) STATE of the road user, with zeros where it is absent
+    moves: Array  # (T,) MOVE of the road user, from `first` to `end`
     log: Array  # (T,) STATE of the ego
+
+    @property
+    def amounts(self) -> tuple[float, float]:
+        """The m/s and the metres of the change that come about. It may end before it has reached its aim."""
+        steps, change = slice(self.first, self.end), self.change[0]
+        gains = np.hypot(self.states["vx"], self.states["vy"]) - self.course.speeds
+        parts = (np.sign(change["speed"]), gains), (np.sign(change["offset"]), self.moves["left"])
+        speed, offset = (float(sign * (sign * values[steps]).max(initial=0)) for sign, values in parts)
+        return speed, offset
 
     @functools.cached_property
     def tracks(self) -> Tracks:
@@ -61,12 +71,12 @@ class Variant:
 def make_variant(scene: Scene, course: Course, change: Array) -> Variant:
     """The variant for one change, (1,). A shift that would make the ego's log unsafe is left out."""
     change, states, log = change.copy(), course.log.copy(), scene.log
-    first = first_step(change[0])
-    end = drive_change(scene, course, change[0], first, states, np.empty(len(states), MOVE))
+    first, moves = first_step(change[0]), np.zeros(len(states), MOVE)
+    end = drive_change(scene, course, change[0], first, states, moves)
     states[end:] = 0
     if any(change[name][0] for name in EGO_SHIFT) and not _shift(scene, change[0], log := log.copy()):
         change[list(EGO_SHIFT)], log = 0, scene.log
-    return Variant(scene, course, change, first, end, states, log)
+    return Variant(scene, course, change, first, end, states, moves, log)
 
 
 def _write(tracks: Tracks, track: int, first: int, states: Array) -> None:

@@ -11,6 +11,7 @@ from olcl_gym.agents.attack.search import Attempt, Search, as_scenario, attack_s
 from olcl_gym.agents.rollout import drive_to_end, keeping_random_state
 from olcl_gym.agents.splits import readable
 from olcl_gym.agents.training.settings import Training
+from olcl_gym.conventions import Array
 from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.scenarios import Scenario, ScenarioSource
@@ -62,7 +63,7 @@ class FreshAttacks(BaseCallback):
         self.source = ScenarioSource([*scenes.parts, self._variants])
 
     @property
-    def weights(self) -> np.ndarray:
+    def weights(self) -> Array:
         weights, found, share = np.zeros(len(self.source)), list(self._variants.found), self._training.attack
         weights[: len(self._scenes)] = (1 - share) / len(self._scenes)
         # A handful of finds does not get the whole share, or the learner would only learn them by heart.

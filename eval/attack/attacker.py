@@ -3,17 +3,18 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from olcl_gym.agents.attack import verdicts
 from olcl_gym.agents.attack.search import Attempt, Find, Search, attack_scenes, batch_for
 from olcl_gym.agents.rollout import Failure
-from olcl_gym.conventions import DT, OPEN_LOOP
+from olcl_gym.conventions import DT
 from olcl_gym.eval.attack.folder import pack_find
 from olcl_gym.eval.results import traces
 from olcl_gym.eval.results.rows import OK, Row
 from olcl_gym.eval.run.evaluator import Case, Evaluator, Party, episode_row
-from olcl_gym.eval.run.job import Job
+from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.scenarios import codec
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.scene import Scene
@@ -28,6 +29,10 @@ class AttackJob(Job):
     method: str = Search.method
     shrink: bool = Search.shrink
 
+    def variants(self, mode: str, of_policy: Mapping[str, Any]) -> list[Variant]:
+        """There is one way to drive, with the default traffic and replanning, so no column tells it."""
+        return [{}]
+
     @property
     def search(self) -> Search:
         """The search's settings."""
@@ -41,8 +46,7 @@ class Attacker(Evaluator):
 
     def _rows(self, case: Case, parties: list[Party]) -> Iterator[list[Row]]:
         def drive(mode: str, scenes: list[Scene]) -> Iterator[Drive | Failure]:
-            variant = {} if mode == OPEN_LOOP else case.variant
-            return self._each(Case(case.policy, mode, variant, 0), scenes, self._drives)
+            return self._each(case._replace(mode=mode, seed=0), scenes, self._drives)
 
         search = self.job.search
         # Variants from different attacks get different ids, so that they can be pooled.
@@ -76,6 +80,7 @@ def _attempt_row(attempt: Attempt) -> Row:
 def _find_columns(find: Find) -> Row:
     variant, drive, step = find.variant, find.drive, find.step
     change, ego = variant.change[0], drive.ego[step]
+    speed, offset = variant.amounts
     columns = {
         "variant_id": drive.scenario.id,
         "witness": find.witness.grade,
@@ -84,8 +89,8 @@ def _find_columns(find: Find) -> Row:
         "crash_time": round((step - drive.start_step) * DT, 1),
         "ego_speed": math.hypot(ego["vx"], ego["vy"]),
         "closing_speed": verdicts.closing_speed(variant, drive, step),
-        "speed_change": change["speed"],
-        "swerve": change["offset"],
+        "speed_change": round(speed, 2) + 0.0,  # adding 0 turns -0 into 0
+        "swerve": round(offset, 2) + 0.0,
         "start_left": change["ego_left"],
         "start_turn": change["ego_turn"],
         "start_speed": change["ego_speed"],

@@ -49,7 +49,7 @@ class Attacks:
         return f"Attacks({len(self.finds):,} finds in {len(self.table):,} scenes, folder={self.folder})"
 
     def __str__(self) -> str:
-        lines = [printable(self.headline)]
+        lines = [printable(f"{self.headline} {self.left_out}".strip())]
         if len(self.attacked):
             rates = self.rates()
             shown = {
@@ -90,16 +90,20 @@ class Attacks:
 
     @property
     def headline(self) -> str:
-        """What was found, in a sentence or two."""
-        attacked, unsafe = len(self.attacked), int((~self.table["safe"]).sum())
-        aim = "passes in open loop and yet crashes" if self.info["settings"]["goal"] == "gap" else "crashes"
-        text = (
-            f"{self.policy} {aim} in a variant of {len(self.finds):,} of the {attacked:,} scenes that it "
-            f"drives safely in {self.info['settings']['modes'][0]}."
-        )
+        """What was found, in a sentence."""
+        settings = self.info["settings"]
+        aim = "passes in open loop and yet crashes" if settings["goal"] == "gap" else "crashes"
         return (
-            text
-            + f" It fails or collides in {unsafe:,} more as they are, which were not attacked." * bool(unsafe)
+            f"{self.policy} {aim} in a variant of {len(self.finds):,} of the {len(self.attacked):,} scenes "
+            f"that it drives safely in {settings['modes'][0]}."
+        )
+
+    @property
+    def left_out(self) -> str:
+        """A sentence on the scenes that were not attacked, if there are any."""
+        unsafe = (~self.table["safe"]).sum()
+        return (
+            f"The policy fails or collides unaided in {unsafe:,} more, which are left out." if unsafe else ""
         )
 
     @property

@@ -259,6 +259,8 @@ def test_the_command_trains_and_says_what_to_do_next(tmp_path, monkeypatch):
         ("dqn --action control", "dqn action 'control'. Choose from: discrete"),
         ("bc --reward carl", "bc has no use for reward"),
         ("bc --no-history", "bc has no use for history"),
+        ("bc --attack", "bc has no use for attack"),
+        ("ppo --attack-share 1", "a share from 0 to under 1"),
         ("sac --clone somewhere", "sac has no use for clone"),
         ("selfplay --clone-penalty 0.1", "needs a clone"),
         ("ppo --clone nowhere", "There is no model nowhere"),

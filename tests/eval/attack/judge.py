@@ -1,7 +1,8 @@
-"""Check a find against every gate with Shapely and NumPy. Nothing here comes from the search or the engine."""
+"""Check a find against every gate with Shapely and NumPy, and with no code of the search or the engine."""
 
 import numpy as np
 import shapely
+import shapely.ops
 
 DT = 0.1
 VEHICLE, PEDESTRIAN, CYCLIST = 1, 2, 3
@@ -95,14 +96,17 @@ def road_user_faults(original, variant, track, first):
     acceleration, braking, cornering, curvature, top = LIMITS[tracks.kinds[track]]
     if accelerations.max() > acceleration + 0.01 or accelerations.min() < -braking - 0.01:
         yield "it speeds up or brakes too hard"
-    if (turns * strides / DT**2 > cornering + 0.1).any() or (turns > curvature * strides + 0.002).any():
+    means = (speeds[1:] + speeds[:-1]) / 2
+    if (turns * means / DT > cornering + 0.1).any() or (turns > curvature * means * DT + 0.002).any():
         yield "it turns too hard"
     if speeds.max() > max(top, np.hypot(*before.velocity[track].T).max()) + 0.01:
         yield "it is too fast"
-    if np.abs(strides / DT - (speeds[1:] + speeds[:-1]) / 2).max() > 0.1:
+    # Its first move has the log's own velocity, whose jitter may point backwards or sideways.
+    errors = np.abs(strides / DT - means)
+    if errors[0] > 0.4 or errors[1:].max() > 0.1:
         yield "it jumps"
     sideways = np.abs(moves[:, 1] * np.cos(headings[:-1]) - moves[:, 0] * np.sin(headings[:-1])) / DT
-    if sideways[0] > 0.61 or sideways[1:].max() > 0.01:  # its first move has the log's own velocity
+    if sideways[0] > 0.61 or sideways[1:].max() > 0.01:
         yield "it slides"
     if touched(tracks, track, steps[1:], np.delete(np.arange(len(tracks.ids)), [0, track])):
         yield "it hits somebody else"
@@ -130,10 +134,12 @@ def ego_faults(original, variant):
 def crash_faults(crash, track, step):
     ego, frame = crash.ego[step : step + 1], crash.frame(step)
     other = frame[frame["track"] == track]
-    front = shapely.LineString(state_corners(ego)[0, :2])
+    # By nuPlan's rule, any part of the ego is to blame for hitting what stands, and otherwise its front.
+    stands = np.hypot(other["vx"], other["vy"])[0] <= 0.05
+    part = shapely.Polygon(state_corners(ego)[0]) if stands else shapely.LineString(state_corners(ego)[0, :2])
     closing = np.hypot(ego["vx"] - other["vx"], ego["vy"] - other["vy"])[0]
-    if front.distance(shapely.Polygon(state_corners(other)[0])) > closing * DT / 2:
-        yield "the ego's front does not hit it"
+    if part.distance(shapely.Polygon(state_corners(other)[0])) > closing * DT / 2:
+        yield "the ego does not run into it"
     ahead = (other["x"] - ego["x"]) * np.cos(ego["heading"]) + (other["y"] - ego["y"]) * np.sin(
         ego["heading"]
     )
@@ -153,7 +159,9 @@ def witness_faults(variant, witness):
     # As in the metric `failure`, a start off the road is excused.
     if own.max() > 0.05 and own[0] <= 0:
         yield "the witness leaves the road"
-    route = shapely.LineString(variant.route.points[:, :2])
+    # Far beyond the goal, a route may pass the same places again.
+    driven = shapely.LineString(tracks.position[0, tracks.valid[0], :2]).length
+    route = shapely.ops.substring(shapely.LineString(variant.route.points[:, :2]), 0, driven + 100)
     places = [*tracks.position[0, steps[[0, -1]], :2], (witness.ego["x"][-1], witness.ego["y"][-1])]
     start, goal, reached = shapely.line_locate_point(route, shapely.points(places))
     if reached - start < 0.5 * (goal - start) - 0.3:
