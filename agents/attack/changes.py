@@ -94,6 +94,11 @@ class Changes:
         return changes[(changes["speed"] != 0) | (changes["offset"] != 0)]
 
 
+def size_of(changes: Array, moved: Array | float) -> Array:
+    """What shrinking lessens: the metres that the road user moves, and one more for each full ego shift."""
+    return moved + np.sum([np.abs(changes[name]) / most for name, most in EGO_SHIFT.items()], axis=0)
+
+
 def _as_numbers(changes: Array) -> Array:
     return changes.view(float).reshape(-1, len(_FIELDS))
 

@@ -128,3 +128,23 @@ def _has_left(scene: Scene, course: Course, step: int, arc: float, state: Record
         return False
     ego = scene.log[min(step, scene.log_end)]
     return norm(state.x - ego.x, state.y - ego.y) > OUT_OF_SIGHT
+
+
+@kernel
+def furthest_from_log(course: Course, states: Array, first: int, end: int) -> float:
+    """The most metres between a driven road user and its log at the same step."""
+    furthest = 0.0
+    for step in range(first + 1, end):
+        x, y = _logged_place(course, course.log[step], step)
+        furthest = max(furthest, norm(states[step].x - x, states[step].y - y))
+    return furthest
+
+
+@inline
+def _logged_place(course: Course, logged: Record, step: int) -> tuple[float, float]:
+    """Where the log lacks a step, that is where the road user would have coasted to."""
+    return (
+        (wide(logged.x), wide(logged.y))
+        if logged.kind
+        else route_position(course.path, course.arcs[step], 0.0)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from olcl_gym.agents.attack.changes import CHANGE, EGO_SHIFT, Changes
+from olcl_gym.agents.attack.changes import CHANGE, Changes, size_of
 from olcl_gym.agents.attack.courses import LIMITS, course_of
 from olcl_gym.agents.attack.screening import HIT, PROSPECT, TOO_FAR, screen
 from olcl_gym.agents.attack.variants import Variant, make_variant
@@ -33,11 +33,6 @@ class Trial:
     ego: Array  # STATE by step
     miss: float  # as in `PROSPECT`
     open_loop: Drive | None = None  # the policy's, if this crash was driven in open loop too
-
-
-def size_of(changes: Array, prospects: Array) -> Array:
-    """What shrinking lessens: the metres that the road user moves, and one more for each full ego shift."""
-    return prospects["size"] + sum(np.abs(changes[name]) / most for name, most in EGO_SHIFT.items())
 
 
 class Proposals:
@@ -93,15 +88,10 @@ class Proposals:
         """Lesser changes that still meet the drive that crashed into this one, from the smallest."""
         shrunk = self._changes[variant.course.track].shrunk(variant.change, OFFSPRING)
         changes, prospects = self._screened(shrunk, trial.ego, trial.open_loop)
-        sizes = size_of(changes, prospects)
-        kept = np.flatnonzero((sizes < 0.97 * self.size(variant)[1]) & (prospects["miss"] < HIT))
+        sizes = size_of(changes, prospects["moved"])
+        kept = np.flatnonzero((sizes < 0.97 * variant.size) & (prospects["miss"] < HIT))
         kept = kept[np.argsort(sizes[kept], kind="stable")]
         return self._variants(changes[kept[np.linspace(0, len(kept) - 1, min(count, len(kept))).astype(int)]])
-
-    def size(self, variant: Variant) -> tuple[float, float]:
-        """How far a variant's road user gets from its log, and its `size_of`."""
-        prospects = screen(self._scene, variant.course, variant.change, self._ego[:0], self._spared[:0])
-        return float(prospects["size"][0]), float(size_of(variant.change, prospects)[0])
 
     def _remember(self, changes: Array, prospects: Array) -> None:
         self._known, self._prospects = np.append(self._known, changes), np.append(self._prospects, prospects)
@@ -118,11 +108,10 @@ class Proposals:
         return self._screened(np.concatenate([self._known[:0], *drawn]), self._ego)
 
     def _varied(self, parents: Array, count: int) -> Array:
-        varied = [
-            self._changes[track].varied(own, count * len(own) // len(parents))
-            for track in dict.fromkeys(parents["track"].astype(int).tolist())
-            for own in [parents[parents["track"] == track]]
-        ]
+        varied = []
+        for track in dict.fromkeys(parents["track"].astype(int).tolist()):
+            own = parents[parents["track"] == track]
+            varied.append(self._changes[track].varied(own, count * len(own) // len(parents)))
         return np.concatenate([parents[:0], *varied])
 
     def _screened(self, changes: Array, ego: Array, open_loop: Drive | None = None) -> tuple[Array, Array]:
@@ -140,7 +129,7 @@ class Proposals:
 
     def _ranked(self, changes: Array, prospects: Array) -> Array:
         """The order by miss, in which each further change of one road user counts as missing by more."""
-        costs = prospects["miss"] + BULK * prospects["size"] + 0.2 * self._rng.random(len(changes))
+        costs = prospects["miss"] + BULK * prospects["moved"] + 0.2 * self._rng.random(len(changes))
         order = np.argsort(costs)
         for track in np.unique(changes["track"]):
             own = order[changes["track"][order] == track]
@@ -157,15 +146,14 @@ class Proposals:
 def _nearest_tracks(drive: Drive) -> list[int]:
     """The road users that can be changed, from the one whose log comes nearest to the ego's way ahead."""
     scene, tracks = drive.scene, drive.scenario.tracks
-    steps = np.arange(scene.start, drive.last_step + 1, 5)
+    steps = np.arange(scene.start, drive.last_step + 1, max(drive.last_step // 40, 5))
     own = (drive.ego["x"] + 1j * drive.ego["y"])[steps]
     places = tracks.position[:, steps, 0] + 1j * tracks.position[:, steps, 1]
     # A road user can wait for the ego more easily than it can get somewhere sooner.
     later = steps[None] - steps[:, None]  # by the road user's step, and then the ego's
     distances = np.abs(places[:, :, None] - own) + np.where(later > 0, 0.05 * later, -0.3 * later)
-    nearest = np.where(tracks.valid[:, steps], distances[:, :, 2:].min(axis=2, initial=np.inf), np.inf).min(
-        axis=1
-    )
+    distances[~tracks.valid[:, steps]] = np.inf
+    nearest = distances[:, :, 2:].min(axis=(1, 2), initial=np.inf)  # no crash comes in the first second
     can_change = np.isin(tracks.kinds, list(LIMITS)) & np.isfinite(nearest)
     return [track for track in np.argsort(nearest, kind="stable").tolist() if track and can_change[track]]
 

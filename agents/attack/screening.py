@@ -7,7 +7,7 @@ import numpy as np
 from olcl_gym.agents.attack.changes import LEAD_STEPS
 from olcl_gym.agents.attack.courses import Course
 from olcl_gym.agents.attack.gates import CLEARANCE, are_within, hits_nobody, keeps_to_road
-from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step
+from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step, furthest_from_log
 from olcl_gym.conventions import DT, Array, Record
 from olcl_gym.kernels.geometry import (
     boxes_overlap,
@@ -23,7 +23,6 @@ from olcl_gym.kernels.geometry import (
 )
 from olcl_gym.kernels.jit import inline, kernel, wide
 from olcl_gym.kernels.records import STATE, record
-from olcl_gym.kernels.routes import route_position
 from olcl_gym.sim.contacts import is_at_fault
 from olcl_gym.sim.roads import is_straddling
 from olcl_gym.sim.scene import Scene
@@ -31,7 +30,7 @@ from olcl_gym.sim.scene import Scene
 PROSPECT = record(
     miss="f8",  # about the metres by which it misses being a crash, or infinity if it fails a gate
     touches="?",  # the drive meets it, whoever is to blame
-    size="f8",  # m: the furthest that it gets from its log
+    moved="f8",  # m: the furthest that it gets from its log
 )
 SLOWEST_CRASH = 1.0  # m/s of the ego
 HIT = 2.0  # the most that a change counts as missing by, if the drive crashes into it
@@ -60,7 +59,7 @@ def screen(scene: Scene, course: Course, changes: Array, ego: Array, spared: Arr
         states[first] = course.log[first]
         end = drive_change(scene, course, change, first, states, moves)
         prospect.miss, prospect.touches = miss_of(ego, states, first, end)
-        prospect.size = _size(course, states, first, end)
+        prospect.moved = furthest_from_log(course, states, first, end)
         if (
             prospect.miss < TOO_FAR
             and not (len(spared) and touches(spared[0], states, first, end))
@@ -159,22 +158,3 @@ def _plans_failed(scene: Scene, plans: Array, states: Array, first: int, end: in
                 failed += is_at_fault(own, other, wide(speed_of(other)), is_straddling(scene, own))
                 break
     return failed
-
-
-@inline
-def _size(course: Course, states: Array, first: int, end: int) -> float:
-    furthest = 0.0
-    for step in range(first + 1, end):
-        x, y = _logged_place(course, course.log[step], step)
-        furthest = max(furthest, norm(states[step].x - x, states[step].y - y))
-    return furthest
-
-
-@inline
-def _logged_place(course: Course, logged: Record, step: int) -> tuple[float, float]:
-    """Where the log lacks a step, that is where the road user would have coasted to."""
-    return (
-        (wide(logged.x), wide(logged.y))
-        if logged.kind
-        else route_position(course.path, course.arcs[step], 0.0)
-    )

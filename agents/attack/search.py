@@ -6,12 +6,12 @@ that the searches of several scenes can share the policy's batches.
 
 import dataclasses
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from olcl_gym.agents.attack import verdicts
-from olcl_gym.agents.attack.changes import EGO_SHIFT
+from olcl_gym.agents.attack.finds import Crash, Find, as_scenario
 from olcl_gym.agents.attack.proposals import Proposals, Trial
 from olcl_gym.agents.attack.screening import HIT, miss_of, touches
 from olcl_gym.agents.attack.variants import Variant
@@ -22,8 +22,6 @@ from olcl_gym.conventions import CLOSED_LOOP, NONREACTIVE, OPEN_LOOP
 from olcl_gym.engine.settings import Settings
 from olcl_gym.envs.factory import make_simulator
 from olcl_gym.errors import SettingsError, check_choice, check_count
-from olcl_gym.scenarios.limits import MAX_TEXT
-from olcl_gym.scenarios.scenario import Scenario
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.prepare import prepare
 from olcl_gym.sim.scene import Scene
@@ -60,23 +58,6 @@ class Search:
             raise SettingsError(f"seed must be a whole number from 0, not {self.seed!r}.")
 
 
-class Crash(NamedTuple):
-    """A variant in which the policy runs into the changed road user."""
-
-    variant: Variant
-    drive: Drive  # the policy's
-    step: int
-
-
-class Find(NamedTuple):
-    """A variant that passes every gate."""
-
-    variant: Variant
-    drive: Drive  # the policy's
-    step: int  # of the crash
-    witness: Witness
-
-
 @dataclasses.dataclass
 class Attempt:
     """How the search of one scene went. It ends at once unless the policy drives the scene safely."""
@@ -86,8 +67,7 @@ class Attempt:
     collided: bool = False  # with a changed road user, whoever was at fault
     at_fault: bool = False  # ... and the ego ran into it
     finds: list[Find] = dataclasses.field(default_factory=list)  # the best first
-    first_size: float | None = None  # m that the best one's road user moved before shrinking
-    size: float | None = None  # ... and after it
+    first_moved: float | None = None  # m that the best one's road user moved before shrinking
     tried: int = 0  # changes that the policy drove in closed loop, before shrinking
 
 
@@ -126,8 +106,9 @@ def attack_scenes(
 
 
 def batch_for(count: int) -> int:
-    """The size of the simulator in which to drive so many scenes. Few sizes come up, so they can be kept."""
-    return count if count <= 2 else -(-count // 8) * 8 if count <= 64 else -(-count // 32) * 32
+    """The size of the simulator in which to drive so many scenes. It is rounded up, for reuse."""
+    unit = 1 if count <= 2 else 8 if count <= 64 else 32
+    return -(-count // unit) * unit
 
 
 class _SceneSearch:
@@ -156,33 +137,30 @@ class _SceneSearch:
             if attempt.finds and attempt.finds[0].witness.grade == CAREFUL:
                 break
         if attempt.finds:
-            attempt.first_size = self._proposals.size(attempt.finds[0].variant)[0]
+            attempt.first_moved = attempt.finds[0].variant.moved
             if search.shrink:
                 yield from self._shrink()
             if label is not None:
                 yield from self._confirm(label)
-        if attempt.finds:
-            attempt.size = self._proposals.size(attempt.finds[0].variant)[0]
         return attempt
 
     def _keep(self, finds: list[Find]) -> None:
         self._attempt.finds = sorted(
             [*self._attempt.finds, *finds],
-            key=lambda find: (find.witness.grade != CAREFUL, self._proposals.size(find.variant)[1]),
+            key=lambda find: (find.witness.grade != CAREFUL, find.variant.size),
         )
 
     def _shrink(self) -> Asking[None]:
         for _ in range(SHRINKING_ROUNDS):
             best = self._attempt.finds[0]
-            variants = self._proposals.smaller(
-                best.variant, self._trials[best.variant.change.tobytes()], SHRINKING_DRIVES
-            )
+            trial = self._trials[best.variant.change.tobytes()]
+            variants = self._proposals.smaller(best.variant, trial, SHRINKING_DRIVES)
             self._keep((yield from self._finds_among(variants, with_foresight=best.witness.grade != CAREFUL)))
 
     def _finds_among(self, variants: list[Variant], with_foresight: bool) -> Asking[list[Find]]:
         """Have the policy drive these, and put each crash through the remaining gates."""
         crashes = yield from self._crashes(variants, [each.scene for each in variants])
-        crashes.sort(key=lambda crash: self._proposals.size(crash.variant)[1])
+        crashes.sort(key=lambda crash: crash.variant.size)
         witnesses = self._witnesses.careful([crash.variant for crash in crashes])
         if with_foresight and self._search.foresight:
             for place, crash in enumerate(crashes[:FORESIGHT_TRIES]):
@@ -234,29 +212,3 @@ def _spares_log(variant: Variant, replay: Drive) -> bool:
 def _logged_drives(scenes: list[Scene], mode: str) -> Iterable[Drive]:
     simulator = make_simulator(Settings(mode=mode, terminate_on=(), **LogReplay.env_settings), len(scenes))
     return drive_to_end(simulator, LogReplay(), scenes, seed=0)
-
-
-def as_scenario(find: Find, label: str) -> Scenario:
-    """A find as an ordinary scenario, whose id is the original's with "+" and this label."""
-    variant, original = find.variant, find.variant.original.scenario
-    change = variant.change[0]
-    parts = {
-        "slower": change["speed"] < 0,
-        "faster": change["speed"] > 0,
-        "swerve": change["offset"] != 0,
-        "ego_start": any(change[name] for name in EGO_SHIFT),
-    }
-    tags = [
-        *(tag for tag in original.tags if not tag.startswith(("attack", "change_", "witness_"))),
-        "attack",
-        f"attack_{verdicts.weakness(variant, find.drive, find.step)}",
-        *(f"change_{name}" for name, is_there in parts.items() if is_there),
-        f"witness_{find.witness.grade}",
-    ]
-    return dataclasses.replace(
-        original,
-        id=f"{original.id[-(MAX_TEXT - len(label) - 1) :]}+{label}",
-        tracks=variant.tracks,
-        tags=tuple(tags),
-        parent=original.parent or original.id,
-    )

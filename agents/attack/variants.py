@@ -5,10 +5,10 @@ import functools
 
 import numpy as np
 
-from olcl_gym.agents.attack.changes import EGO_SHIFT
+from olcl_gym.agents.attack.changes import EGO_SHIFT, size_of
 from olcl_gym.agents.attack.courses import Course
 from olcl_gym.agents.attack.gates import hits_nobody
-from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step
+from olcl_gym.agents.attack.motion import MOVE, drive_change, first_step, furthest_from_log
 from olcl_gym.conventions import DT, HISTORY, Array, Record
 from olcl_gym.kernels.geometry import clip, from_frame, norm, set_heading, signed_speed
 from olcl_gym.kernels.jit import inline, kernel
@@ -34,6 +34,16 @@ class Variant:
     states: Array  # (T,) STATE of the road user, with zeros where it is absent
     moves: Array  # (T,) MOVE of the road user, from `first` to `end`
     log: Array  # (T,) STATE of the ego
+
+    @property
+    def moved(self) -> float:
+        """The furthest that the road user gets from its log, in m."""
+        return furthest_from_log(self.course, self.states, self.first, self.end)
+
+    @property
+    def size(self) -> float:
+        """The change's `size_of`."""
+        return float(size_of(self.change, self.moved)[0])
 
     @property
     def amounts(self) -> tuple[float, float]:

@@ -7,7 +7,8 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from olcl_gym.agents.adapters import as_policy
-from olcl_gym.agents.attack.search import Attempt, Search, as_scenario, attack_scenes, batch_for
+from olcl_gym.agents.attack.finds import as_scenario
+from olcl_gym.agents.attack.search import Attempt, Search, attack_scenes, batch_for
 from olcl_gym.agents.rollout import drive_to_end, keeping_random_state
 from olcl_gym.agents.splits import readable
 from olcl_gym.agents.training.settings import Training

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from olcl_gym.agents.attack import verdicts
-from olcl_gym.agents.attack.search import Attempt, Find, Search, attack_scenes, batch_for
+from olcl_gym.agents.attack.finds import Find
+from olcl_gym.agents.attack.search import Attempt, Search, attack_scenes, batch_for
 from olcl_gym.agents.rollout import Failure
 from olcl_gym.conventions import DT
 from olcl_gym.eval.attack.folder import pack_find
@@ -18,6 +19,8 @@ from olcl_gym.eval.run.job import Job, Variant
 from olcl_gym.scenarios import codec
 from olcl_gym.sim.drive import Drive
 from olcl_gym.sim.scene import Scene
+
+SIMULATORS_KEPT = 2  # batches come in many sizes, and each simulator holds on to its last scenes and traffic
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Attacker(Evaluator):
             yield [episode_row(result, ()) if isinstance(result, Failure) else _attempt_row(result)]
 
     def _drives(self, case: Case, scenes: list[Scene], size: int) -> Iterator[Drive]:
+        while len(self._simulators) > SIMULATORS_KEPT:
+            self._simulators.pop(next(iter(self._simulators))).close()
         return super()._drives(case, scenes, batch_for(len(scenes)))
 
 
@@ -68,7 +73,7 @@ def _attempt_row(attempt: Attempt) -> Row:
     assert attempt.original is not None
     drives = {"original": attempt.original, "crash": find.drive, "witness": find.witness.drive}
     pieces = {name: traces.record(drive) for name, drive in drives.items()}
-    sizes = {"moved": attempt.size, "moved_before_shrinking": attempt.first_size}
+    sizes = {"moved": find.variant.moved, "moved_before_shrinking": attempt.first_moved}
     return (
         row
         | sizes
