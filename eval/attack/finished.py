@@ -102,9 +102,7 @@ class Attacks:
     def left_out(self) -> str:
         """A sentence on the scenes that were not attacked, if there are any."""
         unsafe = (~self.table["safe"]).sum()
-        return (
-            f"The policy fails or collides unaided in {unsafe:,} more, which are left out." if unsafe else ""
-        )
+        return f"The policy already fails or collides in {unsafe:,} more, left out here." if unsafe else ""
 
     @property
     def problems(self) -> list[str]:

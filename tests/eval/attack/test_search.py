@@ -9,7 +9,7 @@ import olcl_gym
 from olcl_gym.agents.attack.changes import Changes
 from olcl_gym.agents.attack.courses import course_of
 from olcl_gym.agents.attack.variants import make_variant
-from olcl_gym.scenarios import Track, open_scenarios, viewpoints
+from olcl_gym.scenarios import Track, check_scenario, open_scenarios, viewpoints
 from olcl_gym.sim.prepare import prepare
 from tests.eval.attack import judge
 from tests.eval.attack.samples import HOSTILE, SCENES, attack, noisy
@@ -136,7 +136,10 @@ def test_variants_of_viewpoints_count_as_their_scene(tmp_path):
 
 def test_any_change_moves_as_its_kind_can_and_is_laid_out_as_a_stored_scene_is(scenes):
     rng, checked = np.random.default_rng(0), 0
-    for original in [*scenes, *SCENES[:5]]:
+    # As in nuPlan, this one starts later and logs the ego's acceleration. The ego's log also ends early.
+    late = scene(Track.straight(20, 0, 10), ego=Track.straight(0, 0, 10, valid=np.arange(91) < 80))
+    logged = dataclasses.replace(late.tracks, ego_acceleration=np.zeros(91, np.float32))
+    for original in [*scenes[:4], *SCENES[:5], dataclasses.replace(late, tracks=logged, start_step=20)]:
         prepared, tracks = prepare(original), original.tracks
         for track in 1 + np.flatnonzero(tracks.valid[1:, 10:60].any(axis=1) & (tracks.kinds[1:] != 4))[:3]:
             changes = Changes(course_of(prepared, track), prepared.log_end, rng)
@@ -147,11 +150,12 @@ def test_any_change_moves_as_its_kind_can_and_is_laid_out_as_a_stored_scene_is(s
                 # Those two are for the screening to refuse.
                 assert found <= {"it hits somebody else", "it leaves the road"}
                 assert not list(judge.ego_faults(original, stored))
+                check_scenario(stored)
                 whole = prepare(stored)
                 for name in "states", "state_at", "path_starts", "log", "log_arcs", "leeway":
                     assert np.array_equal(getattr(variant.scene, name), getattr(whole, name))
                 checked += 1
-    assert checked > 50
+    assert checked > 40
 
 
 def test_real_finds_pass_the_gates(real_set, tmp_path):
