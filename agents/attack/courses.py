@@ -15,7 +15,7 @@ from olcl_gym.kernels.routes import follow_route, route_index
 from olcl_gym.scenarios.layout.parts import ROUTE_POINT
 from olcl_gym.sim.roads import offroad_depth
 from olcl_gym.sim.scene import Scene
-from olcl_gym.sim.traffic import _follow_lane
+from olcl_gym.sim.traffic import follow_lane
 
 LIMIT = record(
     acceleration="f8",  # m/s²
@@ -114,7 +114,7 @@ def _trace_path(scene: Scene, log: Array, seen: Array, further: int) -> Array:
         if now.kind == ObjectKind.PEDESTRIAN.value:
             after.x, after.y = now.x + STRIDE * now.cos, now.y + STRIDE * now.sin
         else:
-            _follow_lane(scene, now, speed, after)
+            follow_lane(scene, now, speed, after)
         points[count, 0], points[count, 1], points[count, 2] = after.x, after.y, after.z
         ahead[0], count = ahead[1], count + 1
     return points[:count]

@@ -1,10 +1,8 @@
 """What a changed road user must never do. Its physical limits need no check, since `motion` keeps them."""
 
-import math
-
 from olcl_gym.agents.attack.courses import KERB, Course
 from olcl_gym.conventions import DT, Array, ObjectKind, Record
-from olcl_gym.kernels.geometry import half_extent, same_level, within_reach
+from olcl_gym.kernels.geometry import same_level, separation, within_reach
 from olcl_gym.kernels.jit import inline, kernel
 from olcl_gym.kernels.routes import route_index
 from olcl_gym.sim.roads import drives_against, lane_of, offroad_depth
@@ -14,16 +12,6 @@ CLEARANCE = 0.1  # m that it keeps from everybody else
 OVERSHOOT = 1.5  # m by which it may stray further from its path than it means to
 OFF_PATH = 1.0  # m, beyond which it no longer does what its log did
 WRONG_WAY_SECONDS = 2.5  # that it may spend in an oncoming lane, off its path
-
-
-@inline
-def separation(a: Record, b: Record) -> float:
-    """The widest gap between two boxes along the sides of either. It is negative if they overlap."""
-    widest = -math.inf
-    for cos, sin in (a.cos, a.sin), (-a.sin, a.cos), (b.cos, b.sin), (-b.sin, b.cos):
-        apart = abs((b.x - a.x) * cos + (b.y - a.y) * sin)
-        widest = max(widest, apart - half_extent(a, cos, sin) - half_extent(b, cos, sin))
-    return widest
 
 
 @inline

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import olcl_gym
 from olcl_gym.agents.attack.verdicts import WEAKNESSES
 from olcl_gym.agents.attack.witnesses import CAREFUL
 from olcl_gym.errors import ScenarioError
@@ -31,7 +30,6 @@ def write_attack_report(attacks: Attacks) -> Path:
     page, _ = render(
         Path(__file__).with_name("attack.html"),
         attacks=attacks,
-        version=olcl_gym.__version__,
         rates=_rates(attacks),
         weaknesses=_weaknesses(finds),
         sizes=_sizes(finds) if len(finds) else None,

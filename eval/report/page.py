@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import olcl_gym
 from olcl_gym.eval.report import episodes, figures, replanning, tables, traffic
 from olcl_gym.eval.report.analysis import REALISM, Analysis
 from olcl_gym.eval.report.caveats import caveats
@@ -23,7 +22,6 @@ def render_page(analysis: Analysis, clips: list[FailureVideo], folder: str) -> t
         Path(__file__).with_name("report.html"),
         analysis.table.metrics,
         analysis=analysis,
-        version=olcl_gym.__version__,
         files=folder,
         findings=findings(analysis),
         caveats=list(caveats(analysis)),

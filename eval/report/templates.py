@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+import olcl_gym
 from olcl_gym.eval.report import text
 from olcl_gym.eval.report.svg import Canvas
 from olcl_gym.metrics.registry import Metric
@@ -46,4 +47,5 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"names": names, "counted": text.count, "show": show, "meaning": text.description}
-    return environment.get_template(template.name).render(metrics=known, **values), saved
+    page = environment.get_template(template.name)
+    return page.render(metrics=known, version=olcl_gym.__version__, **values), saved

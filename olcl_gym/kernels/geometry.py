@@ -145,14 +145,28 @@ def within_reach(a: Record, b: Record, margin: float) -> bool:
     return dx * dx + dy * dy < reach * reach
 
 
+@inline
+def _gap_along(a: Record, b: Record, axis: int) -> float:
+    cos, sin = _axis(a, b, axis)
+    return abs((b.x - a.x) * cos + (b.y - a.y) * sin) - (half_extent(a, cos, sin) + half_extent(b, cos, sin))
+
+
 @kernel
 def footprints_overlap(a: Record, b: Record) -> bool:
     """Whether two boxes overlap as seen from above."""
-    for index in range(4):
-        cos, sin = _axis(a, b, index)
-        if abs((b.x - a.x) * cos + (b.y - a.y) * sin) >= half_extent(a, cos, sin) + half_extent(b, cos, sin):
+    for axis in range(4):
+        if _gap_along(a, b, axis) >= 0:
             return False
     return True
+
+
+@inline
+def separation(a: Record, b: Record) -> float:
+    """The widest gap between two boxes along the sides of either. It is negative if they overlap."""
+    widest = -math.inf
+    for axis in range(4):
+        widest = max(widest, _gap_along(a, b, axis))
+    return widest
 
 
 @inline

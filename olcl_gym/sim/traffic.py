@@ -127,7 +127,7 @@ def move_traffic(
         if driver.delayed and _drive_on(scene, driver, state, plain, step, ego[step], frame):
             if plain and not scene.version_1 and _is_past_path(scene, driver, state.track):
                 out[written] = state
-                _follow_lane(scene, state, wide(driver.speed), out[written])
+                follow_lane(scene, state, wide(driver.speed), out[written])
             else:
                 out[written] = scene.states[scene.waypoints[driver.waypoint].state]
                 _place(scene, driver, out[written])
@@ -378,7 +378,7 @@ def _is_past_path(scene: Scene, driver: Record, track: int) -> bool:
 
 
 @kernel
-def _follow_lane(scene: Scene, now: Record, speed: float, after: Record) -> None:
+def follow_lane(scene: Scene, now: Record, speed: float, after: Record) -> None:
     """Move on a driver who has outrun its log: along its lane by pure pursuit, or else straight."""
     reach, curvature = max(PURSUIT * speed, 4.0), 0.0
     x, y = from_frame(now, 0.5 * reach, 0.0)

@@ -29,7 +29,7 @@ _LAYER_OF_KIND[list(EDGES)], _LAYER_OF_KIND[list(CAR_LANES)], _LAYER_OF_KIND[Fea
 def lay_out(scenario: Scenario, live: bool = False, version_1: bool = False) -> Layout:
     """A scenario's arrays, which share no memory with it. `sim.prepare.prepare` explains the flags."""
     tracks, road_map, start = scenario.tracks, simplify(scenario.road_map), scenario.start_step
-    log, objects = _lay_out_tracks(tracks)
+    log, objects = lay_out_tracks(tracks)
     ids = [name.encode(errors="replace") for name in tracks.ids]
     shared = SharedScene(
         origin=np.array(scenario.origin),
@@ -41,7 +41,7 @@ def lay_out(scenario: Scenario, live: bool = False, version_1: bool = False) -> 
         **objects,
         **_cut_into_segments(road_map),
     )
-    shared = dataclasses.replace(shared, waypoints=shared.waypoints[: _trace_paths(shared)].copy())
+    shared = dataclasses.replace(shared, waypoints=shared.waypoints[: trace_paths(shared)].copy())
 
     route = _sample_route(scenario.route.points)
     _find_speed_limits(shared, route, version_1)
@@ -60,13 +60,13 @@ def lay_out(scenario: Scenario, live: bool = False, version_1: bool = False) -> 
         stops=stops,
         stop_lines=stop_lines,
     )
-    _place_log_on_route(mission)
+    place_log_on_route(mission)
     if live:
         mission.log_arcs[start + 1 :] = len(route) - 1 - PAST_GOAL
     return Layout(shared, mission)
 
 
-def _lay_out_tracks(tracks: Tracks) -> tuple[Array, dict]:
+def lay_out_tracks(tracks: Tracks) -> tuple[Array, dict]:
     """The ego's log, and the arrays of the others."""
     count, steps = tracks.valid.shape
     log, frame_starts = (
@@ -194,7 +194,7 @@ def _find_speed_limits(scene: SharedScene, route: Array, version_1: bool) -> Non
 
 
 @kernel
-def _place_log_on_route(mission: Mission) -> None:
+def place_log_on_route(mission: Mission) -> None:
     """Follow the log along the route from the scenario's start, onwards and then back."""
     route, start = mission.route, min(mission.own_start, mission.log_end)
     for direction, end in (1, len(mission.log)), (-1, HISTORY - 1):
@@ -207,7 +207,7 @@ def _place_log_on_route(mission: Mission) -> None:
 
 
 @kernel
-def _trace_paths(scene: SharedScene) -> int:
+def trace_paths(scene: SharedScene) -> int:
     """Write the waypoints of all who can react, and return how many there are."""
     for track in range(len(scene.state_at)):
         scene.path_starts[track + 1] = _trace_path(scene, track, scene.path_starts[track])

@@ -4,17 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from olcl_gym.scenarios.layout.build import _lay_out_tracks, _place_log_on_route, _trace_paths
+from olcl_gym.scenarios.layout.build import lay_out_tracks, place_log_on_route, trace_paths
 from olcl_gym.scenarios.layout.parts import Layout
 from olcl_gym.scenarios.scenario import Tracks
 
 
 def with_tracks(layout: Layout, tracks: Tracks) -> Layout:
     """The layout with other states of the same tracks. The ego must be valid at the same steps."""
-    log, objects = _lay_out_tracks(tracks)
+    log, objects = lay_out_tracks(tracks)
     shared = dataclasses.replace(layout.shared, **objects)
-    _trace_paths(shared)
+    trace_paths(shared)
     blanks = {name: np.zeros_like(getattr(layout.mission, name)) for name in ("log_arcs", "leeway")}
     mission = dataclasses.replace(layout.mission, log=log, **blanks)
-    _place_log_on_route(mission)
+    place_log_on_route(mission)
     return Layout(shared, mission)
