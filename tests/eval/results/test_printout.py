@@ -14,7 +14,8 @@ def printed(*parts):
     return [re.split(r"\s+", line) for line in text.split("\n\n")[1].splitlines()], text
 
 
-def test_one_small_table_has_each_policys_scores_and_ranks_from_the_best_driver():
+def test_one_small_table_has_each_policys_scores_and_ranks_from_the_best_driver(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     scores = {"log_replay": (0, 1), "mimic": (1, 0.25), "driver": (2, 0.75), "twin": (2, 0.5)}
     table, text = printed(
         *(rows(name, OPEN_LOOP, ade=[ade] * 2, pdms=1 - ade / 4) for name, (ade, _) in scores.items()),
@@ -22,19 +23,7 @@ def test_one_small_table_has_each_policys_scores_and_ranks_from_the_best_driver(
         *(rows(name, REACTIVE, nuplan_cls=[score] * 2) for name, (_, score) in scores.items()),
     )
     assert table == [
-        [
-            "policy",
-            "open_loop",
-            "ade",
-            "(m)",
-            "rank",
-            "open_loop",
-            "pdms",
-            "rank",
-            "reactive",
-            "nuplan_cls",
-            "rank",
-        ],
+        "policy open_loop ade (m) rank open_loop pdms rank reactive nuplan_cls rank".split(),
         ["driver", "2.00", "2", "0.50", "2", "0.75", "1"],
         ["twin", "2.00", "2", "0.50", "2", "0.50", "2"],
         ["mimic", "1.00", "1", "0.75", "1", "0.25", "3"],
