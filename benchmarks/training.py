@@ -61,7 +61,8 @@ def stock_ppo() -> Iterator[Result]:
     model = PPO("MlpPolicy", DriveVecEnv(64, "builtin:train:50", mode="reactive"), n_steps=32).learn(1)
     with _timing() as spent:
         model.learn(16_384)
-    yield Result("Stock PPO: time in our code", 100 * spent["env"] / spent["all"], "%", at_most=20)
+    ours = spent["env"] + spent["scenes"]
+    yield Result("Stock PPO: time in our code", 100 * ours / spent["all"], "%", at_most=20)
 
 
 def our_ppo(training: Training) -> Iterator[Result]:
@@ -72,11 +73,11 @@ def our_ppo(training: Training) -> Iterator[Result]:
     name = f"olcl train ppo, {training.steps:,} steps"
     yield Result(name, spent["all"], "s", at_most=900 * training.steps / Training("ppo").steps)
     for label, taken, most in (
-        ("stepping the env, with rewards and metrics", spent["env"] - spent["scenes"], 20),
+        ("stepping the env, with rewards and metrics", spent["env"], 20),
         ("generating scenes", spent["scenes"], None),
         ("the policy's fixed features", spent["features"], None),
         ("held-out evaluations and videos", spent["evaluation"], None),
-        ("all of those", spent["env"] + spent["features"] + spent["evaluation"], 20),
+        ("all of those", sum(spent[part] for part in _TIMED), 20),
     ):
         yield Result(f"{name}: time in {label}", 100 * taken / spent["all"], "%", at_most=most)
     means = table[table["policy"] == "ppo"][["failure", "progress"]].mean()
@@ -86,14 +87,15 @@ def our_ppo(training: Training) -> Iterator[Result]:
 
 @contextlib.contextmanager
 def _timing() -> Iterator[Counter]:
-    """Seconds spent in each of `_TIMED`, and in "all"."""
+    """Seconds spent in each of `_TIMED`, and in "all". A nested call counts for the inner one alone."""
     spent: Any = Counter()
 
     def timed(name: str, function: Any) -> Any:
         def call(*arguments: Any) -> Any:
-            start = time.perf_counter()
+            start, counted = time.perf_counter(), spent.total()
             result = function(*arguments)
-            spent[name] += time.perf_counter() - start
+            inner = spent.total() - counted
+            spent[name] += time.perf_counter() - start - inner
             return result
 
         return call
