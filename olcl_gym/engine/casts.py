@@ -153,6 +153,4 @@ def _seen_from(scene: Scene, track: int, end: int) -> Scene:
     shared = dataclasses.replace(
         seen.shared, segments=scene.segments, segment_features=scene.segment_features
     )
-    return Scene(
-        dataclasses.replace(seen.scenario, road_map=scenario.road_map), shared, seen.mission, seen.start
-    )
+    return Scene(seen.scenario, shared, seen.mission, seen.start)

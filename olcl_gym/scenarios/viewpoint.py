@@ -17,6 +17,7 @@ from olcl_gym.scenarios.index_cache import WORTH_CACHING, index_path, load_index
 from olcl_gym.scenarios.limits import MAX_TEXT
 from olcl_gym.scenarios.readers.formats import reading
 from olcl_gym.scenarios.scenario import Scenario
+from olcl_gym.scenarios.simplify import simplify
 from olcl_gym.scenarios.source import Cut, Part, ScenarioSource
 
 _SCENE_TAGS = ("truncated",)  # tags that describe the whole scene; all others describe its ego
@@ -32,7 +33,7 @@ def viewpoint(scenario: Scenario, track: int, first: int, end: int) -> Scenario:
     seen = assemble(
         name,
         tracks,
-        scenario.road_map,
+        simplify(scenario.road_map),  # as a store holds it, so that packing does not change the route
         lights,
         ego=track,
         tags=[tag for tag in scenario.tags if tag in _SCENE_TAGS],
@@ -40,7 +41,7 @@ def viewpoint(scenario: Scenario, track: int, first: int, end: int) -> Scenario:
         start_step=scenario.start_step,
         mend=False,
     )
-    return dataclasses.replace(seen, origin=scenario.origin, parent=parent)
+    return dataclasses.replace(seen, road_map=scenario.road_map, origin=scenario.origin, parent=parent)
 
 
 def _viewpoint_id(scenario: Scenario, track: int) -> str:

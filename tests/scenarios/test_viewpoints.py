@@ -96,6 +96,17 @@ def test_viewpoints_are_lazy_and_can_be_pickled_packed_and_found_again(tmp_path,
     assert [(scene.id, scene.parent) for scene in packed] == [("road0@4", "road0"), ("road1@4", "road1")]
 
 
+def test_packing_a_scene_changes_no_viewpoint_though_it_thins_the_map(tmp_path):
+    x = np.arange(-100, 200, 0.5)
+    lanes = [Feature(FeatureKind.LANE_STREET, np.column_stack([x, y + 0.02 * np.sin(x)])) for y in (0, 4)]
+    scene = make_scenario("wavy", Track.straight(0, 0, 10), [Track.straight(20, 4, 8)], lanes)
+    pack_scenarios(scene, tmp_path / "a.olcl")
+    seen, packed = viewpoints(scene)[1], viewpoints(tmp_path / "a.olcl")[1]
+    assert len(packed.road_map.points) == 4
+    assert_identical(seen.road_map, scene.road_map)
+    assert_identical(seen.route, packed.route)
+
+
 def test_unreadable_scenes_are_counted_and_no_viewpoints_is_an_error(tmp_path):
     write(tmp_path / "a.pkl", b"")
     write(tmp_path / "b.pkl", FILES["scenarionet"]("b"))
