@@ -83,7 +83,7 @@ def _warnings(analysis: Analysis) -> Iterator[Finding]:
             f"plans had failed too in {warned[failed].mean():.0%} of cases."
         )
         if passed.any():
-            text += f" But so had one in {warned[passed].mean():.0%} of the scenes that it got through."
+            text += f" In the scenes that it got through, that share was {warned[passed].mean():.0%}."
         yield Finding("observed", title, text, "failures")
 
 

@@ -100,7 +100,7 @@ def compare_values(
     """
     table = as_table(episodes)
     metrics, rows = table.headlines if metrics is None else list(metrics), []
-    parts = table.by_value(setting)
+    parts = table.by_value(setting) if metrics else {}
     mains = table.episodes.groupby(["policy", "mode"])[setting].first() if parts else {}
     for value, part in parts.items():
         shared = part.scenes.intersection(table.scenes)
@@ -163,7 +163,8 @@ def traffic_reversals(episodes: Episodes, metrics: Iterable[str] | None = None) 
     """
     table = as_table(episodes)
     metrics = table.headlines if metrics is None else list(metrics)
-    found = _reversals(table, table.by_traffic, _compare_in(table, table.by_traffic, metrics, "holm"))
+    stages = table.by_traffic if metrics else {}
+    found = _reversals(table, stages, _compare_in(table, stages, metrics, "holm"))
     names = {"mode_a": "traffic_a", "mode_b": "traffic_b", "metric_a": "metric"}
     return found.drop(columns=["metric_b", "mixed_plans"]).rename(columns=names)
 

@@ -39,11 +39,13 @@ def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None
     Adds that column. A policy has rows only for the values at which it drove, and a mode in which the
     setting plays no part has none.
     """
-    metrics = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
+    table = as_table(episodes)
+    metrics = _listed(table, metrics)
+    parts = table.by_value(setting) if metrics else {}  # the parts are copies of the rows
     rows = [
         (value, *row)
-        for value, table in as_table(episodes).by_value(setting).items()
-        for row in summarize(table, metrics).itertuples(index=False)
+        for value, part in parts.items()
+        for row in summarize(part, metrics).itertuples(index=False)
     ]
     return pd.DataFrame(rows, columns=[setting, *_COLUMNS])
 
@@ -51,14 +53,18 @@ def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None
 def summarize_traffic(episodes: Episodes, metrics: Iterable[str] | None = None) -> pd.DataFrame:
     """`summarize` in each traffic model. Adds the column traffic, in which "nonreactive" is the log."""
     table = as_table(episodes)
-    metrics = list(table.metrics if metrics is None else [metrics] if isinstance(metrics, str) else metrics)
+    metrics = _listed(table, metrics)
     rows = [
         (traffic, *row)
-        for traffic, (part, mode) in table.by_traffic.items()
+        for traffic, (part, mode) in (table.by_traffic if metrics else {}).items()
         for row in summarize(part, metrics).itertuples(index=False)
         if row.mode == mode
     ]
     return pd.DataFrame(rows, columns=["traffic", *_COLUMNS])
+
+
+def _listed(table: SceneTable, metrics: Iterable[str] | None) -> list[str]:
+    return list(table.metrics if metrics is None else [metrics] if isinstance(metrics, str) else metrics)
 
 
 def standings(episodes: Episodes, mode: str, metric: str) -> pd.DataFrame:
