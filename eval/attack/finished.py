@@ -92,6 +92,8 @@ class Attacks:
     def headline(self) -> str:
         """What was found, in a sentence."""
         settings = self.info["settings"]
+        if not len(self.attacked):
+            return f"{self.policy} drove no scene safely in {settings['modes'][0]}, so none was attacked."
         aim = "passes in open loop and yet crashes" if settings["goal"] == "gap" else "crashes"
         return (
             f"{self.policy} {aim} in a variant of {len(self.finds):,} of the {len(self.attacked):,} scenes "
@@ -102,7 +104,11 @@ class Attacks:
     def left_out(self) -> str:
         """A sentence on the scenes that were not attacked, if there are any."""
         unsafe = (~self.table["safe"]).sum()
-        return f"The policy already fails or collides in {unsafe:,} more, left out here." if unsafe else ""
+        return (
+            f"The policy already fails or collides in {unsafe:,} of all scenes, left out here."
+            if unsafe
+            else ""
+        )
 
     @property
     def problems(self) -> list[str]:

@@ -27,6 +27,13 @@ def evaluated(attacks, policy, mode):
     return rows(results, "it"), rows(results, "log_replay")
 
 
+def test_a_policy_that_drives_no_scene_safely_is_told_so_and_gets_no_rate(tmp_path):
+    blocked = [each for each in SCENES if each.id == "blocked"]
+    text = str(attack("constant_velocity", blocked, tmp_path, report=True))
+    assert "drove no scene safely in nonreactive" in text and "collides in 1 of all scenes" in text
+    assert "%" not in text and "so none was attacked" in (tmp_path / "report.html").read_text()
+
+
 def test_each_kind_of_road_user_is_used_and_unsafe_scenes_are_left_out(blind):
     table = blind.table.set_index("scenario_id")
     assert table["weakness"].dropna().to_dict() == {
