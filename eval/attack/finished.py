@@ -93,7 +93,9 @@ class Attacks:
         """What was found, in a sentence."""
         settings = self.info["settings"]
         if not len(self.attacked):
-            return f"{self.policy} drove no scene safely in {settings['modes'][0]}, so none was attacked."
+            return (
+                f"There is no rate, since {self.policy} completed no scene safely in {settings['modes'][0]}."
+            )
         aim = "passes in open loop and yet crashes" if settings["goal"] == "gap" else "crashes"
         return (
             f"{self.policy} {aim} in a variant of {len(self.finds):,} of the {len(self.attacked):,} scenes "

@@ -81,7 +81,7 @@ def test_an_unfinished_or_newer_folder_is_explained(store, tmp_path):
     with pytest.raises(SettingsError, match="is no attack folder"):
         olcl_gym.load_attack(tmp_path)
     attacks = attack("constant_velocity", store, tmp_path, ids=["blocked"], report=True)
-    assert "0 of the 0 scenes" in words(tmp_path / "report.html")
+    assert "completed no scene safely" in words(tmp_path / "report.html") and "%" not in str(attacks)
     with pytest.raises(SettingsError, match="has no variant 'nothing'"):
         attacks.drives("nothing")
     for change, message in ({"complete": False}, "--resume"), ({"format_version": 2}, "format version 2"):

@@ -27,13 +27,6 @@ def evaluated(attacks, policy, mode):
     return rows(results, "it"), rows(results, "log_replay")
 
 
-def test_a_policy_that_drives_no_scene_safely_is_told_so_and_gets_no_rate(tmp_path):
-    blocked = [each for each in SCENES if each.id == "blocked"]
-    text = str(attack("constant_velocity", blocked, tmp_path, report=True))
-    assert "drove no scene safely in nonreactive" in text and "collides in 1 of all scenes" in text
-    assert "%" not in text and "so none was attacked" in (tmp_path / "report.html").read_text()
-
-
 def test_each_kind_of_road_user_is_used_and_unsafe_scenes_are_left_out(blind):
     table = blind.table.set_index("scenario_id")
     assert table["weakness"].dropna().to_dict() == {
@@ -45,7 +38,7 @@ def test_each_kind_of_road_user_is_used_and_unsafe_scenes_are_left_out(blind):
     }
     assert table.index[~table["safe"]].tolist() == ["blocked"]
     assert blind.rates().loc["at fault, with a witness", "rate"] == pytest.approx(5 / 7)
-    assert "5 of the 7 scenes" in str(blind) and "in 1 more" in str(blind)
+    assert "5 of the 7 scenes" in str(blind) and "in 1 of all scenes" in str(blind)
 
 
 def test_finds_pass_the_gates_and_fail_in_a_plain_evaluation(blind):
