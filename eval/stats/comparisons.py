@@ -100,7 +100,7 @@ def compare_values(
     """
     table = as_table(episodes)
     metrics, rows = table.headlines if metrics is None else list(metrics), []
-    parts = table.by_value(setting) if metrics else {}
+    parts = table.by_value(setting, metrics)
     mains = table.episodes.groupby(["policy", "mode"])[setting].first() if parts else {}
     for value, part in parts.items():
         shared = part.scenes.intersection(table.scenes)
@@ -163,7 +163,7 @@ def traffic_reversals(episodes: Episodes, metrics: Iterable[str] | None = None) 
     """
     table = as_table(episodes)
     metrics = table.headlines if metrics is None else list(metrics)
-    stages = table.by_traffic if metrics else {}
+    stages = table.by_traffic(metrics)
     found = _reversals(table, stages, _compare_in(table, stages, metrics, "holm"))
     names = {"mode_a": "traffic_a", "mode_b": "traffic_b", "metric_a": "metric"}
     return found.drop(columns=["metric_b", "mixed_plans"]).rename(columns=names)

@@ -40,11 +40,10 @@ def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None
     setting plays no part has none.
     """
     table = as_table(episodes)
-    metrics = _listed(table, metrics)
-    parts = table.by_value(setting) if metrics else {}  # the parts are copies of the rows
+    metrics = table.listed(metrics)
     rows = [
         (value, *row)
-        for value, part in parts.items()
+        for value, part in table.by_value(setting, metrics).items()
         for row in summarize(part, metrics).itertuples(index=False)
     ]
     return pd.DataFrame(rows, columns=[setting, *_COLUMNS])
@@ -53,18 +52,14 @@ def summarize_by(episodes: Episodes, setting: str, metrics: Iterable[str] | None
 def summarize_traffic(episodes: Episodes, metrics: Iterable[str] | None = None) -> pd.DataFrame:
     """`summarize` in each traffic model. Adds the column traffic, in which "nonreactive" is the log."""
     table = as_table(episodes)
-    metrics = _listed(table, metrics)
+    metrics = table.listed(metrics)
     rows = [
         (traffic, *row)
-        for traffic, (part, mode) in (table.by_traffic if metrics else {}).items()
+        for traffic, (part, mode) in table.by_traffic(metrics).items()
         for row in summarize(part, metrics).itertuples(index=False)
         if row.mode == mode
     ]
     return pd.DataFrame(rows, columns=["traffic", *_COLUMNS])
-
-
-def _listed(table: SceneTable, metrics: Iterable[str] | None) -> list[str]:
-    return list(table.metrics if metrics is None else [metrics] if isinstance(metrics, str) else metrics)
 
 
 def standings(episodes: Episodes, mode: str, metric: str) -> pd.DataFrame:

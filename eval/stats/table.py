@@ -132,10 +132,15 @@ class SceneTable:
         """The metrics with values in the mode: of those `chosen`, or of all with a better direction."""
         if chosen is None:
             chosen = [name for name, metric in self.metrics.items() if metric.better]
+        return [name for name in self.listed(chosen) if self.has(mode, name)]
+
+    def listed(self, chosen: Iterable[str] | None = None) -> list[str]:
+        """The metrics `chosen`, each once, or else all. One that the table lacks is an error."""
+        chosen = self.metrics if chosen is None else chosen
         chosen = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
         if unknown := [name for name in chosen if name not in self.metrics]:
             raise SettingsError(f"No metric {unknown[0]!r} in the table. It has: {', '.join(self.metrics)}.")
-        return [name for name in chosen if self.has(mode, name)]
+        return chosen
 
     @property
     def headlines(self) -> list[str]:
@@ -213,18 +218,21 @@ class SceneTable:
         rows = self.all_episodes[self.all_episodes["policy"].isin(list(policies))]
         return SceneTable(rows, self.metrics, self.unit)
 
-    @cached_property
-    def by_traffic(self) -> dict[str, tuple["SceneTable", str]]:
+    def by_traffic(self, metrics: Iterable[str] | None = None) -> dict[str, tuple["SceneTable", str]]:
         """Each traffic model's table and mode. The replayed log comes first, under its mode's name."""
-        models = {name: (part, REACTIVE) for name, part in self.by_value(TRAFFIC).items()}
+        models = {name: (part, REACTIVE) for name, part in self.by_value(TRAFFIC, metrics).items()}
         return (
             {NONREACTIVE: (self, NONREACTIVE), **models} if models and NONREACTIVE in self.modes else models
         )
 
-    def by_value(self, setting: str) -> dict[Any, "SceneTable"]:
-        """A table for each value of a varied setting, from the main one, with the rows driven at it."""
+    def by_value(self, setting: str, metrics: Iterable[str] | None = None) -> dict[Any, "SceneTable"]:
+        """A table for each value of a varied setting, from the main one, with the rows driven at it.
+
+        The rows are copied, so name the `metrics` that are needed to save memory.
+        """
         check_choice("varied setting", setting, VARIED)
-        rows = main_rows(self.all_episodes, but=setting)
+        unused = list(self.metrics.keys() - self.listed(metrics))
+        rows = main_rows(self.all_episodes.drop(columns=unused), but=setting)
         groups = rows.groupby(setting, sort=VARIED[setting] == "min") if setting in rows else ()
         return {value: SceneTable(part, self.metrics, self.unit) for value, part in groups}
 
